@@ -1,0 +1,1 @@
+//! The world: providers projected through a gate, and served over FUSE

@@ -1,0 +1,3 @@
+//! The running computer: keeper, monitor, log and backends
+
+pub mod backend;

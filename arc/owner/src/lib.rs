@@ -1,0 +1,1 @@
+//! The owner's side: keys, computers, orders and manifests

@@ -1,0 +1,1 @@
+//! What a history means: identity, grants, entries and their replay
