@@ -1,0 +1,49 @@
+//! BLAKE3 hashes, stored as lower-case hex.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::{Invalid, stored_as_string};
+
+/// A BLAKE3 hash. The default, all zeros, is the `prev` of a first entry.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    /// Hashes `bytes`.
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes).into())
+    }
+}
+
+/// Reads two hex digits. Upper case is refused, so that a value has one spelling.
+pub(crate) fn hex_byte(high: u8, low: u8) -> Option<u8> {
+    let digit = |c: u8| match c {
+        b'0'..=b'9' => Some(c - b'0'),
+        b'a'..=b'f' => Some(c - b'a' + 10),
+        _ => None,
+    };
+    Some(digit(high)? << 4 | digit(low)?)
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let invalid = || Invalid::new("a hash is 64 lower-case hex digits");
+        let digits: &[u8; 64] = text.as_bytes().try_into().map_err(|_| invalid())?;
+        let mut hash = [0; 32];
+        for (byte, pair) in hash.iter_mut().zip(digits.chunks_exact(2)) {
+            *byte = hex_byte(pair[0], pair[1]).ok_or_else(invalid)?;
+        }
+        Ok(Self(hash))
+    }
+}
+
+stored_as_string!(Digest);

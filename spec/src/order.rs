@@ -1,0 +1,106 @@
+//! Orders: what only the owner may put in a log.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::identity::Identity;
+use crate::{Did, Grant, GrantId, Invalid, SecretKey, Text, Tree, WorldPath, ensure};
+
+/// Keeps an order's signature from meaning anything in another protocol.
+const CONTEXT: &str = "arc order 1\n";
+
+/// A change of authority.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Order {
+    /// Lets a host run the computer.
+    Lease(Lease),
+    /// Attaches a source. It grants nothing.
+    Mount(Mount),
+    /// Detaches the mount with this ID, and ends its grants.
+    Unmount(String),
+    /// Gives the computer a grant.
+    Grant(Grant),
+    /// Ends a grant and all that were derived from it.
+    Revoke(GrantId),
+}
+
+/// A host's right to write the log from a given point on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lease {
+    /// The `did:key` that signs this epoch's checkpoints.
+    pub host: Did,
+    /// Counts leases, from 1.
+    pub epoch: u64,
+    /// How many entries come before it.
+    pub size: u64,
+    /// Their Merkle root, in base64.
+    pub root: String,
+}
+
+/// A source at a path in the world.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    /// Random, and named by grants.
+    pub id: String,
+    /// Where it is.
+    pub path: WorldPath,
+    /// What is there: the absolute path of a host folder or file.
+    pub source: Text,
+    /// The run that it ends with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+}
+
+/// An order, bound to one computer and to one place in the sequence of its owner's orders, so
+/// that a host can neither repeat it nor keep a later one without it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignedOrder {
+    /// Counts this computer's orders, from 1.
+    pub serial: u64,
+    /// What is ordered.
+    pub body: Order,
+    signature: String,
+}
+
+impl Order {
+    /// Signs this as order number `serial` of `computer`.
+    pub fn sign(
+        self,
+        computer: &Did,
+        serial: u64,
+        owner_key: &SecretKey,
+    ) -> Result<SignedOrder, Invalid> {
+        let signature = BASE64_STANDARD.encode(owner_key.sign(&self.message(computer, serial)?));
+        Ok(SignedOrder { serial, body: self, signature })
+    }
+
+    fn message(&self, computer: &Did, serial: u64) -> Result<Vec<u8>, Invalid> {
+        let fields = json!({"computer": computer, "serial": serial, "body": self});
+        let canonical = serde_json_canonicalizer::to_vec(&fields).map_err(Invalid::new)?;
+        Ok([CONTEXT.as_bytes(), &canonical].concat())
+    }
+}
+
+impl Lease {
+    /// The lease that starts `epoch` right after the entries of `tree`.
+    pub fn new(host: Did, epoch: u64, tree: &Tree) -> Self {
+        Self { host, epoch, size: tree.size(), root: BASE64_STANDARD.encode(tree.root()) }
+    }
+}
+
+impl SignedOrder {
+    pub(crate) fn verify(&self, identity: &Identity) -> Result<(), Invalid> {
+        let signature = BASE64_STANDARD.decode(&self.signature).unwrap_or_default();
+        let message = self.body.message(&identity.did, self.serial)?;
+        ensure!(
+            identity.owner_key.signed(&message, &signature),
+            "the owner did not sign this order"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,276 @@
+//! Who may do what: the grant check.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Held, Standing, State};
+use crate::{Action, Cost, Did, Grant, GrantId, Meter, Mount, Permission, Time, WorldPath};
+
+/// A mount that is attached.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Mounted {
+    /// What the owner signed.
+    pub mount: Mount,
+    /// The only session that has it, if it is for one run.
+    pub session: Option<String>,
+}
+
+/// Who is asking, from where and when.
+#[derive(Debug, Clone, Copy)]
+pub struct Subject<'a> {
+    /// The holder of grants.
+    pub actor: &'a Did,
+    /// Its session.
+    pub session: &'a str,
+    /// The time that its entry would carry.
+    pub time: Time,
+}
+
+/// An action in the world.
+#[derive(Debug, Clone, Copy)]
+pub struct Request<'a> {
+    /// One that has a [`permission`](Action::permission).
+    pub action: Action,
+    /// What it acts on.
+    pub path: &'a WorldPath,
+    /// The other name in a rename, an exchange or a link.
+    pub to: Option<&'a WorldPath>,
+    /// Whether `path` is a folder.
+    pub is_folder: bool,
+    /// What it will cost at most.
+    pub cost: Cost,
+}
+
+/// How much of a path exists for a subject.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Nothing.
+    None,
+    /// It is a folder on the way to something granted, and lists only that.
+    Passage,
+    /// It can be read.
+    Read,
+    /// It can be changed.
+    Write,
+}
+
+/// Why no grant allows an action. Later ones came closer to being allowed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, thiserror::Error)]
+pub enum Denial {
+    /// Nothing is attached there.
+    #[error("not mounted")]
+    NotMounted,
+    /// No grant is on the path.
+    #[error("not granted")]
+    NotGranted,
+    /// A grant was, until its time ran out.
+    #[error("grant expired")]
+    Expired,
+    /// A grant is, and hides it.
+    #[error("hidden")]
+    Hidden,
+    /// It can only be read.
+    #[error("read-only")]
+    ReadOnly,
+    /// Each of two names is granted, but no one grant has both.
+    #[error("between grants")]
+    Across,
+    /// Moving this folder could bring hidden files into view, or put files out of it.
+    #[error("would move hidden paths")]
+    Pinned,
+    /// A budget has too little left.
+    #[error("budget spent")]
+    Budget,
+}
+
+impl Mounted {
+    /// Whether `session` has this mount.
+    pub fn is_in(&self, session: &str) -> bool {
+        self.session.as_ref().is_none_or(|own| own == session)
+    }
+
+    /// Whether one world cannot hold both. Runs may share a path if they agree on its source.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        let (a, b) = (&self.mount, &other.mount);
+        let shared =
+            a.path == b.path && a.source == b.source && (a.run.is_some() || b.run.is_some());
+        a.path.overlaps(&b.path)
+            && !shared
+            && other.session.as_ref().is_none_or(|session| self.is_in(session))
+    }
+}
+
+impl State {
+    /// The mounts, oldest first.
+    pub fn mounts(&self) -> &[Mounted] {
+        &self.mounts
+    }
+
+    /// The mount with this ID.
+    pub fn mount(&self, id: &str) -> Option<&Mounted> {
+        self.mounts.iter().find(|mounted| mounted.mount.id == id)
+    }
+
+    /// The grants that `subject` can use, oldest first.
+    pub fn usable<'a>(&'a self, subject: Subject<'a>) -> impl Iterator<Item = &'a Held> {
+        self.given_to(subject)
+            .filter(move |held| self.standing(held, subject.time) == Standing::Active)
+    }
+
+    /// How much of `path` exists for `subject`.
+    pub fn reach(&self, subject: Subject<'_>, path: &WorldPath, is_folder: bool) -> Reach {
+        let reach = |held: &Held| match &held.terms().path {
+            _ if self.covers(held, path, is_folder, Permission::Write) => Reach::Write,
+            _ if self.covers(held, path, is_folder, Permission::Read) => Reach::Read,
+            top if is_folder
+                && top != path
+                && top.is_within(path)
+                && self.covers(held, top, false, Permission::Read) =>
+            {
+                Reach::Passage
+            }
+            _ => Reach::None,
+        };
+        self.usable(subject).map(reach).max().unwrap_or(Reach::None)
+    }
+
+    /// The oldest grant that allows `request` and can pay for it.
+    pub fn authorize(
+        &self,
+        subject: Subject<'_>,
+        request: &Request<'_>,
+    ) -> Result<GrantId, Denial> {
+        let mounted = self.mounts.iter().any(|mounted| {
+            mounted.is_in(subject.session) && request.path.overlaps(&mounted.mount.path)
+        });
+        let mut closest = if mounted { Denial::NotGranted } else { Denial::NotMounted };
+        for held in self.given_to(subject) {
+            match self.permits(held, subject, request) {
+                Ok(()) => return Ok(held.id()),
+                Err(denial) if mounted => closest = closest.max(denial),
+                Err(_) => {}
+            }
+        }
+        // Programs answer `Across` by copying, which is right only if each name alone is allowed.
+        if let (Some(to), Denial::NotGranted | Denial::Hidden | Denial::ReadOnly) =
+            (request.to, closest)
+        {
+            for path in [request.path, to] {
+                self.authorize(subject, &Request { path, to: None, ..*request })?;
+            }
+            return Err(Denial::Across);
+        }
+        Err(closest)
+    }
+
+    /// Whether the grant `id` allows `request` and can pay for it.
+    pub fn authorize_by(
+        &self,
+        id: GrantId,
+        subject: Subject<'_>,
+        request: &Request<'_>,
+    ) -> Result<(), Denial> {
+        let held = self.given_to(subject).find(|held| held.id() == id);
+        self.permits(held.ok_or(Denial::NotGranted)?, subject, request)
+    }
+
+    /// How much the grant `id` and all above it have left on `meter`, if any of them has a budget.
+    pub fn headroom(&self, id: GrantId, meter: Meter, time: Time) -> Option<u64> {
+        self.chain(self.held(id)?).filter_map(|link| link.headroom(meter, time)).min()
+    }
+
+    fn given_to<'a>(&'a self, subject: Subject<'a>) -> impl Iterator<Item = &'a Held> {
+        self.grants.iter().filter(move |held| {
+            held.grant().delegation().aud == *subject.actor
+                && self
+                    .mount(&held.terms().mount)
+                    .is_some_and(|mounted| mounted.is_in(subject.session))
+        })
+    }
+
+    fn permits(
+        &self,
+        held: &Held,
+        subject: Subject<'_>,
+        request: &Request<'_>,
+    ) -> Result<(), Denial> {
+        let permission = request.action.permission().ok_or(Denial::NotGranted)?;
+        let paths = || std::iter::once(request.path).chain(request.to);
+        if !paths().all(|path| path.is_within(&held.terms().path)) {
+            return Err(Denial::NotGranted);
+        }
+        if self.standing(held, subject.time) != Standing::Active {
+            return Err(Denial::Expired);
+        }
+        // Either end of an exchange may be a folder or not.
+        let exchange = request.action == Action::FileExchange;
+        for path in paths() {
+            // A file may not take a name that is hidden as a folder's: failing or not would tell
+            // whether that folder exists.
+            let as_file = !request.is_folder || exchange;
+            let as_folder = request.is_folder || permission == Permission::Write;
+            let allowed = |permission| {
+                (!as_file || self.covers(held, path, false, permission))
+                    && (!as_folder || self.covers(held, path, true, permission))
+            };
+            if !allowed(permission) {
+                return Err(if allowed(Permission::Read) {
+                    Denial::ReadOnly
+                } else {
+                    Denial::Hidden
+                });
+            }
+        }
+        if let Some(to) = request.to.filter(|_| request.is_folder)
+            && !(self.may_move(held, subject, request.path, to)
+                && (!exchange || self.may_move(held, subject, to, request.path)))
+        {
+            return Err(Denial::Pinned);
+        }
+        let affordable = |meter| {
+            request.cost[meter] == 0
+                || self
+                    .headroom(held.id(), meter, subject.time)
+                    .is_none_or(|left| request.cost[meter] <= left)
+        };
+        if Meter::ALL.into_iter().all(affordable) { Ok(()) } else { Err(Denial::Budget) }
+    }
+
+    /// Whether `held` may move a folder without any grant showing more of it afterwards.
+    fn may_move(
+        &self,
+        held: &Held,
+        subject: Subject<'_>,
+        from: &WorldPath,
+        to: &WorldPath,
+    ) -> bool {
+        if self.links(held).all(Grant::is_uniform) {
+            return true;
+        }
+        // `held` is among these, and so is checked too.
+        self.usable(subject).filter(|other| other.terms().path.overlaps(to)).all(|other| {
+            let alike = |permission| {
+                self.covers(other, from, true, permission)
+                    || !self.covers(other, to, true, permission)
+            };
+            from.is_within(&other.terms().path)
+                && to.is_within(&other.terms().path)
+                && alike(Permission::Read)
+                && !self.links(other).any(|link| link.pins(from) || link.pins(to))
+        })
+    }
+
+    /// Every link is asked, so no chain can allow more than any grant in it.
+    fn covers(
+        &self,
+        held: &Held,
+        path: &WorldPath,
+        is_folder: bool,
+        permission: Permission,
+    ) -> bool {
+        self.links(held).all(|link| link.covers(path, is_folder, permission))
+    }
+
+    fn links<'a>(&'a self, held: &'a Held) -> impl Iterator<Item = &'a Grant> {
+        self.chain(held).map(Held::grant)
+    }
+}

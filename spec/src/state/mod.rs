@@ -1,0 +1,193 @@
+//! The one replay: what a log's entries add up to, and whether another may follow.
+
+mod activity;
+mod authority;
+mod ledger;
+mod orders;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::authority::{Denial, Mounted, Reach, Request, Subject};
+pub use self::ledger::{Held, Standing};
+use crate::identity::Identity;
+use crate::{Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Time, Tree, ensure};
+
+/// The sum of a valid log. Stored, it is a summary to start from, and as trusted as its store.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct State {
+    identity: Identity,
+    tree: Tree,
+    head: Digest,
+    time: Time,
+    lease: Option<Lease>,
+    /// The serial of the owner's last order.
+    serial: u64,
+    mounts: Vec<Mounted>,
+    /// Grants that have not been revoked, oldest first.
+    grants: Vec<Held>,
+    revoked: Vec<Held>,
+    /// The latest pending entry of each unsettled change, by the `seq` of its first.
+    pending: BTreeMap<u64, Entry>,
+    /// The entries that started the runs and sandboxes which have not ended.
+    running: Vec<Entry>,
+}
+
+/// An entry that may come next. Only [`State::check`] makes one.
+#[derive(Debug)]
+pub struct Step {
+    entry: Entry,
+    effect: Effect,
+}
+
+#[derive(Debug)]
+enum Effect {
+    None,
+    Lease(Lease),
+    Mount(Mounted),
+    Unmount(String),
+    Grant(Grant),
+    Revoke(GrantId),
+    Start,
+    End,
+    Spend,
+}
+
+impl State {
+    /// The state after a log's first line.
+    pub fn begin(line: &[u8]) -> Result<Self, Invalid> {
+        let entry = Entry::parse(line)?;
+        let (0, Action::ComputerCreate, Outcome::Ok, Some(birth)) =
+            (entry.seq, entry.action, entry.outcome, &entry.birth)
+        else {
+            return Err(Invalid::new("a history must start with entry 0, `computer.create`"));
+        };
+        ensure!(entry.prev == Digest::default(), "the first entry's `prev` must be zeros");
+        let identity = birth.verify()?;
+        ensure!(entry.actor == identity.owner, "the first entry's actor is not the owner");
+        let mut tree = Tree::default();
+        tree.push(line);
+        Ok(Self {
+            identity,
+            tree,
+            head: Digest::of(line),
+            time: entry.time,
+            lease: None,
+            serial: 0,
+            mounts: Vec::new(),
+            grants: Vec::new(),
+            revoked: Vec::new(),
+            pending: BTreeMap::new(),
+            running: Vec::new(),
+        })
+    }
+
+    /// Checks a stored line and adds it.
+    pub fn replay(&mut self, line: &[u8]) -> Result<(), Invalid> {
+        let step = self.check(Entry::parse(line)?)?;
+        self.commit(step, line);
+        Ok(())
+    }
+
+    /// Gives a new entry the next place, a time that is not before the last, and its salt.
+    pub fn place(&self, entry: Entry, now: Time, salt: [u8; 16]) -> Entry {
+        Entry {
+            seq: self.size(),
+            prev: self.head,
+            time: self.clock(now),
+            salt: hex::encode(salt),
+            ..entry
+        }
+    }
+
+    /// Whether `entry` may come next. It changes nothing, so a writer can store the line first.
+    pub fn check(&self, entry: Entry) -> Result<Step, Invalid> {
+        ensure!(
+            entry.seq == self.size(),
+            "it is numbered {} where {} belongs",
+            entry.seq,
+            self.size()
+        );
+        ensure!(entry.prev == self.head, "its `prev` is not the hash of the entry before");
+        ensure!(entry.time >= self.time, "its time is before that of the entry before");
+        ensure!(entry.birth.is_none(), "only the first entry has a `birth`");
+        ensure!(
+            self.lease.is_some() || entry.action == Action::LeaseStart,
+            "no host holds a lease yet"
+        );
+        let in_world = entry.action.permission().is_some();
+        ensure!(
+            in_world
+                || (entry.cost.is_zero()
+                    && entry.reserved.is_zero()
+                    && entry.began.is_none()
+                    && entry.to.is_none()),
+            "`{}` has fields that belong to an action in the world",
+            entry.action
+        );
+        let effect = match (&entry.order, &entry.delegated) {
+            (Some(order), None) => self.check_order(&entry, order)?,
+            (None, Some(grant)) => self.check_delegation(&entry, grant)?,
+            (None, None) if in_world => self.check_action(&entry)?,
+            (None, None) => self.check_lifecycle(&entry)?,
+            (Some(_), Some(_)) => return Err(Invalid::new("it is both an order and a delegation")),
+        };
+        Ok(Step { entry, effect })
+    }
+
+    /// Adds the entry that was checked last, which is stored as `line`.
+    pub fn commit(&mut self, step: Step, line: &[u8]) {
+        let Step { entry, effect } = step;
+        self.tree.push(line);
+        self.head = Digest::of(line);
+        self.time = entry.time;
+        self.serial += u64::from(entry.order.is_some());
+        match effect {
+            Effect::None => {}
+            Effect::Lease(lease) => self.lease = Some(lease),
+            Effect::Mount(mounted) => self.mounts.push(mounted),
+            Effect::Unmount(id) => self.unmount(&id),
+            Effect::Grant(grant) => self.grants.push(Held::new(grant, &entry)),
+            Effect::Revoke(id) => self.revoke(id),
+            Effect::Start => self.running.push(entry),
+            Effect::End => self.end(&entry),
+            Effect::Spend => self.spend(entry),
+        }
+    }
+
+    /// Who the computer is.
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    /// The lease in force.
+    pub fn lease(&self) -> Option<&Lease> {
+        self.lease.as_ref()
+    }
+
+    /// The tree over the lines so far.
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    /// How many entries there are.
+    pub fn size(&self) -> u64 {
+        self.tree.size()
+    }
+
+    /// The hash of the last line.
+    pub fn head(&self) -> Digest {
+        self.head
+    }
+
+    /// The time that an entry written `now` would carry.
+    pub fn clock(&self, now: Time) -> Time {
+        now.max(self.time)
+    }
+
+    /// The serial that the owner's next order must have.
+    pub fn next_serial(&self) -> u64 {
+        self.serial + 1
+    }
+}

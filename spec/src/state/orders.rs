@@ -1,0 +1,189 @@
+//! Changes of authority: the owner's orders, and grants that agents derive.
+
+use super::{Effect, Held, Mounted, Standing, State};
+use crate::{
+    Action, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, WorldPath,
+    ensure,
+};
+
+const MAX_MOUNTS: usize = 256;
+const MAX_GRANTS: usize = 1024;
+/// The most grants in a chain.
+const MAX_CHAIN: usize = 16;
+const MAX_ID: usize = 64;
+/// The paths at which a world describes itself.
+const RESERVED: [&str; 2] = ["/README.md", "/.self"];
+
+impl State {
+    /// The entry that records `order`, yet to be placed.
+    pub fn entry_for(&self, order: SignedOrder) -> Entry {
+        let (action, path, grant) = self.describe(&order.body);
+        let entry = Entry::new(self.identity.owner.clone(), action, Outcome::Ok);
+        Entry { path, grant, order: Some(Box::new(order)), ..entry }
+    }
+
+    pub(super) fn check_order(
+        &self,
+        entry: &Entry,
+        order: &SignedOrder,
+    ) -> Result<Effect, Invalid> {
+        order.verify(&self.identity)?;
+        ensure!(
+            order.serial == self.next_serial(),
+            "it is the owner's order {}, where {} belongs",
+            order.serial,
+            self.next_serial()
+        );
+        ensure!(
+            (entry.action, entry.path.clone(), entry.grant) == self.describe(&order.body)
+                && entry.actor == self.identity.owner
+                && entry.outcome == Outcome::Ok,
+            "it does not say what its order says"
+        );
+        Ok(match &order.body {
+            Order::Lease(lease) => {
+                ensure!(self.lease.is_none(), "a host already holds the lease");
+                ensure!(
+                    *lease == Lease::new(lease.host.clone(), 1, &self.tree),
+                    "the lease is for another history"
+                );
+                lease.host.key()?;
+                Effect::Lease(lease.clone())
+            }
+            Order::Mount(mount) => Effect::Mount(self.check_mount(entry, mount)?),
+            Order::Unmount(id) => {
+                ensure!(self.mount(id).is_some(), "there is no mount {id}");
+                Effect::Unmount(id.clone())
+            }
+            Order::Grant(grant) => {
+                ensure!(grant.terms().parent.is_none(), "a grant from the owner has no parent");
+                ensure!(
+                    grant.delegation().aud == self.identity.did,
+                    "the grant is not to this computer"
+                );
+                grant.verify(&self.identity.owner_key, &self.identity.owner, None)?;
+                self.check_grant(grant)?
+            }
+            Order::Revoke(id) => {
+                ensure!(self.held(*id).is_some(), "the grant {id} is not in force");
+                Effect::Revoke(*id)
+            }
+        })
+    }
+
+    pub(super) fn check_delegation(&self, entry: &Entry, grant: &Grant) -> Result<Effect, Invalid> {
+        let issuer = &grant.delegation().iss;
+        ensure!(
+            (entry.action, entry.outcome, &entry.actor)
+                == (Action::GrantIssue, Outcome::Ok, issuer)
+                && (entry.path.as_ref(), entry.grant)
+                    == (Some(&grant.terms().path), Some(grant.id())),
+            "it does not say what its grant says"
+        );
+        let parent = grant.terms().parent.and_then(|id| self.held(id));
+        let parent = parent.filter(|parent| self.standing(parent, entry.time) == Standing::Active);
+        let parent = parent.ok_or_else(|| Invalid::new("the grant's parent is not in force"))?;
+        ensure!(
+            self.chain(parent).count() < MAX_CHAIN,
+            "a chain of grants is longer than {MAX_CHAIN}"
+        );
+        // The host that holds the lease signs for the computer.
+        let signer = self
+            .lease
+            .as_ref()
+            .filter(|_| *issuer == self.identity.did)
+            .map_or(issuer, |lease| &lease.host);
+        grant.verify(&signer.key()?, &self.identity.owner, Some(parent.grant()))?;
+        self.check_grant(grant)
+    }
+
+    pub(super) fn revoke(&mut self, id: GrantId) {
+        let mut ended = vec![id];
+        // A grant is always after its parent, so one pass finds every descendant.
+        self.revoked.extend(self.grants.extract_if(.., |held| {
+            let ends = held.id() == id
+                || held.terms().parent.is_some_and(|parent| ended.contains(&parent));
+            ended.extend(ends.then(|| held.id()));
+            ends
+        }));
+    }
+
+    pub(super) fn unmount(&mut self, id: &str) {
+        let on_mount = |held: &Held| held.terms().mount == id;
+        let for_one_run = self.mount(id).is_some_and(|mounted| mounted.mount.run.is_some());
+        self.mounts.retain(|mounted| mounted.mount.id != id);
+        self.revoked.extend(self.grants.extract_if(.., |held| on_mount(held)));
+        if for_one_run {
+            // Kept, these would make the state grow with every run.
+            self.revoked.retain(|held| !on_mount(held));
+        }
+    }
+
+    fn check_mount(&self, entry: &Entry, mount: &Mount) -> Result<Mounted, Invalid> {
+        let path = &mount.path;
+        ensure!(self.mounts.len() < MAX_MOUNTS, "a computer can have at most {MAX_MOUNTS} mounts");
+        ensure!(
+            mount.id.len() <= MAX_ID && self.mount(&mount.id).is_none(),
+            "a mount's ID is taken or too long"
+        );
+        ensure!(!path.is_root(), "a mount needs a path beneath the root, such as /repo");
+        for reserved in RESERVED {
+            ensure!(
+                !path.is_within(&reserved.parse()?),
+                "{reserved} is where the world describes itself"
+            );
+        }
+        ensure!(
+            mount.run.is_some() == entry.session.is_some(),
+            "a mount has a session exactly if it is for one run"
+        );
+        let new = Mounted { mount: mount.clone(), session: entry.session.clone() };
+        let clash = self.mounts.iter().find(|old| old.clashes_with(&new));
+        clash.map_or(Ok(new), |old| {
+            Err(Invalid::new(format!(
+                "{path} overlaps the mount of {} at {}",
+                old.mount.source, old.mount.path
+            )))
+        })
+    }
+
+    fn check_grant(&self, grant: &Grant) -> Result<Effect, Invalid> {
+        let terms = grant.terms();
+        ensure!(
+            self.grants.len() < MAX_GRANTS,
+            "a computer can have at most {MAX_GRANTS} grants that are not revoked"
+        );
+        ensure!(
+            self.mount(&terms.mount)
+                .is_some_and(|mounted| terms.path.is_within(&mounted.mount.path)),
+            "{} is not on the grant's mount",
+            terms.path
+        );
+        ensure!(
+            self.grants.iter().chain(&self.revoked).all(|held| held.id() != grant.id()),
+            "the grant was issued before"
+        );
+        Ok(Effect::Grant(grant.clone()))
+    }
+
+    /// The `action`, `path` and `grant` of an order's entry.
+    fn describe(&self, order: &Order) -> (Action, Option<WorldPath>, Option<GrantId>) {
+        match order {
+            Order::Lease(_) => (Action::LeaseStart, None, None),
+            Order::Mount(mount) => (Action::MountAdd, Some(mount.path.clone()), None),
+            Order::Unmount(id) => (
+                Action::MountRemove,
+                self.mount(id).map(|mounted| mounted.mount.path.clone()),
+                None,
+            ),
+            Order::Grant(grant) => {
+                (Action::GrantIssue, Some(grant.terms().path.clone()), Some(grant.id()))
+            }
+            Order::Revoke(id) => (
+                Action::GrantRevoke,
+                self.held(*id).map(|held| held.terms().path.clone()),
+                Some(*id),
+            ),
+        }
+    }
+}
