@@ -1,3 +1,5 @@
 //! The first process of every sandbox, and the protocol that it speaks
 
+pub mod archive;
 pub mod protocol;
+pub mod setup;

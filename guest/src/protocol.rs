@@ -134,7 +134,9 @@ pub fn encode<T: Serialize>(message: &T) -> io::Result<Vec<u8>> {
 pub fn body_length(header: [u8; 4]) -> io::Result<usize> {
     match u32::from_le_bytes(header) as usize {
         length @ ..=MAX_FRAME => Ok(length),
-        length => Err(invalid(format!("a message of {length} bytes is over the limit of {MAX_FRAME}"))),
+        length => {
+            Err(invalid(format!("a message of {length} bytes is over the limit of {MAX_FRAME}")))
+        }
     }
 }
 
@@ -161,4 +163,37 @@ pub fn read<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<Option<T>
 
 fn invalid(reason: String) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_follow_one_another() {
+        let messages = [ToGuest::Input(7, vec![0xff; MAX_CHUNK].into()), ToGuest::InputEnd(7)];
+        let bytes: Vec<u8> = messages.iter().flat_map(|m| encode(m).unwrap()).collect();
+        let mut stream = bytes.as_slice();
+        for message in messages {
+            assert_eq!(read(&mut stream).unwrap(), Some(message));
+        }
+        assert_eq!(read::<ToGuest>(&mut stream).unwrap(), None);
+    }
+
+    #[test]
+    fn an_oversized_frame_is_neither_written_nor_read() {
+        assert!(encode(&ToGuest::Input(0, vec![0; MAX_FRAME].into())).is_err());
+        let error = read::<FromGuest>(&mut [0xff; 4].as_slice()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+
+    #[test]
+    fn a_cut_padded_or_unknown_body_is_an_error() {
+        let frame = encode(&FromGuest::Output(1, Stream::Err, b"text".to_vec().into())).unwrap();
+        for length in 4..frame.len() {
+            assert!(read::<FromGuest>(&mut &frame[..length]).is_err());
+        }
+        assert!(decode::<FromGuest>(&[&frame[4..], &[0]].concat()).is_err());
+        assert!(decode::<FromGuest>(&[0x7f]).is_err());
+    }
 }

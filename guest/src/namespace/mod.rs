@@ -1,0 +1,188 @@
+//! The inner half of the `namespace` backend: it makes the namespaces and the root, and confines
+//! itself before it becomes init.
+
+mod confine;
+mod filter;
+mod host;
+mod items;
+mod root;
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use arc_guest::setup::{
+    self, AGENT_ID, Boot, Change, Fault, Identity, RawPath, Report, Request, Stage, Trial,
+};
+use rustix::fs::{Gid, Mode, Uid};
+use rustix::process::Pid;
+use rustix::thread::{self, LinkNameSpaceType, UnshareFlags};
+
+use self::items::Editor;
+use crate::{init, sys};
+
+/// Serves the one request on standard input.
+pub(crate) fn serve() -> io::Result<()> {
+    sys::close_inherited()?;
+    rustix::process::umask(Mode::empty());
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (request, descriptors) = setup::receive(&socket)?;
+    let result = match request {
+        Request::Boot(plan) => match boot(&plan, &socket) {
+            Ok(Role::Init) => return init::serve(socket.into()),
+            result => result.map(drop),
+        },
+        Request::Change(plan) => change(&plan, &descriptors, &socket),
+        Request::Try(trial, identity) => attempt(trial, identity, &socket),
+    };
+    result.or_else(|fault| setup::send(&socket, &Report::Failed(fault), &[]))
+}
+
+/// Says at which stage an error happened, and what was being done.
+trait Context<T> {
+    fn at(self, stage: Stage, action: &str) -> Result<T, Fault>;
+
+    fn on(self, stage: Stage, action: &str, path: &Path) -> Result<T, Fault>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn at(self, stage: Stage, action: &str) -> Result<T, Fault> {
+        self.map_err(|error| {
+            let error = error.into();
+            Fault { stage, cause: format!("cannot {action}: {error}"), errno: error.raw_os_error() }
+        })
+    }
+
+    fn on(self, stage: Stage, action: &str, path: &Path) -> Result<T, Fault> {
+        self.or_else(|error| Err(error).at(stage, &format!("{action} {}", path.display())))
+    }
+}
+
+/// Which of the two processes this is, after the fork.
+#[derive(PartialEq)]
+enum Role {
+    Launcher,
+    Init,
+}
+
+fn boot(plan: &Boot, socket: &UnixStream) -> Result<Role, Fault> {
+    // The working folder follows into the new mount namespace, where root could no longer pass
+    // through another user's folders to reach it.
+    rustix::process::chdir(plan.home.get()).on(Stage::Root, "open", plan.home.get())?;
+    if enter(plan.identity, &plan.cgroups, socket)? == Role::Launcher {
+        return Ok(Role::Launcher);
+    }
+    rustix::system::sethostname(plan.hostname.as_bytes()).at(Stage::Root, "set the host name")?;
+    let open = |path| File::open(path).at(Stage::Namespaces, "open the sandbox's namespaces");
+    let (user, mounts) = (open("/proc/self/ns/user")?, open("/proc/self/ns/mnt")?);
+    let fuse = root::open_fuse()?;
+    let parts = root::Parts::take()?;
+    let sources = host::take(&plan.items, &plan.covers)?;
+    become_agent()?;
+    root::build(parts, &fuse)?;
+    let editor = Editor::new()?;
+    for (item, source) in plan.items.iter().zip(sources) {
+        editor.add(item, source)?;
+    }
+    drop(editor);
+    confine::everything()?;
+    let done = Report::Done(String::new());
+    setup::send(socket, &done, &[fuse.as_fd(), user.as_fd(), mounts.as_fd()])
+        .at(Stage::Root, "hand the world over")?;
+    Ok(Role::Init)
+}
+
+/// Stays outside the sandbox's PID namespace, so that nothing in there can see or signal it.
+fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<(), Fault> {
+    let join = |index: usize, kind| {
+        let namespace = namespaces.get(index).ok_or(rustix::io::Errno::BADF);
+        namespace
+            .and_then(|fd| thread::move_into_link_name_space(fd.as_fd(), Some(kind)))
+            .at(Stage::Namespaces, "enter the sandbox")
+    };
+    join(0, LinkNameSpaceType::User)?;
+    sys::unshare(UnshareFlags::NEWNS).at(Stage::Namespaces, "make a mount namespace")?;
+    let sources = host::take(&plan.add, &plan.covers)?;
+    join(1, LinkNameSpaceType::Mount)?;
+    become_agent()?;
+    let editor = Editor::new()?;
+    for item in &plan.remove {
+        editor.remove(item)?;
+        report(socket, &Report::Changed)?;
+    }
+    for (item, source) in plan.add.iter().zip(sources) {
+        editor.add(item, source)?;
+        report(socket, &Report::Changed)?;
+    }
+    report(socket, &Report::Done(String::new()))
+}
+
+fn attempt(trial: Trial, identity: Identity, socket: &UnixStream) -> Result<(), Fault> {
+    let found = match trial {
+        Trial::Namespaces | Trial::Fuse if enter(identity, &[], socket)? == Role::Launcher => {
+            return Ok(());
+        }
+        Trial::Namespaces => format!("the agent is host user {}", identity.uid),
+        Trial::Fuse => {
+            let fuse = root::open_fuse()?;
+            become_agent()?;
+            root::mount_world(&fuse, "/dev")?;
+            "mounts in a user namespace".into()
+        }
+        Trial::Seccomp => confine::seccomp().map(|()| "the filter loads".into())?,
+        Trial::Landlock => confine::landlock(&[])?,
+    };
+    report(socket, &Report::Done(found))
+}
+
+/// Forks into new namespaces. The launcher stays outside, as only from there can root map the
+/// agent to another user.
+fn enter(identity: Identity, cgroups: &[RawPath], socket: &UnixStream) -> Result<Role, Fault> {
+    if identity.uid != rustix::process::geteuid().as_raw() {
+        thread::set_thread_groups(&[]).at(Stage::Namespaces, "drop root's groups")?;
+    }
+    let (mut released, mut release) = io::pipe().at(Stage::Root, "make a pipe")?;
+    let first = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
+    if let Some(child) = sys::fork_sibling(first).at(Stage::Namespaces, "make a user namespace")? {
+        report(socket, &Report::Forked(child.as_raw_pid()))?;
+        map(child, identity).at(Stage::Namespaces, "map the agent's user ID")?;
+        for file in cgroups.iter().map(RawPath::get) {
+            fs::write(file, child.as_raw_pid().to_string()).on(Stage::Cgroup, "write", file)?;
+        }
+        release.write_all(&[0]).at(Stage::Root, "release the sandbox")?;
+        return Ok(Role::Launcher);
+    }
+    drop(release);
+    // These are the slow ones, and are made while the launcher writes the maps.
+    let made = sys::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS);
+    if released.read_exact(&mut [0]).is_err() {
+        // The launcher failed, and says why.
+        return Ok(Role::Launcher);
+    }
+    made.and_then(|()| sys::unshare(UnshareFlags::NEWCGROUP))
+        .at(Stage::Namespaces, "make namespaces in a user namespace")?;
+    sys::raise_loopback().at(Stage::Namespaces, "bring loopback up")?;
+    rustix::process::setsid().at(Stage::Root, "leave the caller's session")?;
+    Ok(Role::Init)
+}
+
+fn map(child: Pid, identity: Identity) -> io::Result<()> {
+    let write = |name, text: &str| fs::write(format!("/proc/{}/{name}", child.as_raw_pid()), text);
+    write("setgroups", "deny")?;
+    write("gid_map", &format!("{AGENT_ID} {} 1", identity.gid))?;
+    write("uid_map", &format!("{AGENT_ID} {} 1", identity.uid))
+}
+
+/// Gives up the caller's IDs. Capabilities stay, since the namespace has no root to leave.
+fn become_agent() -> Result<(), Fault> {
+    let (uid, gid) = (Uid::from_raw(AGENT_ID), Gid::from_raw(AGENT_ID));
+    thread::set_thread_res_gid(gid, gid, gid)
+        .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
+        .at(Stage::Namespaces, "become the agent")
+}
+
+fn report(socket: &UnixStream, report: &Report) -> Result<(), Fault> {
+    setup::send(socket, report, &[]).at(Stage::Root, "report to the keeper")
+}
