@@ -21,6 +21,8 @@ pub fn sign(
         pollster::block_on(DataIntegrityProof::sign(&credential, &key.signer(method), options));
     credential["proof"] =
         serde_json::to_value(proof.map_err(Invalid::new)?).map_err(Invalid::new)?;
+    // Whether a JSON object keeps its order depends on Cargo features. Sorted, it reads alike in both.
+    credential.sort_all_objects();
     Ok(credential)
 }
 

@@ -266,13 +266,14 @@ impl Entry {
         }
     }
 
-    /// Reads a line, without its newline.
+    /// Reads a line, without its newline. It takes only what [`Self::to_line`] writes.
     pub fn parse(line: &[u8]) -> Result<Self, Invalid> {
         ensure!(line.len() <= MAX_LINE, "the line is longer than {MAX_LINE} bytes");
-        // Serde would also fill a struct from a JSON array.
-        ensure!(line.starts_with(b"{"), "the line is not a JSON object");
-        serde_json::from_slice(line)
-            .map_err(|error| Invalid::new(format!("the line is not an entry: {error}")))
+        let entry: Self = serde_json::from_slice(line)
+            .map_err(|error| Invalid::new(format!("the line is not an entry: {error}")))?;
+        // Two parsers can disagree on a repeated key, a carriage return or a time's last digits.
+        ensure!(entry.to_line()? == line, "the line is not in an entry's one spelling");
+        Ok(entry)
     }
 
     /// The line, without its newline.

@@ -103,7 +103,9 @@ impl FromStr for PublicKey {
     fn from_str(multikey: &str) -> Result<Self, Invalid> {
         let key =
             decode(multikey, ED25519_PUB).and_then(|bytes| VerifyingKey::from_bytes(&bytes).ok());
-        key.map(Self)
+        // Anyone can sign for a key of small order, and not every library refuses such a signature.
+        key.filter(|key| !key.is_weak())
+            .map(Self)
             .ok_or_else(|| Invalid::new(format!("{multikey:?} is not an Ed25519 public key")))
     }
 }

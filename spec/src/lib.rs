@@ -42,7 +42,8 @@ pub struct Invalid(String);
 
 impl Invalid {
     pub(crate) fn new(reason: impl std::fmt::Display) -> Self {
-        Self(reason.to_string())
+        // Reasons quote a stranger's data, and end up on a terminal.
+        Self(printable(&reason.to_string()).into_owned())
     }
 }
 

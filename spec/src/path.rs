@@ -7,6 +7,8 @@ use crate::{Invalid, Text, ensure, stored_as_string};
 
 /// The longest path, in bytes of its stored spelling.
 const MAX_PATH: usize = 32 << 10;
+/// The most parts in a path. Hidden patterns are matched once for each.
+const MAX_PARTS: usize = 2048;
 
 /// An absolute, resolved path without `/world`: it has no empty, `.` or `..` part.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -52,6 +54,7 @@ impl WorldPath {
     fn checked(text: Text) -> Result<Self, Invalid> {
         let path = text.as_str();
         ensure!(path.len() <= MAX_PATH, "a path is longer than {MAX_PATH} bytes");
+        ensure!(path.matches('/').count() <= MAX_PARTS, "a path has more than {MAX_PARTS} parts");
         let Some(parts) = path.strip_prefix('/') else {
             return Err(Invalid::new(format!("the path {path:?} does not start with a slash")));
         };

@@ -103,7 +103,7 @@ pub fn trailer(state: &State, checkpoint: String) -> String {
     to_line(&Trailer { head: state.head(), checkpoint }) + "\n"
 }
 
-/// Replays a proof in bounded memory.
+/// Replays a proof, one line at a time.
 pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
     let mut lines = Lines { input, line: Vec::new(), number: 0, crlf: false };
     let header = read_header(lines.next(None)?).map_err(on_line(1))?;
@@ -130,8 +130,12 @@ pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
                 .map_err(on_line(seq + 2))?;
         }
         let entry = Entry::parse(line).map_err(at_entry(seq))?;
+        let hash = Digest::of(line);
         if entry.seq == seq && entry.prev != state.head() {
-            return Err(blame_broken_link(seq, Digest::of(line), &mut lines).into());
+            return Err(blame_broken_link(seq, hash, &mut lines).into());
+        }
+        if entry.seq == seq - 1 && hash != state.head() {
+            return Err(blame_rivals(seq, hash, &mut lines).into());
         }
         let step = state.check(entry).map_err(at_entry(seq))?;
         state.commit(step, line);
@@ -221,17 +225,26 @@ fn check_end(
 
 /// Entry `seq` does not follow the one before. If the next line vouches for it, the one before changed.
 fn blame_broken_link(seq: u64, hash: Digest, lines: &mut Lines<impl BufRead>) -> Fault {
-    let vouched = lines.next(None).is_ok_and(|next| {
-        Entry::parse(next).is_ok_and(|entry| entry.prev == hash)
-            || serde_json::from_slice::<Trailer>(next).is_ok_and(|trailer| trailer.head == hash)
-    });
-    if vouched {
+    if is_vouched_for(hash, lines) {
         at_entry(seq - 1)(Invalid::new(format!(
             "it was changed: its hash is not the `prev` of entry {seq}"
         )))
     } else {
         at_entry(seq)(Invalid::new(format!("its `prev` is not the hash of entry {}", seq - 1)))
     }
+}
+
+/// Two different lines claim to be entry `seq - 1`. The real one is the one that the next vouches for.
+fn blame_rivals(seq: u64, hash: Digest, lines: &mut Lines<impl BufRead>) -> Fault {
+    let added = if is_vouched_for(hash, lines) { seq - 1 } else { seq };
+    at_entry(added)(Invalid::new(format!("it was added: two lines are numbered {}", seq - 1)))
+}
+
+fn is_vouched_for(hash: Digest, lines: &mut Lines<impl BufRead>) -> bool {
+    lines.next(None).is_ok_and(|next| {
+        Entry::parse(next).is_ok_and(|entry| entry.prev == hash)
+            || serde_json::from_slice::<Trailer>(next).is_ok_and(|trailer| trailer.head == hash)
+    })
 }
 
 /// No signature covers a header or a trailer, so each has exactly one spelling.

@@ -71,7 +71,7 @@ impl Draft<'_> {
         let did = format!("did:webvh:{{SCID}}:arc.invalid:{}", hex::encode(self.label));
         // UCAN libraries look for the key whose fragment is the issuer's method-specific ID.
         let method = format!("{did}#vh:1:{{SCID}}");
-        let document = json!({
+        let mut document = json!({
             "@context": ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/multikey/v1"],
             "id": did,
             "alsoKnownAs": ["did:scid:vh:1:{SCID}"],
@@ -83,6 +83,7 @@ impl Draft<'_> {
             "assertionMethod": [method],
             "capabilityDelegation": [method],
         });
+        document.sort_all_objects();
         let update_key = self.update_key.public().to_string();
         let signer = self.update_key.signer(&format!("did:key:{update_key}#{update_key}"));
         let parameters =

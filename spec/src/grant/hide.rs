@@ -8,6 +8,10 @@ use crate::{Invalid, ensure};
 
 const MAX_PATTERNS: usize = 256;
 const MAX_PATTERN: usize = 512;
+/// The most bytes in all of a grant's patterns. It bounds what compiling them takes.
+const MAX_TOTAL: usize = 16 << 10;
+/// The deepest pattern whose folders are pinned one by one. Their size grows with its square.
+const MAX_TRACED: usize = 16;
 
 /// The patterns of one grant.
 #[derive(Debug, Clone, Default)]
@@ -90,6 +94,10 @@ impl PartialEq for Hide {
 
 fn compile(patterns: &[String]) -> Result<Matchers, Invalid> {
     ensure!(patterns.len() <= MAX_PATTERNS, "a grant hides more than {MAX_PATTERNS} patterns");
+    ensure!(
+        patterns.iter().map(String::len).sum::<usize>() <= MAX_TOTAL,
+        "a grant's hidden patterns take more than {MAX_TOTAL} bytes"
+    );
     let (mut hidden, mut pinned) = (GitignoreBuilder::new("."), GitignoreBuilder::new("."));
     hidden.allow_unclosed_class(false);
     for pattern in patterns {
@@ -97,7 +105,7 @@ fn compile(patterns: &[String]) -> Result<Matchers, Invalid> {
             pattern.len() <= MAX_PATTERN,
             "a hidden pattern is longer than {MAX_PATTERN} bytes"
         );
-        let body = pattern.strip_prefix('!').unwrap_or(pattern).trim_end();
+        let body = pattern.strip_prefix('!').unwrap_or(pattern).trim_end_matches(' ');
         let body = body.strip_suffix('/').unwrap_or(body);
         let parts: Vec<&str> = body.strip_prefix('/').unwrap_or(body).split('/').collect();
         // Git takes these in silence, and the owner would believe that something was hidden.
@@ -110,20 +118,8 @@ fn compile(patterns: &[String]) -> Result<Matchers, Invalid> {
         let invalid =
             |error| Invalid::new(format!("the pattern {pattern:?} is malformed: {error}"));
         hidden.add_line(None, pattern).map_err(invalid)?;
-        for length in 1..parts.len() {
-            // A leading `**/` means the same at every depth.
-            if parts[..length].iter().any(|part| *part != "**") {
-                pinned
-                    .add_line(None, &format!("/{}", parts[..length].join("/")))
-                    .map_err(invalid)?;
-            }
-        }
-        // A class or an alternation can swallow a slash, so its depth cannot be read off.
-        if body.contains("[!")
-            || body.contains("[^")
-            || parts.iter().any(|part| is_unbalanced(part))
-        {
-            pinned.add_line(None, "*").map_err(invalid)?;
+        for folder in pinned_by(&parts) {
+            pinned.add_line(None, &folder).map_err(invalid)?;
         }
     }
     Ok(Matchers {
@@ -132,9 +128,39 @@ fn compile(patterns: &[String]) -> Result<Matchers, Invalid> {
     })
 }
 
-fn is_unbalanced(part: &str) -> bool {
+/// Patterns for the folders that a pattern with these parts passes through.
+fn pinned_by(parts: &[&str]) -> Vec<String> {
+    let escapes_slash = parts.iter().rev().skip(1).any(|part| part.ends_with('\\'));
+    if parts.len() > MAX_TRACED || escapes_slash || parts.iter().any(|part| may_span_folders(part))
+    {
+        return vec!["*".into()];
+    }
+    // A final `**` passes through every folder beneath, and a `!` pattern may show those.
+    let deepest = parts.len() - usize::from(parts.last() != Some(&"**"));
+    (1..=deepest)
+        .map(|length| &parts[..length])
+        // A leading `**/` means the same at every depth.
+        .filter(|folder| folder.iter().any(|part| *part != "**"))
+        // The last slash keeps a space at the end of a name.
+        .map(|folder| format!("/{}/", folder.join("/")))
+        .collect()
+}
+
+/// Whether a class or an alternation in `part` may match a slash, so that its depth is unknown.
+fn may_span_folders(part: &str) -> bool {
     let count = |c| part.matches(c).count();
-    count('{') != count('}') || count('[') != count(']')
+    let range_has_slash = part.as_bytes().windows(2).any(|pair| pair[0] <= b'/' && pair[1] == b'-');
+    let groups = count('[') + count('{');
+    count('{') != count('}')
+        || count('[') != count(']')
+        || part.contains("[!")
+        || part.contains("[^")
+        || (part.contains('[') && range_has_slash)
+        // Escapes and a bracket that is a class's member defeat the counting above.
+        || (groups > 0 && (part.contains('\\') || part.contains("**") || part.contains("[]")))
+        || (part.contains('[') && part.contains('{'))
+        || part.rfind('[') > part.rfind(']')
+        || part.rfind('{') > part.rfind('}')
 }
 
 #[cfg(test)]

@@ -88,10 +88,16 @@ impl Grant {
     /// Whether this one link's policy, budgets aside, allows an action.
     pub(crate) fn covers(&self, path: &WorldPath, is_folder: bool, permission: Permission) -> bool {
         let Parsed { terms, conditions, .. } = &*self.0;
+        let meets = |permission: Permission| {
+            let (mount, action) = (terms.mount.as_str(), permission.name());
+            conditions.allows(&ipld!({"mount": mount, "path": path.as_str(), "action": action}))
+        };
         terms.allow.includes(permission)
-            && path.relative_to(&terms.path).is_some_and(|relative| !terms.hide.hides(relative, is_folder))
-            && (conditions.is_empty()
-                || conditions.allows(&ipld!({"mount": terms.mount.as_str(), "path": path.as_str(), "action": permission.name()})))
+            && path
+                .relative_to(&terms.path)
+                .is_some_and(|relative| !terms.hide.hides(relative, is_folder))
+            // What could be changed but not read could be renamed to where it can be read.
+            && (conditions.is_empty() || (meets(permission) && meets(Permission::Read)))
     }
 
     /// Whether this link treats every path beneath its own alike.

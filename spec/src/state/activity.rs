@@ -1,49 +1,68 @@
 //! What a computer did: its sandboxes, its runs and its actions in the world.
 
-use super::{Effect, Request, State, Subject};
-use crate::{Action, Cost, Entry, FileKind, Invalid, Meter, Outcome, Permission, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Mounted, Request, State, Subject};
+use crate::{Action, Cost, Did, Entry, FileKind, Invalid, Meter, Outcome, Permission, ensure};
 
 /// The most changes that may be unsettled at once.
 const MAX_PENDING: usize = 16384;
 /// The most runs and sandboxes that may be up at once.
 const MAX_RUNNING: usize = 4096;
 
+/// A change that has begun and has no result yet.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Change {
+    latest: Entry,
+    /// The meters on which its chain has a budget. A run's grants are forgotten when it ends.
+    budgeted: Vec<Meter>,
+}
+
+/// A run, or without one a session's sandbox.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) struct Running {
+    session: Option<String>,
+    run: Option<String>,
+}
+
+impl Running {
+    pub(super) fn of(entry: &Entry) -> Self {
+        Self { session: entry.session.clone(), run: entry.run.clone() }
+    }
+
+    fn owns(&self, mounted: &Mounted) -> bool {
+        self.run.is_some() && (&self.session, &self.run) == (&mounted.session, &mounted.mount.run)
+    }
+}
+
 impl State {
     /// The latest pending entry of the change that began at `seq`.
     pub fn pending(&self, seq: u64) -> Option<&Entry> {
-        self.pending.get(&seq)
+        self.pending.get(&seq).map(|change| &change.latest)
     }
 
     /// The entries that close all that is open, for a host whose keeper died: each change counts
     /// as failed, and costs all that it had reserved.
     pub fn loose_ends(&self, reason: &str) -> Vec<Entry> {
         let failed = |entry| Entry { reason: Some(reason.into()), ..entry };
-        let changes = self.pending.values().map(|pending| {
-            failed(Entry { cost: pending.reserved, ..pending.sequel(Outcome::Failed) })
+        let changes = self.pending.values().map(|Change { latest, .. }| {
+            failed(Entry { cost: latest.reserved, ..latest.sequel(Outcome::Failed) })
         });
-        let end = |action, session: &Option<String>, run: &Option<String>| {
-            failed(Entry {
-                session: session.clone(),
-                run: run.clone(),
-                ..Entry::new(self.identity.did.clone(), action, Outcome::Failed)
-            })
-        };
-        let mut entries: Vec<Entry> = changes.collect();
         // A run's mounts come before its start, so they can be all that there is of it.
-        let mounted = self.mounts.iter().map(|mounted| (&mounted.session, &mounted.mount.run));
-        let mut runs: Vec<_> = self
-            .running
-            .iter()
-            .map(|start| (&start.session, &start.run))
-            .chain(mounted)
-            .filter(|(_, run)| run.is_some())
-            .collect();
-        runs.sort();
-        runs.dedup();
-        entries.extend(runs.into_iter().map(|(session, run)| end(Action::RunEnd, session, run)));
-        let sandboxes = self.running.iter().filter(|start| start.run.is_none());
-        entries.extend(sandboxes.map(|start| end(Action::SandboxStop, &start.session, &None)));
-        entries
+        let mounted =
+            self.mounts.iter().filter(|mounted| mounted.mount.run.is_some()).map(|mounted| {
+                Running { session: mounted.session.clone(), run: mounted.mount.run.clone() }
+            });
+        let mut open: Vec<Running> = self.running.iter().cloned().chain(mounted).collect();
+        open.sort();
+        open.dedup();
+        open.sort_by_key(|running| running.run.is_none());
+        let ends = open.into_iter().map(|Running { session, run }| {
+            let action = if run.is_some() { Action::RunEnd } else { Action::SandboxStop };
+            let end = Entry::new(self.identity.did.clone(), action, Outcome::Failed);
+            failed(Entry { session, run, ..end })
+        });
+        changes.chain(ends).collect()
     }
 
     pub(super) fn check_lifecycle(&self, entry: &Entry) -> Result<Effect, Invalid> {
@@ -64,10 +83,8 @@ impl State {
             "it does not have the fields of a `{}`",
             entry.action
         );
-        let is_running = self
-            .running
-            .iter()
-            .any(|start| (&start.session, &start.run) == (&entry.session, &entry.run));
+        let named = Running::of(entry);
+        let is_running = self.running.contains(&named);
         match entry.action {
             SandboxStart | RunStart => {
                 ensure!(!is_running, "it starts what is already running");
@@ -78,8 +95,7 @@ impl State {
                 Ok(Effect::Start)
             }
             _ => {
-                let has_mounts = entry.run.is_some()
-                    && self.mounts.iter().any(|mounted| mounted.mount.run == entry.run);
+                let has_mounts = self.mounts.iter().any(|mounted| named.owns(mounted));
                 ensure!(is_running || has_mounts, "it ends what is not running");
                 Ok(Effect::End)
             }
@@ -95,6 +111,7 @@ impl State {
             entry.cost.is_zero() || matches!(entry.outcome, Outcome::Ok | Outcome::Failed),
             "only a result has a cost"
         );
+        ensure!(self.is_agent(&entry.actor), "its actor is neither the computer nor a did:key");
         if entry.outcome == Outcome::Denied {
             ensure!(entry.began.is_none(), "a change that began cannot be denied");
             return Ok(Effect::None);
@@ -113,15 +130,17 @@ impl State {
             "it does not have the paths of a `{}`",
             entry.action
         );
+        // Patterns tell files from folders, so a false `kind` would get past some of them.
+        let is_folder = entry.kind == Some(FileKind::Folder) || entry.action == Action::FileList;
+        ensure!(
+            !(is_folder && matches!(entry.action, Action::FileRead | Action::FileWrite)),
+            "a folder has no bytes for `{}`",
+            entry.action
+        );
         let authorize = |cost| {
             let subject = Subject { actor: &entry.actor, session, time: entry.time };
-            let request = Request {
-                action: entry.action,
-                path,
-                to: entry.to.as_ref(),
-                is_folder: entry.kind == Some(FileKind::Folder),
-                cost,
-            };
+            let request =
+                Request { action: entry.action, path, to: entry.to.as_ref(), is_folder, cost };
             self.authorize_by(grant, subject, &request).map_err(|denial| {
                 Invalid::new(format!("no grant allowed `{}` on {path}: {denial}", entry.action))
             })
@@ -140,9 +159,10 @@ impl State {
                 );
             }
             Some(began) => {
-                let pending = self.pending(began).ok_or_else(|| {
-                    Invalid::new(format!("entry {began} is not an unsettled change"))
-                })?;
+                let Change { latest: pending, budgeted } =
+                    self.pending.get(&began).ok_or_else(|| {
+                        Invalid::new(format!("entry {began} is not an unsettled change"))
+                    })?;
                 let same = |a: &Entry, b: &Entry| {
                     (&a.actor, a.action, &a.session, &a.path, &a.to, a.kind, a.grant)
                         == (&b.actor, b.action, &b.session, &b.path, &b.to, b.kind, b.grant)
@@ -153,10 +173,9 @@ impl State {
                 if !more.is_zero() {
                     authorize(more)?;
                 }
-                for meter in Meter::ALL {
+                for &meter in budgeted {
                     ensure!(
-                        entry.cost[meter] <= pending.reserved[meter]
-                            || !self.is_budgeted(grant, meter),
+                        entry.cost[meter] <= pending.reserved[meter],
                         "it costs more than it reserved from the {meter} budget"
                     );
                 }
@@ -165,19 +184,31 @@ impl State {
         Ok(Effect::Spend)
     }
 
+    /// Whether a host may act under this name. It may not borrow the owner's, or another computer's.
+    pub(super) fn is_agent(&self, did: &Did) -> bool {
+        *did == self.identity.did || did.key().is_ok()
+    }
+
     pub(super) fn spend(&mut self, entry: Entry) {
         let earlier = entry.began.and_then(|began| self.pending.remove(&began));
-        self.debit(&entry, earlier.map_or_else(Cost::default, |pending| pending.reserved));
+        let released = earlier.as_ref().map_or_else(Cost::default, |change| change.latest.reserved);
+        self.debit(&entry, released);
         if entry.outcome == Outcome::Pending {
-            self.pending.insert(entry.began.unwrap_or(entry.seq), entry);
+            let is_budgeted = |meter: &Meter| {
+                entry.grant.is_some_and(|id| self.headroom(id, *meter, entry.time).is_some())
+            };
+            let budgeted = match earlier {
+                Some(change) => change.budgeted,
+                None => Meter::ALL.into_iter().filter(is_budgeted).collect(),
+            };
+            self.pending
+                .insert(entry.began.unwrap_or(entry.seq), Change { latest: entry, budgeted });
         }
     }
 
-    pub(super) fn end(&mut self, entry: &Entry) {
-        self.running.retain(|start| (&start.session, &start.run) != (&entry.session, &entry.run));
-        while let Some(mounted) =
-            self.mounts.iter().find(|mounted| entry.run.is_some() && mounted.mount.run == entry.run)
-        {
+    pub(super) fn end(&mut self, ended: &Running) {
+        self.running.retain(|running| running != ended);
+        while let Some(mounted) = self.mounts.iter().find(|mounted| ended.owns(mounted)) {
             self.unmount(&mounted.mount.id.clone());
         }
     }

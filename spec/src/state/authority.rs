@@ -169,7 +169,7 @@ impl State {
         subject: Subject<'_>,
         request: &Request<'_>,
     ) -> Result<(), Denial> {
-        let held = self.given_to(subject).find(|held| held.id() == id);
+        let held = self.held(id).filter(|held| self.is_given_to(held, subject));
         self.permits(held.ok_or(Denial::NotGranted)?, subject, request)
     }
 
@@ -179,12 +179,15 @@ impl State {
     }
 
     fn given_to<'a>(&'a self, subject: Subject<'a>) -> impl Iterator<Item = &'a Held> {
-        self.grants.iter().filter(move |held| {
-            held.grant().delegation().aud == *subject.actor
-                && self
-                    .mount(&held.terms().mount)
-                    .is_some_and(|mounted| mounted.is_in(subject.session))
-        })
+        self.grants.iter().filter(move |held| self.is_given_to(held, subject))
+    }
+
+    fn is_given_to(&self, held: &Held, subject: Subject<'_>) -> bool {
+        held.grant().delegation().aud == *subject.actor && self.is_in(held, subject.session)
+    }
+
+    fn is_in(&self, held: &Held, session: &str) -> bool {
+        self.mount(&held.terms().mount).is_some_and(|mounted| mounted.is_in(session))
     }
 
     fn permits(
@@ -220,7 +223,7 @@ impl State {
                 });
             }
         }
-        if let Some(to) = request.to.filter(|_| request.is_folder)
+        if let Some(to) = request.to.filter(|_| request.is_folder || exchange)
             && !(self.may_move(held, subject, request.path, to)
                 && (!exchange || self.may_move(held, subject, to, request.path)))
         {
@@ -246,15 +249,17 @@ impl State {
         if self.links(held).all(Grant::is_uniform) {
             return true;
         }
-        // `held` is among these, and so is checked too.
-        self.usable(subject).filter(|other| other.terms().path.overlaps(to)).all(|other| {
-            let alike = |permission| {
-                self.covers(other, from, true, permission)
-                    || !self.covers(other, to, true, permission)
-            };
+        // Any holder's grant counts, or two holders could uncover a file together. `held` is one.
+        let mut onlookers = self.grants.iter().filter(|other| {
+            other.terms().path.overlaps(to)
+                && self.is_in(other, subject.session)
+                && self.standing(other, subject.time) == Standing::Active
+        });
+        onlookers.all(|other| {
+            let reads = |folder| self.covers(other, folder, true, Permission::Read);
             from.is_within(&other.terms().path)
                 && to.is_within(&other.terms().path)
-                && alike(Permission::Read)
+                && (reads(from) || !reads(to))
                 && !self.links(other).any(|link| link.pins(from) || link.pins(to))
         })
     }

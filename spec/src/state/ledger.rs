@@ -143,13 +143,6 @@ impl State {
         std::iter::successors(Some(held), |link| self.held(link.terms().parent?))
     }
 
-    /// Whether any grant from `id` up, revoked or not, has a budget on `meter`.
-    pub(super) fn is_budgeted(&self, id: GrantId, meter: Meter) -> bool {
-        let find = |id| self.grants.iter().chain(&self.revoked).find(|held| held.id() == id);
-        std::iter::successors(find(id), |link| find(link.terms().parent?))
-            .any(|link| link.terms().budgets.iter().any(|budget| budget.meter == meter))
-    }
-
     /// Charges an entry to its grant and to every one above it, and frees what it had `released`.
     pub(super) fn debit(&mut self, entry: &Entry, released: Cost) {
         let mut next = entry.grant;

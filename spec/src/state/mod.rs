@@ -2,6 +2,7 @@
 
 mod activity;
 mod authority;
+mod fields;
 mod ledger;
 mod orders;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::activity::{Change, Running};
 pub use self::authority::{Denial, Mounted, Reach, Request, Subject};
 pub use self::ledger::{Held, Standing};
 use crate::identity::Identity;
@@ -28,10 +30,10 @@ pub struct State {
     /// Grants that have not been revoked, oldest first.
     grants: Vec<Held>,
     revoked: Vec<Held>,
-    /// The latest pending entry of each unsettled change, by the `seq` of its first.
-    pending: BTreeMap<u64, Entry>,
-    /// The entries that started the runs and sandboxes which have not ended.
-    running: Vec<Entry>,
+    /// The unsettled changes, by the `seq` of their first entry.
+    pending: BTreeMap<u64, Change>,
+    /// The runs and sandboxes which have not ended.
+    running: Vec<Running>,
 }
 
 /// An entry that may come next. Only [`State::check`] makes one.
@@ -116,16 +118,8 @@ impl State {
             self.lease.is_some() || entry.action == Action::LeaseStart,
             "no host holds a lease yet"
         );
+        fields::check(&entry)?;
         let in_world = entry.action.permission().is_some();
-        ensure!(
-            in_world
-                || (entry.cost.is_zero()
-                    && entry.reserved.is_zero()
-                    && entry.began.is_none()
-                    && entry.to.is_none()),
-            "`{}` has fields that belong to an action in the world",
-            entry.action
-        );
         let effect = match (&entry.order, &entry.delegated) {
             (Some(order), None) => self.check_order(&entry, order)?,
             (None, Some(grant)) => self.check_delegation(&entry, grant)?,
@@ -150,8 +144,8 @@ impl State {
             Effect::Unmount(id) => self.unmount(&id),
             Effect::Grant(grant) => self.grants.push(Held::new(grant, &entry)),
             Effect::Revoke(id) => self.revoke(id),
-            Effect::Start => self.running.push(entry),
-            Effect::End => self.end(&entry),
+            Effect::Start => self.running.push(Running::of(&entry)),
+            Effect::End => self.end(&Running::of(&entry)),
             Effect::Spend => self.spend(entry),
         }
     }

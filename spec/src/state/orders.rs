@@ -1,5 +1,6 @@
 //! Changes of authority: the owner's orders, and grants that agents derive.
 
+use super::fields::MAX_NAME;
 use super::{Effect, Held, Mounted, Standing, State};
 use crate::{
     Action, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, WorldPath,
@@ -80,6 +81,10 @@ impl State {
                     == (Some(&grant.terms().path), Some(grant.id())),
             "it does not say what its grant says"
         );
+        ensure!(
+            self.is_agent(&grant.delegation().aud),
+            "the grant is neither to the computer nor to a did:key"
+        );
         let parent = grant.terms().parent.and_then(|id| self.held(id));
         let parent = parent.filter(|parent| self.standing(parent, entry.time) == Standing::Active);
         let parent = parent.ok_or_else(|| Invalid::new("the grant's parent is not in force"))?;
@@ -125,6 +130,10 @@ impl State {
         ensure!(
             mount.id.len() <= MAX_ID && self.mount(&mount.id).is_none(),
             "a mount's ID is taken or too long"
+        );
+        ensure!(
+            mount.run.as_ref().is_none_or(|run| run.len() <= MAX_NAME),
+            "a mount's run is longer than {MAX_NAME} bytes"
         );
         ensure!(!path.is_root(), "a mount needs a path beneath the root, such as /repo");
         for reserved in RESERVED {

@@ -96,8 +96,18 @@ impl Token {
     /// The payload, if this is a delegation.
     pub fn delegation(&self) -> Result<Delegation, Invalid> {
         ensure!(self.tag == DELEGATION, "a UCAN is a {:?}, not a {DELEGATION}", self.tag);
-        ipld_core::serde::from_ipld(self.payload.clone())
-            .map_err(|error| Invalid::new(format!("a delegation is malformed: {error}")))
+        // Serde would read a list as a struct, and a missing field as a null.
+        ensure!(
+            matches!(&self.payload, Ipld::Map(fields) if fields.contains_key("sub") && fields.contains_key("exp")),
+            "a delegation must have `sub` and `exp`, even if they are null"
+        );
+        let delegation: Delegation = ipld_core::serde::from_ipld(self.payload.clone())
+            .map_err(|error| Invalid::new(format!("a delegation is malformed: {error}")))?;
+        ensure!(
+            delegation.nbf.iter().chain(&delegation.exp).all(|time| time.unsigned_abs() < 1 << 53),
+            "a delegation's time does not fit in 53 bits"
+        );
+        Ok(delegation)
     }
 
     /// The payload, of whatever kind.
@@ -162,12 +172,11 @@ impl FromStr for TokenId {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        // The prefix fixes the base, the CID version, the codec and the hash function.
-        let cid = (text.len() == 59 && text.starts_with("bafyrei"))
-            .then(|| Cid::try_from(text).ok())
-            .flatten();
-        let digest = cid.and_then(|cid| cid.hash().digest().try_into().ok());
-        digest.map(Self).ok_or_else(|| Invalid::new(format!("{text:?} is not a grant's ID")))
+        // The CID parser takes many spellings, some in quadratic time.
+        let cid = (text.len() == 59).then(|| Cid::try_from(text).ok()).flatten();
+        let id = cid.and_then(|cid| cid.hash().digest().try_into().ok()).map(Self);
+        id.filter(|id| id.to_string() == text)
+            .ok_or_else(|| Invalid::new(format!("{text:?} is not a grant's ID")))
     }
 }
 
