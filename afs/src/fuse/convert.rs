@@ -1,0 +1,115 @@
+//! Between the world's types and the protocol's.
+
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use fuser::{Errno, FallocateFlags, FileAttr, FileType, INodeNo, RenameFlags, TimeOrNow};
+
+use crate::Refusal;
+use crate::error::{Error, Result};
+use crate::provider::{Edit, Extent, Form, Moment, Rename};
+use crate::world::Attributes;
+
+/// How long a kernel may trust a name or attributes. Host edits must show within a second.
+pub(super) const LIFETIME: Duration = Duration::from_millis(750);
+
+pub(super) const BLOCK: u32 = 4096;
+
+/// Whom everything belongs to.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Owner {
+    pub(super) uid: u32,
+    pub(super) gid: u32,
+}
+
+impl From<Error> for Errno {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Refused(Refusal::Absent) => Self::ENOENT,
+            Error::Refused(Refusal::ReadOnly) | Error::Fixed => Self::EROFS,
+            Error::Refused(Refusal::Across) => Self::EXDEV,
+            Error::Refused(Refusal::Pinned) | Error::Ungranted | Error::LeadsOut => Self::EACCES,
+            Error::Refused(Refusal::Budget) => Self::EDQUOT,
+            Error::Refused(Refusal::Unrecorded) | Error::Closed => Self::EIO,
+            Error::Stale => Self::ESTALE,
+            Error::Privileged => Self::EPERM,
+            Error::NotFolder => Self::ENOTDIR,
+            Error::Invalid => Self::EINVAL,
+            Error::TooLong => Self::ENAMETOOLONG,
+            Error::TooLarge => Self::EFBIG,
+            Error::TooMany => Self::ENFILE,
+            Error::Provider(error) => {
+                match (error.raw_os_error().map(Self::from_i32), error.kind()) {
+                    // The kernel would take this to hold for every mount, and stop asking.
+                    (Some(Self::ENOSYS), _) => Self::EOPNOTSUPP,
+                    (Some(errno), _) => errno,
+                    (None, ErrorKind::NotFound) => Self::ENOENT,
+                    (None, ErrorKind::PermissionDenied) => Self::EACCES,
+                    (None, ErrorKind::InvalidInput) => Self::EINVAL,
+                    (None, _) => Self::EIO,
+                }
+            }
+        }
+    }
+}
+
+pub(super) fn lifetime(attributes: &Attributes) -> Duration {
+    if attributes.lasting { LIFETIME } else { Duration::ZERO }
+}
+
+pub(super) fn attr(Attributes { node, stat, .. }: &Attributes, owner: Owner) -> FileAttr {
+    FileAttr {
+        ino: INodeNo(node.0),
+        size: stat.size,
+        blocks: stat.blocks,
+        atime: stat.accessed,
+        mtime: stat.modified,
+        ctime: stat.changed,
+        crtime: stat.changed,
+        kind: match stat.form {
+            Form::File => FileType::RegularFile,
+            Form::Folder => FileType::Directory,
+            Form::Symlink => FileType::Symlink,
+            Form::Pipe => FileType::NamedPipe,
+            Form::Socket => FileType::Socket,
+            Form::CharacterDevice => FileType::CharDevice,
+            Form::BlockDevice => FileType::BlockDevice,
+        },
+        perm: (stat.mode & 0o7777) as u16,
+        nlink: stat.links,
+        uid: owner.uid,
+        gid: owner.gid,
+        rdev: 0,
+        blksize: BLOCK,
+        flags: 0,
+    }
+}
+
+pub(super) fn moment(time: TimeOrNow) -> Moment {
+    match time {
+        TimeOrNow::Now => Moment::Now,
+        TimeOrNow::SpecificTime(time) => Moment::At(time),
+    }
+}
+
+pub(super) fn rename(flags: RenameFlags) -> Result<Rename> {
+    match flags {
+        RenameFlags::RENAME_NOREPLACE => Ok(Rename::Keep),
+        RenameFlags::RENAME_EXCHANGE => Ok(Rename::Exchange),
+        _ if flags.is_empty() => Ok(Rename::Replace),
+        // A whiteout is a device.
+        _ => Err(Error::Invalid),
+    }
+}
+
+pub(super) fn allocation(offset: u64, length: u64, mode: i32) -> Result<Edit<'static>> {
+    let flags = FallocateFlags::from_bits_retain(mode);
+    let keep_size = flags.contains(FallocateFlags::FALLOC_FL_KEEP_SIZE);
+    let extent = Extent { offset, length, keep_size };
+    match flags - FallocateFlags::FALLOC_FL_KEEP_SIZE {
+        FallocateFlags::FALLOC_FL_PUNCH_HOLE => Ok(Edit::Punch(extent)),
+        FallocateFlags::FALLOC_FL_ZERO_RANGE => Ok(Edit::Zero(extent)),
+        rest if rest.is_empty() => Ok(Edit::Reserve(extent)),
+        _ => Err(Error::Invalid),
+    }
+}

@@ -1,0 +1,213 @@
+//! Something in a mount: finding it by name, finding it again, and holding it open.
+
+use std::cmp::Reverse;
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use parking_lot::Mutex;
+
+use super::changes::Open;
+use super::mount::{Mount, Version};
+use super::table::Key;
+use super::{Attributes, Node, NodeId, World};
+use crate::error::{Error, Result};
+use crate::provider::{Form, Found, Identity, Object, Stat};
+use crate::{Path, Provider, Reach};
+
+/// How many objects a world holds to save finding them again, and how many it holds in all.
+pub(super) const PINS_FOR_SPEED: usize = 128;
+pub(super) const PINS_IN_ALL: usize = 512;
+
+pub(super) struct Item {
+    pub(super) mount: Arc<Mount>,
+    pub(super) identity: Identity,
+    pub(super) form: Form,
+    /// Also held while a version is made or recorded, so that no read sees half of a write.
+    pub(super) change: Mutex<Option<Box<Open>>>,
+    pub(super) usage: Mutex<Usage>,
+}
+
+/// What opening and closing have hinted at.
+#[derive(Default)]
+pub(super) struct Usage {
+    pub(super) handles: u32,
+    pub(super) writers: u32,
+    pub(super) pin: Option<Pin>,
+    /// The world took its last name, so the pin is the only way to it and stays until it is
+    /// forgotten.
+    pub(super) orphaned: bool,
+    /// The version of which the kernel may have pages.
+    pub(super) cached: Option<Version>,
+}
+
+/// Counts a world's pins, each of which may be a descriptor.
+#[derive(Default)]
+pub(super) struct Pins(Arc<AtomicUsize>);
+
+pub(super) struct Pin {
+    pub(super) object: Arc<dyn Object>,
+    count: Arc<AtomicUsize>,
+}
+
+/// An item as one operation found it.
+pub(super) struct Spot {
+    pub(super) path: Path,
+    pub(super) reach: Reach,
+    pub(super) standing: Standing,
+    pub(super) object: Arc<dyn Object>,
+    pub(super) stat: Stat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standing {
+    /// It is at the spot's path.
+    Named,
+    /// The world removed it.
+    Removed,
+    /// The host removed it. Handles go on, but whoever came by name should look again.
+    Replaced,
+}
+
+/// What a search by name came to.
+pub(super) enum Search {
+    Found(Found),
+    Failed(Error),
+    OutOfReach { is_folder: bool },
+}
+
+impl World {
+    /// Finds an item again, by the name that gives the most reach.
+    pub(super) fn locate(&self, provider: &dyn Provider, id: NodeId, item: &Item) -> Result<Spot> {
+        let names = self.table.lock().names(id)?;
+        let is_folder = item.form == Form::Folder;
+        let is_named = !names.current.is_empty();
+        let known = if is_named { &names.current } else { std::slice::from_ref(&names.former) };
+        let mut shown: Vec<_> =
+            known.iter().filter_map(|path| Some((self.shown(path, is_folder)?, path))).collect();
+        shown.sort_by_key(|(reach, _)| Reverse(*reach));
+        let Some(&(best_reach, best_path)) = shown.first() else {
+            self.gate.missed(names.latest(), is_folder);
+            return Err(Error::ABSENT);
+        };
+        let pinned = item.usage.lock().pin.as_ref().map(|pin| pin.object.clone());
+        let mut failure = Error::Stale;
+        for &(reach, path) in shown.iter().filter(|_| is_named) {
+            match provider.find(&item.mount.inner(path)?) {
+                Ok(Found { object, stat }) if item.is(&stat) => {
+                    let (path, object) = (path.clone(), pinned.unwrap_or(object));
+                    return Ok(Spot { path, reach, standing: Standing::Named, object, stat });
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => failure = error.into(),
+                Ok(_) | Err(_) => {}
+            }
+        }
+        let Some(object) = pinned else { return Err(failure) };
+        let stat = object.stat()?;
+        let standing = match (names.removed, stat.links) {
+            (true, _) => Standing::Removed,
+            (false, 0) => Standing::Replaced,
+            // It has a name that the gate was not asked about.
+            (false, _) => return Err(failure),
+        };
+        Ok(Spot { path: best_path.clone(), reach: best_reach, standing, object, stat })
+    }
+
+    /// The path of `name` in a folder that is still where it was.
+    pub(super) fn path_in(
+        &self,
+        provider: &dyn Provider,
+        id: NodeId,
+        folder: &Item,
+        name: &[u8],
+    ) -> Result<Path> {
+        if folder.form != Form::Folder {
+            return Err(Error::NotFolder);
+        }
+        let spot = self.locate(provider, id, folder)?;
+        if spot.standing == Standing::Named { spot.path.join(name) } else { Err(Error::ABSENT) }
+    }
+
+    /// Finds what is at `path`, and tells the gate if that is out of reach.
+    pub(super) fn find(
+        &self,
+        provider: &dyn Provider,
+        mount: &Mount,
+        path: &Path,
+    ) -> Result<Found> {
+        match self.search(provider, mount, path) {
+            Search::Found(found) => Ok(found),
+            Search::Failed(error) => Err(error),
+            Search::OutOfReach { is_folder } => {
+                self.gate.missed(path, is_folder);
+                Err(Error::ABSENT)
+            }
+        }
+    }
+
+    pub(super) fn search(&self, provider: &dyn Provider, mount: &Mount, path: &Path) -> Search {
+        let as_file = self.shown(path, false).is_some();
+        let as_folder = || self.shown(path, true).is_some();
+        // The host is not asked, so not even the time taken tells whether it exists.
+        if !as_file && !as_folder() {
+            return Search::OutOfReach { is_folder: false };
+        }
+        match mount.inner(path).and_then(|inner| Ok(provider.find(&inner)?)) {
+            Ok(found) if found.stat.form == Form::Folder && as_folder() => Search::Found(found),
+            Ok(found) if found.stat.form == Form::Folder => Search::OutOfReach { is_folder: true },
+            _ if !as_file => Search::OutOfReach { is_folder: false },
+            Ok(found) => Search::Found(found),
+            Err(error) => Search::Failed(error),
+        }
+    }
+
+    /// The reach of a path that exists for the guest.
+    pub(super) fn shown(&self, path: &Path, is_folder: bool) -> Option<Reach> {
+        let least = if is_folder { Reach::Passage } else { Reach::Read };
+        Some(self.gate.reach(path, is_folder)).filter(|reach| *reach >= least)
+    }
+
+    /// Hands out a reference to what was found at `path`.
+    pub(super) fn remember(
+        &self,
+        mount: &Arc<Mount>,
+        path: Path,
+        stat: Stat,
+    ) -> Result<(Attributes, Node)> {
+        let fresh = Node::Item(Arc::new(Item {
+            mount: mount.clone(),
+            identity: stat.identity,
+            form: stat.form,
+            change: Mutex::default(),
+            usage: Mutex::default(),
+        }));
+        let key = Key::new(&mount.path, &stat);
+        let (id, node) = self.table.lock().remember(key, path, &stat, fresh)?;
+        Ok((Attributes { node: id, stat, lasting: true }, node))
+    }
+}
+
+impl Item {
+    pub(super) fn is_idle_file(&self) -> bool {
+        self.form != Form::Folder && self.usage.try_lock().is_some_and(|usage| usage.handles == 0)
+    }
+
+    fn is(&self, stat: &Stat) -> bool {
+        (stat.identity, stat.form) == (self.identity, self.form)
+    }
+}
+
+impl Pins {
+    /// Holds `object`, unless `limit` are held already.
+    pub(super) fn take(&self, object: &Arc<dyn Object>, limit: usize) -> Option<Pin> {
+        let more = |count| (count < limit).then_some(count + 1);
+        self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).ok()?;
+        Some(Pin { object: object.clone(), count: self.0.clone() })
+    }
+}
+
+impl Drop for Pin {
+    fn drop(&mut self) {
+        self.count.fetch_sub(1, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,90 @@
+//! The kernels that cache a world, and taking back from them what is out of reach.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::table::Table;
+use super::{Node, NodeId, World};
+use crate::Path;
+use crate::provider::Form;
+
+/// A cache of a world. Its methods may wait for operations on the world.
+pub(crate) trait Watcher: Send + Sync {
+    /// Drops a node's attributes and pages, also where they are mapped.
+    fn drop_node(&self, node: NodeId);
+
+    /// Drops a name, and all beneath it.
+    fn drop_name(&self, parent: NodeId, name: &[u8]);
+}
+
+#[derive(Default)]
+pub(super) struct Watchers {
+    present: Vec<Arc<dyn Watcher>>,
+    /// How many have shared the present table.
+    joined: usize,
+}
+
+impl World {
+    pub(crate) fn watch(&self, watcher: Arc<dyn Watcher>) {
+        let mut watchers = self.watchers.lock();
+        watchers.present.push(watcher);
+        watchers.joined += 1;
+    }
+
+    /// A kernel that goes away gives back no reference and closes no file.
+    pub(crate) fn unwatch(&self, watcher: &Arc<dyn Watcher>) {
+        let mut watchers = self.watchers.lock();
+        watchers.present.retain(|other| !Arc::ptr_eq(other, watcher));
+        if watchers.present.is_empty() {
+            watchers.joined = 0;
+            let table = std::mem::replace(&mut *self.table.lock(), Table::new());
+            drop(watchers);
+            drop(table);
+            self.settle();
+        }
+    }
+
+    /// The world keeps track of the pages of one kernel only.
+    pub(super) fn has_one_watcher(&self) -> bool {
+        self.watchers.lock().joined <= 1
+    }
+
+    /// Has every watcher drop the nodes and names that are no longer shown, and no others.
+    pub(super) fn sweep(&self) {
+        let known = self.table.lock().all();
+        let (mut nodes, mut paths) = (Vec::new(), HashSet::new());
+        for (id, node, names) in known {
+            let (kept, lost): (Vec<_>, Vec<_>) =
+                names.current.iter().partition(|path| self.still_shows(&node, path));
+            if kept.is_empty() && !(lost.is_empty() && self.still_shows(&node, &names.former)) {
+                nodes.push(id);
+                if let Node::Item(item) = &node {
+                    item.mount.unsee(item.identity);
+                    let is_detached = item.mount.enter().is_err();
+                    item.usage.lock().pin.take_if(|_| is_detached);
+                }
+            }
+            paths.extend(lost.into_iter().cloned());
+        }
+        let tops = paths.iter().filter_map(Path::split).filter(|(up, _)| !paths.contains(up));
+        let names: Vec<_> =
+            tops.filter_map(|(up, name)| Some((self.table.lock().named(&up)?, name))).collect();
+        let watchers = self.watchers.lock().present.clone();
+        for watcher in watchers {
+            // Pages first: dropping a name has to wait for whoever is busy in its folder.
+            nodes.iter().for_each(|node| watcher.drop_node(*node));
+            names.iter().for_each(|(parent, name)| watcher.drop_name(*parent, name));
+        }
+    }
+
+    fn still_shows(&self, node: &Node, path: &Path) -> bool {
+        match node {
+            Node::Frame(_) => self.frame_shows(path),
+            Node::Document(_) => self.page(path).is_ok(),
+            Node::Item(item) => {
+                let is_attached = item.mount.enter().is_ok();
+                is_attached && self.shown(path, item.form == Form::Folder).is_some()
+            }
+        }
+    }
+}
