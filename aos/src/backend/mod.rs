@@ -1,5 +1,10 @@
 //! What makes a sandbox. A backend boots a root, and gives one byte stream to the guest in it.
 
+mod image;
+mod namespace;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -7,12 +12,40 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use arc_guest::setup::WORLD;
+
+pub use self::image::in_image;
+
+/// The backends that are built in. The first is the default.
+pub const NAMES: &[&str] = &["namespace"];
+/// The AppArmor profile that lets arc make user namespaces. `@ARC@` stands for the binary's path.
+pub const APPARMOR_PROFILE: &str = include_str!("../../../deploy/apparmor/arc");
 /// The user and group ID of `agent`, as whom everything in a sandbox runs.
-pub(crate) const AGENT_ID: u32 = 1000;
+pub(crate) const AGENT_ID: u32 = arc_guest::setup::AGENT_ID;
 /// The agent's home in the sandbox.
-pub const AGENT_HOME: &str = "/home/agent";
+pub const AGENT_HOME: &str = arc_guest::setup::HOME;
 /// The folders of programs in the `host` image.
 pub const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// Variables that every run in the `host` image needs. A git that was built for another prefix
+/// than `/usr` would miss the author.
+pub const IMAGE_ENV: [(&str, &str); 1] = [("GIT_CONFIG_SYSTEM", "/etc/gitconfig")];
+
+/// Tries each thing that the backend called `name` needs from the machine.
+pub fn probe(name: &str) -> Vec<Probe> {
+    let unknown = || Refusal {
+        cause: format!("there is no backend called {name:?}"),
+        fix: format!("use one of: {}", NAMES.join(", ")),
+    };
+    match named(name) {
+        Some(backend) => backend.probe(),
+        None => vec![Probe { feature: "backend", required: true, result: Err(unknown()) }],
+    }
+}
+
+/// The backend with one of the [`NAMES`].
+pub(crate) fn named(name: &str) -> Option<&'static dyn Backend> {
+    (name == "namespace").then_some(&namespace::Namespace)
+}
 
 /// One way of isolating programs. Its calls block.
 pub(crate) trait Backend: Send + Sync {
@@ -24,8 +57,14 @@ pub(crate) trait Backend: Send + Sync {
 }
 
 /// A running sandbox. Dropping it ends every process in it, waits, and frees what it held.
+///
+/// A process cannot end while the world owes it an answer. So when a sandbox is dropped, its world
+/// must be either still served or closed.
 pub(crate) trait Sandbox: Send {
     /// Makes these the tools that the sandbox shows, in place of the ones before.
+    ///
+    /// After a refusal the ones before still show. If a tool cannot be taken away, the sandbox
+    /// ends.
     fn show_tools(&mut self, tools: &[Tool]) -> Result<(), Refusal>;
 
     /// How many processes the kernel has killed for passing the memory limit.
