@@ -1,7 +1,8 @@
 //! What a history means: identity, grants, entries and their replay.
 //!
-//! This crate does no I/O and is handed its time and randomness. The monitor asks [`State`] before
-//! it acts, and the [`proof`] verifier replays the same [`State`], so the two cannot disagree.
+//! This crate does no I/O and is handed its time and randomness, though its DID libraries read the
+//! clock to refuse an identity from the future. The monitor asks [`State`] before it acts, and the
+//! [`proof`] verifier replays the same [`State`], so the two cannot disagree.
 //! The documents beside this crate's manifest give the formats.
 
 pub mod checkpoint;

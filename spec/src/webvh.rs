@@ -1,6 +1,8 @@
 //! `did:webvh` logs: making the first entry, and resolving a whole log offline.
 
+use affinidi_data_integrity::{DataIntegrityProof, SignOptions};
 use didwebvh_rs::DIDWebVHState;
+use didwebvh_rs::log_entry::LogEntryMethods;
 use didwebvh_rs::parameters::Parameters;
 use serde_json::{Value, json};
 
@@ -92,7 +94,12 @@ impl Draft<'_> {
         let mut state = DIDWebVHState::default();
         let entry =
             state.create_log_entry(Some(time.fixed_offset()), &document, &parameters, &signer);
-        serde_json::to_string(&pollster::block_on(entry).map_err(Invalid::new)?.log_entry)
-            .map_err(Invalid::new)
+        let mut entry = pollster::block_on(entry).map_err(Invalid::new)?.log_entry.clone();
+        // The library dates its proof by the system's clock, whatever time it is given.
+        entry.clear_proofs();
+        let options = SignOptions::new().with_created(time);
+        let proof = pollster::block_on(DataIntegrityProof::sign(&entry, &signer, options));
+        entry.add_proof(proof.map_err(Invalid::new)?);
+        serde_json::to_string(&entry).map_err(Invalid::new)
     }
 }
