@@ -27,6 +27,8 @@ use crate::{init, sys};
 pub(crate) fn serve() -> io::Result<()> {
     sys::close_inherited()?;
     rustix::process::umask(Mode::empty());
+    // Started from memory, it would be listed under the number of a descriptor.
+    thread::set_name(c"arc-guest")?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (request, descriptors) = setup::receive(&socket)?;
     let result = match request {

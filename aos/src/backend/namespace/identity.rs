@@ -3,12 +3,12 @@
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arc_guest::setup::Identity;
 use rustix::process::{getegid, geteuid};
 
-use crate::backend::Refusal;
+use crate::backend::{Refusal, Tool};
 
 /// Above the ranges that `useradd` and systemd give to containers, and still a positive `i32`.
 const UNPRIVILEGED: u32 = 2_000_001_000;
@@ -38,6 +38,21 @@ pub(super) fn hand_over(home: &Path, agent: Identity) -> Result<(), Refusal> {
     hand_over().map_err(|error| Refusal {
         cause: format!("cannot give {} to the agent: {error}", home.display()),
         fix: "keep ARC_HOME on a local filesystem, and use it as one user only".into(),
+    })
+}
+
+/// Refuses a tool that is root's alone, which would otherwise show and then not run.
+pub(super) fn check_readable(tools: &[Tool]) -> Result<(), Refusal> {
+    let is_closed = |path: &&PathBuf| {
+        let stat = fs::metadata(path).ok().filter(|stat| stat.uid() == 0);
+        stat.is_some_and(|stat| stat.mode() & 0o004 == 0)
+    };
+    let mut shown = tools.iter().filter(|_| geteuid().is_root()).flat_map(|tool| &tool.shown);
+    shown.find(is_closed).map_or(Ok(()), |path| {
+        Err(Refusal {
+            cause: format!("only root can read {path:?}, and the agent is not root"),
+            fix: format!("let others read it: `chmod -R o+rX {path:?}`"),
+        })
     })
 }
 

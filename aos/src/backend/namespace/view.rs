@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use arc_guest::setup::{Item, RawPath, WORLD, WRITABLE};
 
-use super::advice;
+use super::{advice, identity};
 use crate::backend::{Author, Refusal, Tool, image};
 
 /// The sandbox has its own of these, and no part of the host's may show.
@@ -43,6 +43,7 @@ pub(super) fn of_image(
 
 /// What the tools add to the image. Whatever lies within another item needs none of its own.
 pub(super) fn of_tools(tools: &[Tool], private: &[PathBuf]) -> Result<Vec<Shown>, Refusal> {
+    identity::check_readable(tools)?;
     let mut items = BTreeMap::new();
     for tool in tools {
         let links = tool.links.iter().map(|(l, to)| Item::Link(RawPath::new(l), RawPath::new(to)));

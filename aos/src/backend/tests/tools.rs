@@ -82,6 +82,19 @@ fn a_refused_change_leaves_the_tools_as_they_were() {
 }
 
 #[test]
+fn a_tool_that_only_its_owner_can_read_runs_or_is_refused() {
+    each_backend(|mut bench| {
+        bench.plan.tools = vec![kit(&bench, "kit")];
+        fs::set_permissions(bench.path("kit"), fs::Permissions::from_mode(0o700)).unwrap();
+        if rustix::process::geteuid().is_root() {
+            assert!(bench.backend.boot(&bench.plan).err().unwrap().fix.contains("chmod"));
+        } else {
+            assert_eq!(bench.boot().sh(&hello(&bench.plan.tools[0])), "kit");
+        }
+    });
+}
+
+#[test]
 fn a_login_shell_keeps_the_tools_on_its_path() {
     each_backend(|mut bench| {
         bench.plan.tools = vec![kit(&bench, "kit")];
