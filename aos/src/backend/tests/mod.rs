@@ -83,7 +83,8 @@ fn shell(script: &str) -> Spawn {
 
 impl Bench {
     fn new(name: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        // Beneath `/tmp`, the same paths are the agent's to write to inside.
+        let folder = tempfile::tempdir_in("/tmp").unwrap();
         let home = folder.path().canonicalize().unwrap().join("state/home");
         fs::create_dir_all(&home).unwrap();
         let state = home.parent().unwrap().to_owned();

@@ -29,7 +29,7 @@ fn nothing_of_the_caller_shows() {
         guest.sh(&format!("test ! -e {on_host:?}"));
         assert_eq!(guest.sh("find /home /run /tmp -mindepth 1"), "/home/agent");
         assert_eq!(guest.sh("cut -d: -f1 /etc/passwd"), "root\nagent\nnobody");
-        assert_eq!(guest.sh("ls /proc/$$/fd"), "0\n1\n2");
+        assert_eq!(guest.sh("ls /proc/$$/fd; true"), "0\n1\n2");
         let variables = guest.run(Spawn { env: Vec::new(), ..spawn(&["env"]) });
         assert_eq!((variables.status, variables.out.len()), (0, 0));
     });

@@ -17,8 +17,11 @@ use super::{Host, image_path, is_program, managers, secrets};
 
 /// The parts of an install prefix that hold code. Its settings lie elsewhere in it, and stay out.
 const PARTS: [&str; 7] = ["bin", "include", "lib", "lib64", "libexec", "pyvenv.cfg", "share"];
-/// Files that mark a Go or Java distribution, which needs all of its folder.
-const NEEDS_ALL: [&str; 2] = ["go.env", "release"];
+/// A file that marks a Go or a Java distribution, and the further parts that it needs.
+const MORE_PARTS: [(&str, &[&str]); 2] = [
+    ("go.env", &["VERSION", "go.env", "pkg", "src"]),
+    ("lib/jvm.cfg", &["conf", "jmods", "release"]),
+];
 /// How much of a script's first line Linux reads.
 const SHEBANG: u64 = 256;
 
@@ -113,12 +116,11 @@ impl<'a> Builder<'a> {
         if !self.seen.insert(prefix.to_owned()) {
             return Ok(());
         }
-        if NEEDS_ALL.iter().any(|mark| prefix.join(mark).is_file()) && !prefix.join(".git").exists()
-        {
-            return self.show(prefix);
-        }
         if ["lib", "libexec"].iter().any(|code| prefix.join(code).is_dir()) {
-            PARTS.iter().try_for_each(|part| self.show_as_it_is(&prefix.join(part)))?;
+            let marked = MORE_PARTS.iter().filter(|(mark, _)| prefix.join(mark).is_file());
+            for part in PARTS.iter().chain(marked.flat_map(|(_, parts)| *parts)) {
+                self.show_as_it_is(&prefix.join(part))?;
+            }
         }
         managers::venv_pythons(prefix).iter().try_for_each(|python| self.program(python))
     }

@@ -203,6 +203,17 @@ fn a_lone_program_comes_without_its_neighbours() {
 }
 
 #[test]
+fn a_prefix_shows_its_code_and_not_its_settings() {
+    let home = Home::new(&["sdk/bin"]);
+    home.prefix("sdk", "go");
+    home.file("sdk/src/code", "");
+    home.file("sdk/etc/settings", "made-up token");
+    assert_eq!(home.names(&home.resolve("go").shown), "sdk/bin sdk/lib");
+    home.file("sdk/go.env", "");
+    assert_eq!(home.names(&home.resolve("go").shown), "sdk/bin sdk/go.env sdk/lib sdk/src");
+}
+
+#[test]
 fn links_and_scripts_in_a_project_lead_to_no_private_file() {
     let home = Home::new(&[]);
     home.file("notes/diary", "");
