@@ -16,6 +16,7 @@ pub const MAX_FRAME: usize = 4 << 20;
 /// The most bytes in one `Input` or `Output` message.
 pub const MAX_CHUNK: usize = 64 << 10;
 /// How many bytes of a run's input, or of its output, may be sent and not yet credited.
+/// The guest reads more output only while it has credit for a whole [`MAX_CHUNK`].
 pub const WINDOW: usize = 512 << 10;
 /// As the first word of a command, names the guest's own program.
 pub const GUEST_PROGRAM: &str = "arc-guest";

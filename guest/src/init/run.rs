@@ -27,6 +27,8 @@ pub(super) struct Run {
     outputs: [Output; 2],
     /// How many more bytes of output the keeper will take.
     credit: usize,
+    /// Which output is read first, so that a busy one does not take all the credit.
+    next_output: usize,
 }
 
 enum State {
@@ -56,7 +58,15 @@ impl Run {
     pub(super) fn new(slot: Slot, terminal: Option<Terminal>) -> Self {
         let output = |stream| Output { stream, fd: None, wanted: true, tail: VecDeque::new() };
         let (input, outputs) = (Input::default(), [Stream::Out, Stream::Err].map(output));
-        Self { slot, state: State::Preparing, terminal, input, outputs, credit: WINDOW }
+        Self {
+            slot,
+            state: State::Preparing,
+            terminal,
+            input,
+            outputs,
+            credit: WINDOW,
+            next_output: 0,
+        }
     }
 
     pub(super) fn prepared(&mut self, found: Found, channel: &mut Channel) {
@@ -134,7 +144,7 @@ impl Run {
     pub(super) fn interests(&self) -> impl Iterator<Item = PollFd<'_>> {
         let to_write = self.input.ended || !self.input.queue.is_empty();
         let input = self.input.fd.iter().filter(move |_| to_write);
-        let outputs = self.outputs.iter().flat_map(|output| &output.fd).filter(|_| self.credit > 0);
+        let outputs = self.outputs.iter().flat_map(|output| &output.fd).filter(|_| self.may_read());
         let input = input.map(|fd| PollFd::new(fd, PollFlags::OUT));
         input.chain(outputs.map(|fd| PollFd::new(fd, PollFlags::IN)))
     }
@@ -142,14 +152,14 @@ impl Run {
     /// Moves what can be moved now, in both directions.
     pub(super) fn transfer(&mut self, channel: &mut Channel, buffer: &mut [u8]) {
         channel.credit(self.slot, self.input.write(self.terminal.is_some()));
-        // Half each, so that a busy stream does not take all the credit from the other.
-        let share = self.credit.div_ceil(2).min(buffer.len());
-        for output in &mut self.outputs {
-            let room = share.min(self.credit);
-            let Some(fd) = output.fd.as_ref().filter(|_| room > 0) else { continue };
-            match rustix::io::read(fd, &mut buffer[..room]) {
+        for index in [self.next_output, 1 - self.next_output] {
+            let may_read = self.may_read();
+            let output = &mut self.outputs[index];
+            let Some(fd) = output.fd.as_ref().filter(|_| may_read) else { continue };
+            match rustix::io::read(fd, &mut buffer[..MAX_CHUNK]) {
                 Ok(length @ 1..) => {
                     self.credit -= length;
+                    self.next_output = 1 - index;
                     let bytes = buffer[..length].to_vec().into();
                     channel.send(&FromGuest::Output(self.slot, output.stream, bytes));
                 }
@@ -211,6 +221,12 @@ impl Run {
             channel.send(last);
         }
         done
+    }
+
+    /// Credit comes back in the sizes that were sent. Spending the last scraps of it would cut the
+    /// stream into ever smaller messages.
+    fn may_read(&self) -> bool {
+        self.credit >= MAX_CHUNK
     }
 
     fn failed(&self, failure: Failure) -> State {

@@ -73,6 +73,20 @@ fn every_byte_of_large_streams_arrives() {
 }
 
 #[test]
+fn output_is_not_cut_smaller_than_it_was_written() {
+    each_backend(|bench| {
+        let mut guest = bench.boot();
+        // A pipe takes a write of this size whole, so only init could split it.
+        let slot =
+            guest.start(spawn(&["dd", "if=/dev/zero", "bs=4096", "count=2000", "status=none"]));
+        while let FromGuest::Output(_, _, bytes) = guest.receive() {
+            assert_eq!(bytes.len() % 4096, 0);
+            guest.send(ToGuest::Credit(slot, bytes.len().try_into().unwrap()));
+        }
+    });
+}
+
+#[test]
 fn a_background_child_does_not_hold_the_run_and_lives_on() {
     each_backend(|bench| {
         let mut guest = bench.boot();
