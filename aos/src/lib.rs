@@ -1,3 +1,20 @@
-//! The running computer: keeper, monitor, log and backends
+//! The running computer: its log, the monitor that guards it, and the keeper that holds its sandboxes.
+//!
+//! A sleeping computer is a [`Store`] of files, which [`log::History`] reads. To change it or run
+//! anything, a [`client::Connection`] starts its [`keeper`] and asks that.
 
+pub mod ambient;
 pub mod backend;
+pub mod client;
+pub mod control;
+mod error;
+pub mod files;
+pub mod keeper;
+pub mod log;
+mod monitor;
+mod store;
+mod worlds;
+
+pub use error::{Context, Error, ErrorKind, Result};
+pub use store::Store;
+pub use worlds::{check_source, describe_grant};

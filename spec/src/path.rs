@@ -35,6 +35,11 @@ impl WorldPath {
         self.as_str() == "/"
     }
 
+    /// Whether a world describes itself here, so that nothing can be mounted.
+    pub fn is_reserved(&self) -> bool {
+        matches!(self.as_str().split('/').nth(1), Some("README.md" | ".self"))
+    }
+
     /// Whether this is `folder`, or lies beneath it.
     pub fn is_within(&self, folder: &Self) -> bool {
         self.relative_to(folder).is_some()

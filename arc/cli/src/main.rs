@@ -1,2 +1,77 @@
-//! A computer for an AI agent that belongs to its owner
-fn main() {}
+//! The `arc` command. It alone reads the environment, prints and exits.
+
+mod args;
+mod commands;
+mod context;
+mod keeper;
+mod output;
+mod run;
+
+use std::process::ExitCode;
+
+use arc_aos::{ErrorKind, Result};
+use clap::Parser;
+
+use crate::args::{Cli, Command};
+use crate::commands::{apply, computers, copy, doctor, grants, history, lifecycle, log, world};
+use crate::context::Context;
+
+/// The status of `arc run` when arc itself failed, as in Docker.
+const RUN_FAILED: u8 = 125;
+
+fn main() -> ExitCode {
+    let status = match keeper::invocation() {
+        Some(store) => keeper::serve(store).map_or_else(|error| output::fail(&error, 1), |()| 0),
+        None => {
+            let command = Cli::parse().command;
+            let is_run = matches!(command, Command::Run(_));
+            dispatch(command).unwrap_or_else(|error| {
+                output::fail(&error, if is_run { RUN_FAILED } else { status_of(error.kind) })
+            })
+        }
+    };
+    ExitCode::from(status)
+}
+
+fn dispatch(command: Command) -> Result<u8> {
+    let context = Context::new;
+    let done = match command {
+        Command::Run(args) => return run::run(&context()?, args),
+        Command::Attach(args) => return run::attach(&context()?, args),
+        Command::Create(args) => computers::create(&context()?, args),
+        Command::Set(args) => computers::set(&context()?, args),
+        Command::Apply(args) => apply::apply(&context()?, args),
+        Command::Ls(args) => computers::list(&context()?, args),
+        Command::Show(args) => computers::show(&context()?, args),
+        Command::Rm(args) => computers::remove(&context()?, args),
+        Command::Id(args) => computers::id(&context()?, args),
+        Command::Start(args) => lifecycle::start(&context()?, args),
+        Command::Stop(args) => lifecycle::stop(&context()?, args),
+        Command::Ps(args) => lifecycle::ps(&context()?, args),
+        Command::Kill(args) => lifecycle::kill(&context()?, args),
+        Command::Cp(args) => copy::copy(&context()?, args),
+        Command::Mount(args) => grants::mount(&context()?, args),
+        Command::Unmount(args) => grants::unmount(&context()?, args),
+        Command::Grant(args) => grants::grant(&context()?, args),
+        Command::Grants(args) => grants::list(&context()?, args),
+        Command::Revoke(args) => grants::revoke(&context()?, args),
+        Command::World(args) => world::world(&context()?, args),
+        Command::Log(args) => log::log(&context()?, args),
+        Command::Checkpoint(args) => history::checkpoint(&context()?, args),
+        Command::Prove(args) => history::prove(&context()?, args),
+        Command::Verify(args) => history::verify(args),
+        Command::Doctor(args) => doctor::doctor(args),
+        Command::Completions { shell } => args::completions(shell),
+    };
+    done.map(|()| 0)
+}
+
+fn status_of(kind: ErrorKind) -> u8 {
+    match kind {
+        ErrorKind::Failed => 1,
+        ErrorKind::Input => 2,
+        ErrorKind::Unverified => 3,
+        ErrorKind::NoAuthority => 4,
+        ErrorKind::Busy => 5,
+    }
+}

@@ -3,8 +3,8 @@
 use super::fields::MAX_NAME;
 use super::{Effect, Held, Mounted, Standing, State};
 use crate::{
-    Action, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, WorldPath,
-    ensure,
+    Action, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Time,
+    WorldPath, ensure,
 };
 
 const MAX_MOUNTS: usize = 256;
@@ -12,8 +12,6 @@ const MAX_GRANTS: usize = 1024;
 /// The most grants in a chain.
 const MAX_CHAIN: usize = 16;
 const MAX_ID: usize = 64;
-/// The paths at which a world describes itself.
-const RESERVED: [&str; 2] = ["/README.md", "/.self"];
 
 impl State {
     /// The entry that records `order`, yet to be placed.
@@ -21,6 +19,23 @@ impl State {
         let (action, path, grant) = self.describe(&order.body);
         let entry = Entry::new(self.identity.owner.clone(), action, Outcome::Ok);
         Entry { path, grant, order: Some(Box::new(order)), ..entry }
+    }
+
+    /// Adds `order` as a log would, on a copy of the state, so that a batch can be checked before
+    /// any of it is stored. Returns its entry, yet to be placed. A mount that is for one run
+    /// belongs to `session`.
+    pub fn rehearse(
+        &mut self,
+        order: SignedOrder,
+        session: Option<&str>,
+        now: Time,
+    ) -> Result<Entry, Invalid> {
+        let entry = Entry { session: session.map(String::from), ..self.entry_for(order) };
+        let placed = self.place(entry.clone(), now, [0; 16]);
+        let line = placed.to_line()?;
+        let step = self.check(placed)?;
+        self.commit(step, &line);
+        Ok(entry)
     }
 
     pub(super) fn check_order(
@@ -136,12 +151,7 @@ impl State {
             "a mount's run is longer than {MAX_NAME} bytes"
         );
         ensure!(!path.is_root(), "a mount needs a path beneath the root, such as /repo");
-        for reserved in RESERVED {
-            ensure!(
-                !path.is_within(&reserved.parse()?),
-                "{reserved} is where the world describes itself"
-            );
-        }
+        ensure!(!path.is_reserved(), "{path} is where the world describes itself");
         ensure!(
             mount.run.is_some() == entry.session.is_some(),
             "a mount has a session exactly if it is for one run"

@@ -1,0 +1,171 @@
+//! What a client and a keeper say to each other, framed as the guest protocol is.
+//!
+//! The socket is in the computer's folder, so only the home's user can reach it. The keeper speaks
+//! first, and a connection then carries one request. A run, an attachment and a mounted world last
+//! for as long as their connection.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use arc_guest::protocol::{Stream, Terminal, TerminalSize};
+use arc_spec::{Text, Time};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::Error;
+use crate::backend::{Author, Limits, Tool};
+
+/// Raised whenever a message changes.
+pub(crate) const VERSION: u32 = 1;
+
+/// What a sandbox is made from, should one be needed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Machine {
+    /// The session whose sandbox it is.
+    pub session: String,
+    /// The backend's name.
+    pub backend: String,
+    /// The image's name.
+    pub image: String,
+    /// Its ceilings.
+    pub limits: Limits,
+    /// The tools that the computer always has.
+    pub tools: Vec<Tool>,
+}
+
+/// A command to run.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Job {
+    /// The run's ID, which the mounts that end with it name.
+    pub id: String,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// Variables beyond the usual ones. A later one replaces an earlier one.
+    pub env: Vec<(OsString, OsString)>,
+    /// The caller's folder on the host. The run starts there, if the world has it.
+    pub caller_folder: Option<OsString>,
+    /// Where to start instead, or where to go from there if it is relative.
+    pub workdir: Option<OsString>,
+    /// Gives the run a terminal.
+    pub terminal: Option<Terminal>,
+    /// Tools for this run alone.
+    pub tools: Vec<Tool>,
+    /// How long it may take.
+    pub timeout: Option<Duration>,
+    /// Whether it outlives its client, and keeps the sandbox up.
+    pub detach: bool,
+}
+
+/// What a keeper is doing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Status {
+    /// The keeper's process.
+    pub pid: u32,
+    /// The sessions whose sandboxes are up.
+    pub sessions: Vec<String>,
+    /// Their runs, oldest first, with the latest detached ones that have ended.
+    pub runs: Vec<RunStatus>,
+}
+
+/// One run.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RunStatus {
+    /// Its ID.
+    pub run: String,
+    /// Its session.
+    pub session: String,
+    /// The start of its command.
+    pub command: Vec<Text>,
+    /// When it started.
+    pub started: Time,
+    /// Whether it outlives its client.
+    pub detached: bool,
+    /// Its exit status, if it has ended.
+    pub status: Option<u8>,
+}
+
+/// A run that a client now sees.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Joined {
+    /// Whether the run has a terminal.
+    pub terminal: bool,
+    /// Whether its program was started. If not, its ending follows at once, and says why.
+    pub started: bool,
+    /// Where in the log, in bytes, the entries since its start begin.
+    pub log_offset: u64,
+}
+
+/// How a run ended.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Ending {
+    /// Its exit status.
+    pub status: u8,
+    /// Why, if it could not start or arc ended it.
+    pub cause: Option<Error>,
+}
+
+impl RunStatus {
+    /// As much of `command` as a list of runs gives.
+    pub fn listed(command: &[OsString]) -> Vec<Text> {
+        crate::keeper::abridged(command, 512)
+    }
+}
+
+/// The keeper's first frame. It keeps this shape in every version.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub version: u32,
+    pub pid: u32,
+}
+
+/// Signed orders, as JSON: their stored form is the only one that their signatures cover.
+pub(crate) type Orders = String;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    Status,
+    /// Waits until no other client is signing orders, and keeps them waiting until the next request
+    /// has been obeyed. Orders are numbered, so only one client can sign at a time.
+    Turn,
+    Obey(Orders),
+    Start(Machine),
+    /// Stops one session, or all, giving their runs this long to end.
+    Stop(Option<String>, Duration),
+    /// Stops everything, and ends the keeper.
+    Quit,
+    Run(Machine, Box<Job>, Orders),
+    /// Sees the run whose ID starts so.
+    Attach(String),
+    /// Sends a signal to the run whose ID starts so.
+    Kill(String, i32),
+    /// Mounts a session's world on this host folder.
+    World(String, OsString),
+    /// The answer to [`Reply::Cold`].
+    Author(Author),
+}
+
+/// From a client that sees a run.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Steer {
+    Input(ByteBuf),
+    InputEnd,
+    Resize(TerminalSize),
+    Signal(i32),
+    CloseOutput(Stream),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Done,
+    Failed(Error),
+    /// Something that the user should know. Another reply follows.
+    Notice(Error),
+    /// A sandbox must be made, and the keeper needs the user's git identity for it.
+    Cold,
+    Status(Status),
+    Joined(Joined),
+    Output(Stream, ByteBuf),
+    /// The client may send this many more bytes of input.
+    Credit(u32),
+    Ended(Ending),
+}

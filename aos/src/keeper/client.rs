@@ -1,0 +1,203 @@
+//! One client's connection, from its request to its last reply.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_afs::fuse;
+use arc_spec::SignedOrder;
+use tokio::net::UnixStream;
+use tokio::sync::MutexGuard;
+
+use super::run::{Run, Viewer};
+use super::{Keeper, hello, wire};
+use crate::backend::Author;
+use crate::control::{Reply, Request, Status};
+use crate::{Context, Error, ErrorKind, Result};
+
+/// How long a client may keep others waiting. One that is suspended loses its place.
+const ANSWER_TIME: Duration = Duration::from_secs(30);
+
+pub(super) struct Client {
+    receiver: wire::Receiver,
+    sender: wire::Sender,
+}
+
+/// The right to give the next orders.
+pub(super) type Turn<'a> = Option<MutexGuard<'a, ()>>;
+
+/// Serves a connection, and returns it still open: its closing tells the client that all is done.
+pub(super) async fn attend(keeper: Arc<Keeper>, stream: UnixStream) -> Client {
+    let (receiver, sender) = wire::split(stream);
+    let mut client = Client { receiver, sender };
+    let _ = client.sender.send(&hello()).await;
+    match client.serve(&keeper).await {
+        Ok(None) => {}
+        Ok(Some(reply)) => client.tell(&reply).await,
+        Err(error) => client.tell(&Reply::Failed(error)).await,
+    }
+    client
+}
+
+impl Client {
+    pub(super) async fn author(&mut self) -> Result<Author> {
+        self.tell(&Reply::Cold).await;
+        match self.request().await? {
+            Request::Author(author) => Ok(author),
+            _ => Err(out_of_place()),
+        }
+    }
+
+    pub(super) async fn notify(&mut self, notices: Vec<Error>) {
+        for notice in notices {
+            self.tell(&Reply::Notice(notice)).await;
+        }
+    }
+
+    async fn serve(&mut self, keeper: &Arc<Keeper>) -> Result<Option<Reply>> {
+        let (mut request, mut turn) = (self.request().await?, None);
+        if let Request::Turn = request {
+            turn = Some(keeper.turn.lock().await);
+            self.tell(&Reply::Done).await;
+            request = self.request().await?;
+        }
+        match request {
+            Request::Status => return Ok(Some(Reply::Status(status(keeper)))),
+            Request::Obey(orders) => {
+                keeper.monitor.obey(decode(&orders)?, None)?;
+                drop(turn);
+                keeper.granted.notify_one();
+                let enforce = |keeper: &Keeper| {
+                    keeper.worlds.refresh();
+                    keeper.monitor.seal()
+                };
+                keeper.blocking(enforce).await?;
+            }
+            Request::Start(machine) => {
+                keeper.session(&machine.session).start(keeper, machine, self).await?
+            }
+            Request::Stop(session, grace) => keeper.stop(session.as_deref(), grace).await,
+            Request::Quit => keeper.quit(Duration::ZERO).await,
+            Request::Run(machine, job, orders) => {
+                let (session, orders) = (keeper.session(&machine.session), decode(&orders)?);
+                let (run, viewer) =
+                    session.run(keeper, machine, *job, (orders, turn), self).await?;
+                self.view(&run, viewer).await;
+                return Ok(None);
+            }
+            Request::Attach(id) => {
+                let run = find(keeper, &id)?;
+                self.view(&run, run.attach()?).await;
+                return Ok(None);
+            }
+            Request::Kill(id, signal) => find(keeper, &id)?.kill(signal)?,
+            Request::World(session, mountpoint) => {
+                self.mount_world(keeper, &session, mountpoint.into()).await?
+            }
+            Request::Turn | Request::Author(_) => return Err(out_of_place()),
+        }
+        Ok(Some(Reply::Done))
+    }
+
+    /// Passes a run's output out and its input in, until it ends or the client lets go.
+    async fn view(&mut self, run: &Arc<Run>, mut viewer: Viewer) {
+        let Self { receiver, sender } = self;
+        let outward = async {
+            while let Some(reply) = viewer.next().await
+                && sender.send(&reply).await.is_ok()
+            {}
+        };
+        let inward = async {
+            while let Ok(steer) = receiver.next().await {
+                run.steer(steer);
+            }
+        };
+        tokio::select! { biased; () = outward => (), () = inward => () }
+    }
+
+    async fn mount_world(
+        &mut self,
+        keeper: &Arc<Keeper>,
+        session: &str,
+        mountpoint: PathBuf,
+    ) -> Result<()> {
+        let view = keeper.worlds.open(session, Some("world"));
+        let world = view.world.clone();
+        let mount = {
+            let view = view.clone();
+            move |_: &Keeper| {
+                let notices = view.refresh();
+                let mounted = fuse::mount(view.world.clone(), &mountpoint);
+                mounted
+                    .map(|mounted| (mounted, notices))
+                    .cannot("mount the world on", mountpoint.display())
+            }
+        };
+        let (mounted, notices) =
+            keeper.blocking(mount).await.map_err(|error| error.fix("run `arc doctor`"))?;
+        self.notify(notices).await;
+        self.tell(&Reply::Done).await;
+        let mut quitting = keeper.quitting.subscribe();
+        tokio::select! {
+            _ = self.receiver.next::<Request>() => (),
+            _ = quitting.wait_for(|quitting| *quitting) => (),
+        }
+        let unmount = move |_: &Keeper| {
+            drop(mounted);
+            world.close();
+        };
+        keeper.blocking(unmount).await;
+        Ok(())
+    }
+
+    async fn request(&mut self) -> Result<Request> {
+        let late = |_| {
+            Error::new(ErrorKind::Busy, "the keeper could not wait any longer for this command")
+                .fix("try again")
+        };
+        tokio::time::timeout(ANSWER_TIME, self.receiver.next())
+            .await
+            .map_err(late)?
+            .cannot("read", "the request")
+    }
+
+    /// A client that has gone is noticed at the next read.
+    async fn tell(&mut self, reply: &Reply) {
+        let _ = self.sender.send(reply).await;
+    }
+}
+
+fn status(keeper: &Keeper) -> Status {
+    let sandboxes = keeper.sandboxes();
+    let mut runs: Vec<_> =
+        sandboxes.iter().flat_map(|sandbox| sandbox.runs()).map(|run| run.status()).collect();
+    runs.sort_by_key(|run| run.started);
+    Status {
+        pid: std::process::id(),
+        sessions: sandboxes.iter().map(|sandbox| sandbox.session().into()).collect(),
+        runs,
+    }
+}
+
+/// The one run whose ID starts with `id`.
+fn find(keeper: &Keeper, id: &str) -> Result<Arc<Run>> {
+    let runs = keeper.sandboxes().into_iter().flat_map(|sandbox| sandbox.runs());
+    let found: Vec<Arc<Run>> =
+        runs.filter(|run| !id.is_empty() && run.id().starts_with(id)).collect();
+    let name = keeper.store.name();
+    let cause = match found.as_slice() {
+        [run] => return Ok(run.clone()),
+        [] => format!("{name} has no run {id}"),
+        _ => format!("{name} has several runs that start with {id}"),
+    };
+    Err(Error::input(cause).fix(format!("list them with `arc ps {name} --all`")))
+}
+
+fn decode(orders: &str) -> Result<Vec<SignedOrder>> {
+    serde_json::from_str(orders)
+        .map_err(|error| Error::input(format!("an order is malformed: {error}")))
+}
+
+fn out_of_place() -> Error {
+    Error::failed("the keeper got a message out of place")
+}

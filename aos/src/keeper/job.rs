@@ -1,0 +1,80 @@
+//! Turns what a client asked to run into what the guest is sent, and what the log says of it.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use arc_guest::protocol::Spawn;
+use arc_spec::{Digest, Text};
+use serde_bytes::ByteBuf;
+
+use crate::backend::{AGENT_HOME, IMAGE_ENV, IMAGE_PATH, Tool};
+use crate::control::Job;
+use crate::worlds::View;
+
+/// The most of a command that an entry gives, counting a byte for each word's end.
+const MAX_RECORDED: usize = 128 << 10;
+
+/// What to send the guest. Nothing comes from the keeper's own environment.
+pub(super) fn spawn(job: &Job, lasting: &[Tool], view: &View) -> Spawn {
+    let tools = || job.tools.iter().chain(lasting);
+    let own_programs = format!("{AGENT_HOME}/.local/bin");
+    let folders = tools().flat_map(|tool| &tool.path).map(|folder| folder.as_os_str());
+    let path = folders
+        .chain([IMAGE_PATH, &own_programs].map(OsStr::new))
+        .collect::<Vec<_>>()
+        .join(OsStr::new(":"));
+    let usual = [
+        ("HOME", AGENT_HOME),
+        ("USER", "agent"),
+        ("LOGNAME", "agent"),
+        ("SHELL", "/bin/bash"),
+        ("LANG", "C.UTF-8"),
+    ];
+    let mut env: BTreeMap<&OsStr, &OsStr> =
+        usual.map(|(name, value)| (name.as_ref(), value.as_ref())).into();
+    env.extend(IMAGE_ENV.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+    env.insert("PATH".as_ref(), &path);
+    env.extend(
+        tools()
+            .rev()
+            .flat_map(|tool| &tool.env)
+            .map(|(name, value)| (OsStr::new(name), OsStr::new(value))),
+    );
+    env.extend(job.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
+
+    let in_world = job.caller_folder.as_ref().and_then(|folder| view.locate(Path::new(folder)));
+    let start = in_world.map_or(AGENT_HOME.into(), |path| {
+        OsString::from_vec([b"/world", &path.to_bytes()[..]].concat())
+    });
+    let workdir: PathBuf = [&start].into_iter().chain(&job.workdir).collect();
+    Spawn {
+        command: job.command.iter().map(|word| bytes(word)).collect(),
+        env: env.into_iter().map(|(name, value)| (bytes(name), bytes(value))).collect(),
+        workdir: bytes(workdir.as_os_str()),
+        terminal: job.terminal,
+    }
+}
+
+/// A command as an entry gives it. One that has to be cut comes with the hash of all its words,
+/// each followed by a NUL.
+pub(super) fn recorded(command: &[OsString]) -> (Vec<Text>, Option<Digest>) {
+    let whole: Vec<u8> =
+        command.iter().flat_map(|word| word.as_bytes().iter().copied().chain([0])).collect();
+    (abridged(command, MAX_RECORDED), (whole.len() > MAX_RECORDED).then(|| Digest::of(&whole)))
+}
+
+/// As much of a command as fits in `room` bytes.
+pub(crate) fn abridged(command: &[OsString], mut room: usize) -> Vec<Text> {
+    let fit = |word: &OsString| {
+        let length = word.len().min(room.checked_sub(1)?);
+        room -= length + 1;
+        Some(Text::from_bytes(&word.as_bytes()[..length]))
+    };
+    command.iter().map_while(fit).collect()
+}
+
+fn bytes(text: &OsStr) -> ByteBuf {
+    text.as_bytes().to_vec().into()
+}

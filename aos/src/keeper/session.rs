@@ -1,0 +1,228 @@
+//! The life of a session's sandbox: it starts for the first run, and stops after the last.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_spec::{Action, Entry, Outcome, SignedOrder};
+use rustix::process::Signal;
+use tokio::sync::{Mutex, MutexGuard, watch};
+
+use super::client::{Client, Turn};
+use super::guest::{self, Guest};
+use super::run::{Event, Run, Viewer};
+use super::sandbox::Sandbox;
+use super::supervisor::Supervisor;
+use super::{Keeper, wire};
+use crate::backend::Tool;
+use crate::control::{Job, Machine};
+use crate::{Context, Error, ErrorKind, Result};
+
+/// Why a sandbox closes when its owner stops it.
+pub(super) const STOPPED: &str = "the computer was stopped";
+
+#[derive(Default)]
+pub(super) struct Session {
+    /// Held while the sandbox starts or stops, and while a run joins or leaves it.
+    changing: Mutex<()>,
+    sandbox: watch::Sender<Option<Arc<Sandbox>>>,
+}
+
+impl Session {
+    pub(super) fn sandbox(&self) -> Option<Arc<Sandbox>> {
+        self.sandbox.borrow().clone()
+    }
+
+    /// Starts the sandbox if it is down, and keeps it up.
+    pub(super) async fn start(
+        self: Arc<Self>,
+        keeper: &Arc<Keeper>,
+        machine: Machine,
+        client: &mut Client,
+    ) -> Result<()> {
+        let _changing = self.settled(keeper).await?;
+        let sandbox = self.up(keeper, machine, Vec::new(), client).await?;
+        sandbox.keep();
+        client.notify(keeper.blocking(move |_| sandbox.view.refresh()).await).await;
+        Ok(())
+    }
+
+    /// Starts a run, after the orders that mount and grant for it.
+    pub(super) async fn run(
+        self: Arc<Self>,
+        keeper: &Arc<Keeper>,
+        machine: Machine,
+        job: Job,
+        (orders, turn): (Vec<SignedOrder>, Turn<'_>),
+        client: &mut Client,
+    ) -> Result<(Arc<Run>, Viewer)> {
+        let _changing = self.settled(keeper).await?;
+        let (session, lasting) = (machine.session.clone(), machine.tools.clone());
+        let has_mounts = !orders.is_empty();
+        let log_offset = keeper.monitor.length();
+        let joined = async {
+            if has_mounts {
+                keeper.monitor.obey(orders, Some(&session))?;
+            }
+            drop(turn);
+            let sandbox = self.up(keeper, machine, job.tools.clone(), client).await?;
+            sandbox.add(&job, log_offset).map(|added| (sandbox, added))
+        };
+        let (sandbox, (run, events)) = match joined.await {
+            Ok(joined) => joined,
+            Err(error) => return Err(abandon(keeper, &session, &job.id, error).await),
+        };
+        let ready = {
+            let (sandbox, lasting) = (sandbox.clone(), lasting.clone());
+            keeper.blocking(move |keeper| {
+                sandbox.show_tools(Some(lasting))?;
+                if has_mounts {
+                    keeper.worlds.refresh();
+                }
+                Ok((sandbox.view.refresh(), sandbox.memory_kills()))
+            })
+        };
+        let memory_kills = match ready.await {
+            Ok((notices, memory_kills)) => {
+                client.notify(notices).await;
+                Ok(memory_kills)
+            }
+            Err(error) => Err(error),
+        };
+        let viewer = run.attach()?;
+        let supervisor = Supervisor {
+            keeper: keeper.clone(),
+            session: self.clone(),
+            sandbox,
+            run: run.clone(),
+            has_mounts,
+        };
+        tokio::spawn(supervisor.see_through(job, lasting, memory_kills, events));
+        Ok((run, viewer))
+    }
+
+    /// Asks the runs to end, and after `grace` ends the sandbox under them.
+    pub(super) async fn stop(&self, keeper: &Arc<Keeper>, grace: Duration) {
+        let changing = self.changing.lock().await;
+        let Some(sandbox) = self.sandbox() else { return };
+        for run in sandbox.close(STOPPED) {
+            run.signal(Signal::TERM.as_raw());
+        }
+        self.stop_if_spent(keeper, &sandbox).await;
+        drop(changing);
+        if tokio::time::timeout(grace, self.gone(&sandbox)).await.is_err() {
+            let doomed = sandbox.clone();
+            keeper.blocking(move |_| doomed.kill()).await;
+            self.gone(&sandbox).await;
+        }
+    }
+
+    /// Holds off every other change to the session.
+    pub(super) async fn lock(&self) -> MutexGuard<'_, ()> {
+        self.changing.lock().await
+    }
+
+    /// Records that a sandbox which was destroyed has stopped. The caller holds the lock.
+    pub(super) fn stopped(&self, keeper: &Keeper, sandbox: &Sandbox) {
+        let reason = sandbox.closing().filter(|cause| *cause != STOPPED).map(String::from);
+        let outcome = if reason.is_some() { Outcome::Failed } else { Outcome::Ok };
+        // If there is no room, the entry is owed, and the next keeper writes it at the latest.
+        let _ = keeper.monitor.report(Entry {
+            outcome,
+            reason,
+            ..keeper.monitor.entry(Action::SandboxStop, sandbox.session())
+        });
+        self.sandbox.send_replace(None);
+        keeper.stopped.notify_one();
+    }
+
+    /// Takes the lock at a time when no sandbox is on its way down.
+    async fn settled(&self, keeper: &Keeper) -> Result<MutexGuard<'_, ()>> {
+        loop {
+            let changing = self.changing.lock().await;
+            if *keeper.quitting.borrow() {
+                return Err(
+                    Error::new(ErrorKind::Busy, "the keeper is shutting down").fix("try again")
+                );
+            }
+            let Some(closing) = self.sandbox().filter(|sandbox| sandbox.closing().is_some()) else {
+                return Ok(changing);
+            };
+            drop(changing);
+            self.gone(&closing).await;
+        }
+    }
+
+    async fn up(
+        self: &Arc<Self>,
+        keeper: &Arc<Keeper>,
+        machine: Machine,
+        tools: Vec<Tool>,
+        client: &mut Client,
+    ) -> Result<Arc<Sandbox>> {
+        if let Some(sandbox) = self.sandbox() {
+            return Ok(sandbox);
+        }
+        let (author, (guest, outbox)) = (client.author().await?, Guest::new());
+        let (sandbox, channel) =
+            keeper.blocking(|keeper| Sandbox::boot(keeper, machine, tools, author, guest)).await?;
+        let sandbox = Arc::new(sandbox);
+        self.sandbox.send_replace(Some(sandbox.clone()));
+        let (session, keeper, watched) = (self.clone(), keeper.clone(), sandbox.clone());
+        let channel = wire::adopt(channel).cannot("reach", "the guest");
+        tokio::spawn(async move {
+            let cause = match channel {
+                Ok(channel) => guest::converse(&watched, channel, outbox).await,
+                Err(_) => "the keeper cannot reach the sandbox",
+            };
+            session.lost(&keeper, &watched, cause).await;
+        });
+        Ok(sandbox)
+    }
+
+    /// Ends the runs of a sandbox whose guest is gone, or cannot be trusted to speak any more.
+    async fn lost(&self, keeper: &Arc<Keeper>, sandbox: &Arc<Sandbox>, cause: &'static str) {
+        let _changing = self.changing.lock().await;
+        if !self.sandbox().is_some_and(|current| Arc::ptr_eq(&current, sandbox)) {
+            return;
+        }
+        let doomed = sandbox.clone();
+        keeper.blocking(move |_| doomed.kill()).await;
+        for run in sandbox.close(cause) {
+            run.happen(Event::Lost(sandbox.closing().unwrap_or(cause)));
+        }
+        self.stop_if_spent(keeper, sandbox).await;
+    }
+
+    async fn stop_if_spent(&self, keeper: &Arc<Keeper>, sandbox: &Arc<Sandbox>) {
+        if sandbox.is_spent() {
+            let spent = sandbox.clone();
+            keeper.blocking(move |_| spent.destroy()).await;
+            self.stopped(keeper, sandbox);
+        }
+    }
+
+    async fn gone(&self, sandbox: &Arc<Sandbox>) {
+        let mut current = self.sandbox.subscribe();
+        let _ = current
+            .wait_for(|current| {
+                !current.as_ref().is_some_and(|current| Arc::ptr_eq(current, sandbox))
+            })
+            .await;
+    }
+}
+
+/// Ends the mounts of a run that never got into a sandbox, and passes the reason on.
+async fn abandon(keeper: &Arc<Keeper>, session: &str, run: &str, error: Error) -> Error {
+    let run = Some(run.to_owned());
+    if keeper.monitor.read(|state| state.mounts().iter().any(|mounted| mounted.mount.run == run)) {
+        let entry = keeper.monitor.entry(Action::RunEnd, session);
+        let _ = keeper.monitor.report(Entry {
+            run,
+            outcome: Outcome::Failed,
+            reason: Some("it could not start".into()),
+            ..entry
+        });
+        keeper.blocking(|keeper| keeper.worlds.refresh()).await;
+    }
+    error
+}

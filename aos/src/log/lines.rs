@@ -1,0 +1,60 @@
+//! Reads the whole lines of a log that may be growing.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::PathBuf;
+
+use arc_spec::MAX_LINE;
+
+use crate::{Context, Error, ErrorKind, Result, Store};
+
+const BUFFER: usize = 64 << 10;
+
+/// The stored entries, in order.
+pub struct Lines {
+    path: PathBuf,
+    reader: BufReader<File>,
+    line: Vec<u8>,
+    offset: u64,
+}
+
+impl Lines {
+    /// Starts `offset` bytes into the log, where a line begins.
+    pub fn open(store: &Store, offset: u64) -> Result<Self> {
+        let path = store.log();
+        let mut file = File::open(&path).cannot("open", path.display())?;
+        file.seek(SeekFrom::Start(offset)).cannot("read", path.display())?;
+        Ok(Self { path, reader: BufReader::with_capacity(BUFFER, file), line: Vec::new(), offset })
+    }
+
+    /// The next line, without its newline. After `None`, a later call gives what was added since.
+    pub fn next_line(&mut self) -> Result<Option<&[u8]>> {
+        self.line.clear();
+        let mut bounded = self.reader.by_ref().take(MAX_LINE as u64 + 1);
+        let length =
+            bounded.read_until(b'\n', &mut self.line).cannot("read", self.path.display())?;
+        // After a power cut, some file systems show zeros where a write did not land.
+        let torn = self.line.contains(&0);
+        match self.line.strip_suffix(b"\n") {
+            Some(line) if !torn => {
+                self.offset += length as u64;
+                Ok(Some(line))
+            }
+            None if length > MAX_LINE && !torn => {
+                let cause = format!("{} has a line of over {MAX_LINE} bytes", self.path.display());
+                Err(Error::new(ErrorKind::Unverified, cause))
+            }
+            _ => {
+                self.reader
+                    .seek(SeekFrom::Start(self.offset))
+                    .cannot("read", self.path.display())?;
+                Ok(None)
+            }
+        }
+    }
+
+    /// Where the next line begins.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+}

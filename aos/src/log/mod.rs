@@ -1,0 +1,95 @@
+//! A computer's log on disk.
+//!
+//! `log.jsonl` is the truth, and only grows by whole lines. So anyone may read it while the keeper
+//! writes, and needs no lock.
+
+mod lines;
+mod seal;
+mod writer;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+
+use arc_spec::checkpoint::{self, Checkpoint};
+use arc_spec::{Invalid, State, proof};
+
+pub use self::lines::Lines;
+pub(crate) use self::seal::Seal;
+use self::seal::{Position, Stored};
+pub(crate) use self::writer::Writer;
+pub use self::writer::create;
+use crate::{Context, Error, ErrorKind, Result, Store};
+
+/// A log, as far as it went when it was opened.
+pub struct History {
+    store: Store,
+    file: File,
+    state: State,
+    position: Position,
+}
+
+impl History {
+    /// Starts from the summary, if it fits the log, and replays the rest.
+    pub fn open(store: &Store) -> Result<Self> {
+        // Read first: the log is never behind what they say.
+        let Stored { summary, checkpoint } = Stored::read(store)?;
+        let file = File::open(store.log()).cannot("open", store.log().display())?;
+        let summary = summary.filter(|(state, position)| position.fits(&file, state));
+        let (mut state, mut position) =
+            summary.map_or((None, Position::default()), |(state, at)| (Some(state), at));
+        let mut lines = Lines::open(store, position.length)?;
+        while let Some(line) = lines.next_line()? {
+            let seq = state.as_ref().map_or(0, State::size);
+            let state = match &mut state {
+                Some(state) => state.replay(line).map(|()| state),
+                none => State::begin(line).map(|first| none.insert(first)),
+            };
+            let checked = state.and_then(|state| agrees(checkpoint.as_ref(), state));
+            checked.map_err(|reason| damaged(store, format!("entry {seq}: {reason}")))?;
+            position.pass(line);
+        }
+        let state = state.ok_or_else(|| damaged(store, "it is empty".into()))?;
+        match checkpoint.map(|checkpoint| checkpoint.size()).filter(|size| *size > state.size()) {
+            Some(size) => Err(damaged(
+                store,
+                format!("{size} entries were signed, and {} are left", state.size()),
+            )),
+            None => Ok(Self { store: store.clone(), file, state, position }),
+        }
+    }
+
+    /// What the entries add up to.
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Signs the head.
+    pub fn checkpoint(&self) -> Result<String> {
+        // A signed entry that a power cut then took back would make this host look like a cheat.
+        self.file.sync_data().cannot("sync", self.store.log().display())?;
+        checkpoint::sign(&self.state, &self.store.host_key()?).map_err(no_lease)
+    }
+
+    /// Writes a proof of the whole history, closed by what [`Self::checkpoint`] gave.
+    pub fn prove(self, checkpoint: String, mut out: impl Write) -> io::Result<()> {
+        out.write_all(proof::header(&self.state).as_bytes())?;
+        io::copy(&mut self.file.take(self.position.length), &mut out)?;
+        out.write_all(proof::trailer(&self.state, checkpoint).as_bytes())?;
+        out.flush()
+    }
+}
+
+fn agrees(checkpoint: Option<&Checkpoint>, state: &State) -> Result<(), Invalid> {
+    checkpoint
+        .filter(|checkpoint| checkpoint.size() == state.size())
+        .map_or(Ok(()), |checkpoint| checkpoint.verify(state))
+}
+
+fn damaged(store: &Store, reason: String) -> Error {
+    Error::new(ErrorKind::Unverified, format!("the log of {} is damaged: {reason}", store.name()))
+        .fix(format!("restore {} from a backup", store.folder().display()))
+}
+
+fn no_lease(reason: Invalid) -> Error {
+    Error::new(ErrorKind::NoAuthority, reason).fix("use the home that the computer was made in")
+}

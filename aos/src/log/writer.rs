@@ -1,0 +1,124 @@
+//! Adds to a log. An entry is checked, then written, and only then counts.
+
+use std::fs::File;
+use std::io::Write;
+use std::sync::Arc;
+
+use arc_spec::identity::Birth;
+use arc_spec::{Action, Entry, Lease, Order, Outcome, SecretKey, State, Time, checkpoint};
+
+use super::{History, Position, Seal};
+use crate::{Context, Error, Result, Store, ambient, files};
+
+/// The one writer of a log. Its holder has the keeper's lock.
+pub(crate) struct Writer {
+    store: Store,
+    file: Arc<File>,
+    key: SecretKey,
+    state: State,
+    position: Position,
+    /// How many entries the last seal covered.
+    sealed: u64,
+    /// Set once the file can no longer be trusted to hold what `state` says.
+    broken: Option<Error>,
+}
+
+/// Starts the log of a new computer with its birth, and its first lease, to this host.
+pub fn create(store: &Store, birth: Birth, owner_key: &SecretKey) -> Result<()> {
+    let identity = birth.verify().map_err(Error::failed)?;
+    let first = Entry {
+        time: ambient::now(),
+        birth: Some(Box::new(birth)),
+        salt: hex::encode(ambient::random::<16>()?),
+        ..Entry::new(identity.owner, Action::ComputerCreate, Outcome::Ok)
+    };
+    let mut line = first.to_line().map_err(Error::failed)?;
+    line.push(b'\n');
+    files::write(&store.log(), &line)?;
+
+    let mut writer = Writer::resume(History::open(store)?)?;
+    let lease = Order::Lease(Lease::new(writer.key.did(), 1, writer.state.tree()));
+    let lease =
+        lease.sign(&identity.did, writer.state.next_serial(), owner_key).map_err(Error::failed)?;
+    writer.append(writer.state.entry_for(lease), ambient::now())?;
+    writer.seal()?.map_or(Ok(()), |seal| seal.sync(store).and_then(|()| seal.store(store)))
+}
+
+impl Writer {
+    /// Opens the log of a computer that this host holds the lease of.
+    pub(crate) fn open(store: &Store) -> Result<Self> {
+        let writer = Self::resume(History::open(store)?)?;
+        if writer.state.lease().is_none_or(|lease| lease.host != writer.key.did()) {
+            checkpoint::sign(&writer.state, &writer.key).map_err(super::no_lease)?;
+        }
+        Ok(writer)
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// The bytes in the log.
+    pub(crate) fn length(&self) -> u64 {
+        self.position.length
+    }
+
+    /// Writes `entry` and returns its `seq`. It survives this process at once, and a power cut
+    /// after the next seal.
+    pub(crate) fn append(&mut self, entry: Entry, now: Time) -> Result<u64> {
+        self.broken.clone().map_or(Ok(()), Err)?;
+        let entry = self.state.place(entry, now, ambient::random()?);
+        let seq = entry.seq;
+        let mut line = entry.to_line().map_err(Error::input)?;
+        let step = self.state.check(entry).map_err(Error::input)?;
+        line.push(b'\n');
+        if let Err(error) = (&*self.file).write_all(&line) {
+            self.broken = self.drop_partial_line().err();
+            return Err(error).cannot("write", self.store.log().display());
+        }
+        line.pop();
+        self.state.commit(step, &line);
+        self.position.pass(&line);
+        Ok(seq)
+    }
+
+    /// Whether there are entries that no seal covers.
+    pub(crate) fn is_dirty(&self) -> bool {
+        self.sealed < self.state.size()
+    }
+
+    /// Signs the head, if it has moved. The slow part, storing it, needs no access to the writer.
+    pub(crate) fn seal(&mut self) -> Result<Option<Seal>> {
+        if !self.is_dirty() {
+            return Ok(None);
+        }
+        self.sealed = self.state.size();
+        Seal::new(self.file.clone(), &self.state, self.position, &self.key).map(Some)
+    }
+
+    /// Refuses every later entry.
+    pub(crate) fn break_with(&mut self, error: Error) {
+        self.broken = Some(error);
+    }
+
+    fn resume(History { store, state, position, .. }: History) -> Result<Self> {
+        let file = files::options()
+            .append(true)
+            .open(store.log())
+            .cannot("write", store.log().display())?;
+        let (key, sealed) = (store.host_key()?, state.size());
+        let writer =
+            Self { store, file: Arc::new(file), key, state, position, sealed, broken: None };
+        writer.drop_partial_line()?;
+        Ok(writer)
+    }
+
+    fn drop_partial_line(&self) -> Result<()> {
+        let length = self.position.length;
+        let cut = |found: u64| if found > length { self.file.set_len(length) } else { Ok(()) };
+        self.file
+            .metadata()
+            .and_then(|file| cut(file.len()))
+            .cannot("repair", self.store.log().display())
+    }
+}

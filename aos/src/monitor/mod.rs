@@ -1,0 +1,108 @@
+//! The monitor: every action is checked against the grants, metered and recorded here, under one
+//! lock, so that the log's order is the order in which things were allowed.
+
+mod books;
+mod door;
+mod tally;
+
+use std::sync::Arc;
+
+use arc_spec::{Action, Did, Entry, Outcome, SignedOrder, State};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use self::books::Books;
+pub(crate) use self::door::Door;
+use crate::log::Writer;
+use crate::{Error, Result, Store, ambient};
+
+pub(crate) struct Monitor {
+    store: Store,
+    did: Did,
+    books: Mutex<Books>,
+    /// Keeps seals in order, without holding up actions while the disk syncs.
+    sealing: Mutex<()>,
+    stirred: Arc<Notify>,
+}
+
+impl Monitor {
+    /// Opens the log, and closes whatever a keeper that died left open in it.
+    pub(crate) fn open(store: &Store) -> Result<Arc<Self>> {
+        let log = Writer::open(store)?;
+        let loose_ends = log.state().loose_ends("the keeper died");
+        let (did, stirred) = (log.state().identity().did.clone(), Arc::new(Notify::new()));
+        let mut books = Books::new(log, stirred.clone());
+        for entry in loose_ends {
+            books.record(entry, ambient::now())?;
+        }
+        Ok(Arc::new(Self {
+            store: store.clone(),
+            did,
+            books: Mutex::new(books),
+            sealing: Mutex::new(()),
+            stirred,
+        }))
+    }
+
+    /// Looks at the state. Every action waits meanwhile.
+    pub(crate) fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        look(self.books.lock().state())
+    }
+
+    /// The bytes in the log.
+    pub(crate) fn length(&self) -> u64 {
+        self.books.lock().log.length()
+    }
+
+    /// The start of an entry about one of the computer's own sandboxes or runs.
+    pub(crate) fn entry(&self, action: Action, session: &str) -> Entry {
+        Entry { session: Some(session.into()), ..Entry::new(self.did.clone(), action, Outcome::Ok) }
+    }
+
+    /// Records what is about to happen. If this fails, it must not happen.
+    pub(crate) fn record(&self, entry: Entry) -> Result<()> {
+        self.books.lock().record(entry, ambient::now()).map(drop)
+    }
+
+    /// Records what has happened. If this fails, nothing more is allowed until it is recorded.
+    pub(crate) fn report(&self, entry: Entry) -> Result<()> {
+        let mut books = self.books.lock();
+        books.flush_tally();
+        books.report(entry)
+    }
+
+    /// Records the owner's orders, or none of them if any is invalid. Mounts that are for one run
+    /// belong to `session`.
+    pub(crate) fn obey(&self, orders: Vec<SignedOrder>, session: Option<&str>) -> Result<()> {
+        let (mut books, now) = (self.books.lock(), ambient::now());
+        let mut trial = books.state().clone();
+        let mut entries = Vec::new();
+        for order in orders {
+            entries.push(trial.rehearse(order, session, now).map_err(Error::input)?);
+        }
+        entries.into_iter().try_for_each(|entry| books.record(entry, now).map(drop))
+    }
+
+    /// Makes all entries so far durable, and signs them. It blocks.
+    pub(crate) fn seal(&self) -> Result<()> {
+        let _in_order = self.sealing.lock();
+        let Some(seal) = self.books.lock().log.seal()? else { return Ok(()) };
+        // The kernel reports a lost write once, and a later sync would succeed without it.
+        seal.sync(&self.store)
+            .inspect_err(|error| self.books.lock().log.break_with(error.clone()))?;
+        seal.store(&self.store)
+    }
+
+    /// Writes what is due, or all that waits if this is the `last` time, and seals it. It blocks.
+    pub(crate) fn tidy(&self, last: bool) -> Result<()> {
+        let caught_up = self.books.lock().catch_up(last);
+        self.seal().and(caught_up)
+    }
+
+    /// Waits until [`Self::tidy`] has something to do.
+    pub(crate) async fn untidy(&self) {
+        while !self.books.lock().is_untidy() {
+            self.stirred.notified().await;
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Where one computer's files are.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use arc_spec::SecretKey;
+
+use crate::{Context, Error, ErrorKind, Result, files};
+
+/// The folder of one computer in a home.
+#[derive(Debug, Clone)]
+pub struct Store {
+    home: PathBuf,
+    name: String,
+}
+
+impl Store {
+    /// The computer `name` in the canonical folder `home`. It need not exist.
+    pub fn new(home: &Path, name: &str) -> Self {
+        Self { home: home.into(), name: name.into() }
+    }
+
+    /// The folder that holds every computer of `home`.
+    pub fn all(home: &Path) -> PathBuf {
+        home.join("computers")
+    }
+
+    /// The file of the key with which `home` signs checkpoints.
+    pub fn host_key_file(home: &Path) -> PathBuf {
+        home.join("host/key")
+    }
+
+    /// The computer's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The home that it is in.
+    pub fn home(&self) -> &Path {
+        &self.home
+    }
+
+    /// Its folder.
+    pub fn folder(&self) -> PathBuf {
+        Self::all(&self.home).join(&self.name)
+    }
+
+    /// Takes the lock that a keeper holds for as long as it lives, unless somebody has it.
+    pub fn try_lock(&self) -> Result<Option<File>> {
+        let path = self.folder().join("keeper.lock");
+        let lock = files::options().create(true).open(&path).cannot("open", path.display())?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Some(lock)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error).cannot("lock", path.display()),
+        }
+    }
+
+    pub(crate) fn host_key(&self) -> Result<SecretKey> {
+        let path = Self::host_key_file(&self.home);
+        files::load_key(&path)?.ok_or_else(|| {
+            Error::new(
+                ErrorKind::NoAuthority,
+                format!("the host's key {} is missing", path.display()),
+            )
+            .fix("restore it from a backup")
+        })
+    }
+
+    pub(crate) fn log(&self) -> PathBuf {
+        self.folder().join("log.jsonl")
+    }
+
+    pub(crate) fn checkpoint(&self) -> PathBuf {
+        self.folder().join("checkpoint")
+    }
+
+    pub(crate) fn summary(&self) -> PathBuf {
+        self.folder().join("summary")
+    }
+
+    /// Where a keeper's standard error goes.
+    pub(crate) fn keeper_errors(&self) -> PathBuf {
+        self.folder().join("keeper.err")
+    }
+
+    /// Calls `action` with a path to the keeper's socket that fits a socket address, however deep
+    /// the home is.
+    pub(crate) fn at_socket<T>(
+        &self,
+        action: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> io::Result<T> {
+        let folder = File::open(self.folder())?;
+        action(Path::new(&format!("/proc/self/fd/{}/keeper.sock", folder.as_raw_fd())))
+    }
+
+    /// The folder that is a session's `/home/agent`, made at first use.
+    pub(crate) fn disk(&self, session: &str) -> Result<PathBuf> {
+        let path = self.folder().join("sessions").join(session).join("home");
+        if !path.exists() {
+            files::make_folder(&path)?;
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
+                .cannot("make", path.display())?;
+        }
+        Ok(path)
+    }
+}

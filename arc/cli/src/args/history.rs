@@ -1,0 +1,86 @@
+//! The flags of the commands about history.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use arc_aos::{Error, Result};
+use arc_owner::words;
+use arc_spec::{Action, Did, Outcome, Time};
+use clap::Args;
+
+use super::parser;
+
+#[derive(Args)]
+pub(crate) struct Log {
+    /// The computer
+    pub name: Option<String>,
+    /// Keep printing as entries are added
+    #[arg(long, short)]
+    pub follow: bool,
+    /// Only from this RFC 3339 time, or from this long ago, such as 10m
+    #[arg(long, value_name = "T", value_parser = parser(since))]
+    pub since: Option<Time>,
+    /// Only at or beneath this path
+    #[arg(long, value_name = "/PATH")]
+    pub path: Option<OsString>,
+    /// Only this action, such as file.write, or this family, such as file
+    #[arg(long, value_name = "A", value_parser = parser(action))]
+    pub action: Vec<String>,
+    /// Only this outcome: ok, denied, failed or pending
+    #[arg(long, value_name = "O")]
+    pub outcome: Vec<Outcome>,
+    /// Only this session's
+    #[arg(long, value_name = "S")]
+    pub session: Option<String>,
+    /// Only this run's, by its ID or the start of it
+    #[arg(long, value_name = "RUN")]
+    pub run: Option<String>,
+    /// Print the stored entries, byte for byte, one a line
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Prove {
+    /// The computer
+    pub name: Option<String>,
+    /// Where to write the proof, or - for standard output
+    #[arg(long, short, value_name = "FILE")]
+    pub output: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Verify {
+    /// The proof, or - for standard input
+    pub file: PathBuf,
+    /// Fail unless the computer belongs to this owner
+    #[arg(long, value_name = "DID")]
+    pub owner: Option<Did>,
+    /// Fail unless the history extends this checkpoint
+    #[arg(long, value_name = "FILE")]
+    pub checkpoint: Vec<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+fn since(text: &str) -> Result<Time> {
+    let ago = || SystemTime::now().checked_sub(words::duration(text).ok()?).map(Time::from);
+    let time = text.parse().ok().or_else(ago).or_else(|| format!("{text}T00:00:00Z").parse().ok());
+    time.ok_or_else(|| {
+        Error::input(format!("{text:?} is not a time"))
+            .fix("write it like 2030-01-31T12:00:00Z, or 10m for ten minutes ago")
+    })
+}
+
+fn action(text: &str) -> Result<String> {
+    if Action::NAMES.iter().any(|name| *name == text || name.split('.').next() == Some(text)) {
+        return Ok(text.into());
+    }
+    Err(Error::input(format!("{text:?} is not an action"))
+        .fix(format!("use one of {}", Action::NAMES.join(", "))))
+}

@@ -1,0 +1,151 @@
+//! The commands and their flags. The reference in `docs/commands.md` is generated from these.
+
+pub(crate) mod computers;
+pub(crate) mod history;
+#[cfg(test)]
+mod reference;
+pub(crate) mod runs;
+pub(crate) mod world;
+
+use std::ffi::OsString;
+
+use arc_aos::{Error, Result};
+use arc_owner::{Computer, words};
+use clap::{Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+
+use crate::context::Context;
+use crate::output;
+
+/// A computer for an AI agent that belongs to its owner.
+#[derive(Parser)]
+#[command(name = "arc", version, max_term_width = 100)]
+#[command(
+    after_help = "Without NAME, a command means the computer that belongs to the current folder.\n\
+                        Start with: arc run --write . -- bash"
+)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a command in a computer
+    Run(runs::Run),
+    /// Make a computer with a new DID
+    Create(computers::Create),
+    /// Change a computer's settings. Its disk and its identity stay
+    Set(computers::Set),
+    /// Make a computer match a manifest, after showing what will change
+    Apply(computers::Apply),
+    /// List the computers
+    Ls(Json),
+    /// Show a computer's identity, state, settings and mounts
+    Show(Named),
+    /// Stop a computer, and delete its disks and its history
+    Rm(computers::Remove),
+    /// Start a sandbox and keep it up, running the manifest's command if there is one
+    Start(runs::Start),
+    /// Stop a sandbox and all that runs in it
+    Stop(runs::Stop),
+    /// List a computer's runs
+    Ps(runs::Ps),
+    /// Connect to a detached run. Ctrl-P Ctrl-Q lets go again
+    #[command(override_usage = "arc attach [NAME] <RUN>")]
+    Attach(runs::Attach),
+    /// Send a signal to a run
+    #[command(override_usage = "arc kill [OPTIONS] [NAME] <RUN>")]
+    Kill(runs::Kill),
+    /// Copy files into or out of a computer
+    Cp(runs::Copy),
+    /// Attach a folder or a file at /world/PATH, and grant it
+    #[command(override_usage = "arc mount [OPTIONS] [NAME] </PATH> <SOURCE>")]
+    Mount(world::Mount),
+    /// Detach a mount, and end its grants
+    #[command(override_usage = "arc unmount [OPTIONS] [NAME] </PATH>")]
+    Unmount(world::Unmount),
+    /// Give one more grant, on a mount or any part of it
+    #[command(override_usage = "arc grant [OPTIONS] [NAME] </PATH>")]
+    Grant(world::Grant),
+    /// List the grants, with their terms and what each has spent
+    Grants(Named),
+    /// End a grant, also for files that are already open
+    #[command(override_usage = "arc revoke [OPTIONS] [NAME] <GRANT>")]
+    Revoke(world::Revoke),
+    /// Mount a computer's world on this machine, until interrupted
+    #[command(override_usage = "arc world [OPTIONS] [NAME] <DIR>")]
+    World(world::World),
+    /// Show what a computer did
+    Log(history::Log),
+    /// Print the signed head of a computer's log
+    Checkpoint(Named),
+    /// Write a proof of a computer's whole history
+    Prove(history::Prove),
+    /// Check a proof, offline and with no keys
+    Verify(history::Verify),
+    /// Print the owner's DID
+    Id(Json),
+    /// Try each thing that arc needs from this machine
+    Doctor(computers::Doctor),
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+#[derive(Args, Clone, Copy)]
+pub(crate) struct Json {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Named {
+    /// The computer
+    pub name: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Session {
+    /// The session, which has a disk and a sandbox of its own
+    #[arg(long, value_name = "S", default_value = "main", value_parser = parser(words::name))]
+    pub session: String,
+}
+
+/// A computer's name that may be left out, before words that may not. Clap cannot say that.
+pub(crate) fn named<const N: usize>(
+    context: &Context,
+    mut words: Vec<OsString>,
+    usage: &str,
+) -> Result<(Computer, [OsString; N])> {
+    let name = (words.len() == N + 1).then(|| words.remove(0).to_string_lossy().into_owned());
+    let wrong = || Error::input("wrong number of arguments").fix(format!("arc {usage}"));
+    let words: [OsString; N] = words.try_into().map_err(|_| wrong())?;
+    let is_computer =
+        |word: &OsString| word.to_str().is_some_and(|word| context.home.store(word).is_ok());
+    match context.computer(name.as_deref()) {
+        Err(_) if name.is_none() && words.first().is_some_and(is_computer) => Err(wrong()),
+        computer => Ok((computer?, words)),
+    }
+}
+
+pub(crate) fn completions(shell: Shell) -> Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "arc", &mut script);
+    output::data(&script)
+}
+
+/// Lets clap report a bad value, with the fix.
+fn parser<T>(parse: fn(&str) -> Result<T>) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| {
+        parse(text).map_err(|Error { cause, fix, .. }| {
+            [cause].into_iter().chain(fix).collect::<Vec<_>>().join("; ")
+        })
+    }
+}

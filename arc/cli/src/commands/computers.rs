@@ -1,0 +1,223 @@
+//! `create`, `set`, `ls`, `show`, `rm` and `id`.
+
+use arc_aos::{Error, Result};
+use arc_owner::{Computer, Settings, words};
+use arc_spec::{Did, Digest, Text, WorldPath};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::args::computers::{Create, Limit, Remove, Set, SettingFlags};
+use crate::args::{Json, Named};
+use crate::context::Context;
+use crate::{keeper, output};
+
+/// A computer, as `--json` gives it.
+#[derive(Serialize)]
+struct Shown<'a> {
+    name: &'a str,
+    did: Did,
+    owner: Did,
+    state: &'static str,
+    epoch: Option<u64>,
+    keeper_pid: Option<u32>,
+    /// Those whose sandboxes are up.
+    sessions: Vec<String>,
+    log: Head,
+    #[serde(flatten)]
+    settings: &'a Settings,
+    mounts: Vec<ShownMount>,
+}
+
+#[derive(Serialize)]
+struct Head {
+    size: u64,
+    head: Digest,
+}
+
+#[derive(Serialize)]
+struct ShownMount {
+    path: WorldPath,
+    source: Text,
+    run: Option<String>,
+}
+
+pub(crate) fn create(context: &Context, args: Create) -> Result<()> {
+    let name = words::name(&args.name)?;
+    let settings = change(context, Settings::default(), args.settings)?;
+    let computer = context.home.create(&context.owner()?, &name, &settings)?;
+    let shown = Shown::of(&computer)?;
+    output::either(args.json, &shown, &shown.did)
+}
+
+pub(crate) fn set(context: &Context, args: Set) -> Result<()> {
+    let mut computer = context.computer(args.name.as_deref())?;
+    let mut settings = computer.settings().clone();
+    let lacks = |what: &str, name: &str| {
+        Error::input(format!("{} has no {what} {name}", computer.name()))
+            .fix(format!("see `arc show {}`", computer.name()))
+    };
+    for name in &args.no_tool {
+        let stored = Settings::tool_name(name, &context.host.cwd);
+        let index = settings
+            .tools
+            .iter()
+            .position(|tool| *tool == stored)
+            .ok_or_else(|| lacks("tool", name))?;
+        settings.tools.remove(index);
+    }
+    for name in &args.no_env {
+        settings.env.remove(name).ok_or_else(|| lacks("variable", name))?;
+    }
+    let settings = change(context, settings, args.settings)?;
+    save(&mut computer, settings)?;
+    if args.json { output::json(&Shown::of(&computer)?) } else { Ok(()) }
+}
+
+/// Stores settings, and says if a sandbox that is up will not follow them.
+pub(super) fn save(computer: &mut Computer, settings: Settings) -> Result<()> {
+    let is_for_next_start = settings.limits != computer.settings().limits;
+    computer.save(settings)?;
+    if is_for_next_start && computer.status()?.is_some_and(|status| !status.sessions.is_empty()) {
+        let name = computer.name();
+        output::warn(
+            &Error::failed(format!("{name} is running, and keeps its old limits until it stops"))
+                .fix(format!("arc stop {name}")),
+        );
+    }
+    Ok(())
+}
+
+pub(crate) fn list(context: &Context, args: Json) -> Result<()> {
+    // One damaged computer must not hide the others.
+    let report = |error: Error| output::warn(&error);
+    let computers: Vec<Computer> = context
+        .home
+        .names()?
+        .iter()
+        .filter_map(|name| context.home.computer(name).map_err(report).ok())
+        .collect();
+    let all: Vec<Shown<'_>> =
+        computers.iter().filter_map(|computer| Shown::of(computer).map_err(report).ok()).collect();
+    if args.json {
+        return output::json(&all);
+    }
+    let row = |shown: &Shown<'_>| {
+        let Settings { backend, folder, .. } = shown.settings;
+        [
+            shown.name.into(),
+            shown.state.into(),
+            backend.clone(),
+            shown.log.size.to_string(),
+            folder.iter().map(Text::as_str).collect(),
+        ]
+    };
+    output::table(["NAME", "STATE", "BACKEND", "ENTRIES", "FOLDER"], all.iter().map(row))
+}
+
+pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    let shown = Shown::of(&computer)?;
+    if args.json {
+        return output::json(&shown);
+    }
+    let Settings { image, backend, tools, env, limits, command, folder } = shown.settings;
+    let command: Vec<Text> = command.iter().map(|word| Text::from_bytes(word.as_bytes())).collect();
+    let mut rows = vec![
+        ("name", shown.name.into()),
+        ("did", shown.did.to_string()),
+        ("owner", shown.owner.to_string()),
+        ("state", shown.state.into()),
+        ("sessions", shown.sessions.join(", ")),
+        ("keeper", optional(shown.keeper_pid)),
+        ("epoch", optional(shown.epoch)),
+        ("log", format!("{} entries, head {}", shown.log.size, shown.log.head)),
+        ("backend", backend.clone()),
+        ("image", image.clone()),
+        ("folder", optional(folder.as_ref())),
+        ("command", output::command(&command)),
+        ("tools", tools.join(", ")),
+        ("env", env.keys().cloned().collect::<Vec<_>>().join(", ")),
+        ("memory", optional(limits.memory.map(words::show_size))),
+        ("cpus", optional(limits.cpus)),
+        ("pids", optional(limits.pids)),
+    ];
+    for ShownMount { path, source, run } in &shown.mounts {
+        rows.push((
+            "mount",
+            format!(
+                "{path} is {source}{}",
+                optional(run.as_ref().map(|run| format!(", for run {run}")))
+            ),
+        ));
+    }
+    let rows = rows
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(label, value)| [label.into(), value]);
+    output::aligned(rows).iter().try_for_each(output::line)
+}
+
+pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
+    let store = match &args.name {
+        Some(name) => context.home.store(name)?,
+        None => context.computer(None)?.store().clone(),
+    };
+    output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
+    Computer::remove(&store)?;
+    output::done(args.json, &json!({"removed": store.name()}))
+}
+
+pub(crate) fn id(context: &Context, args: Json) -> Result<()> {
+    let did = context.owner()?.did;
+    output::either(args.json, &json!({"did": did}), &did)
+}
+
+impl<'a> Shown<'a> {
+    fn of(computer: &'a Computer) -> Result<Self> {
+        let (history, status) = (computer.history(keeper::launcher)?, computer.status()?);
+        let (state, keeper_pid) = (history.state(), status.as_ref().map(|status| status.pid));
+        let sessions = status.map(|status| status.sessions).unwrap_or_default();
+        let mounts = state.mounts().iter().map(|mounted| mounted.mount.clone());
+        Ok(Self {
+            name: computer.name(),
+            did: state.identity().did.clone(),
+            owner: state.identity().owner.clone(),
+            state: if sessions.is_empty() { "stopped" } else { "running" },
+            epoch: state.lease().map(|lease| lease.epoch),
+            keeper_pid,
+            sessions,
+            log: Head { size: state.size(), head: state.head() },
+            settings: computer.settings(),
+            mounts: mounts
+                .map(|mount| ShownMount { path: mount.path, source: mount.source, run: mount.run })
+                .collect(),
+        })
+    }
+}
+
+fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Result<Settings> {
+    fn replace<T>(limit: &mut Option<T>, flag: Option<Limit<T>>) {
+        if let Some(Limit(new)) = flag {
+            *limit = new;
+        }
+    }
+    if flags.disk.is_some() {
+        return Err(Settings::no_disk_limit());
+    }
+    settings.image = flags.image.unwrap_or(settings.image);
+    settings.backend = flags.backend.unwrap_or(settings.backend);
+    for name in &flags.tool {
+        settings.add_tool(name, &context.host.cwd);
+    }
+    for variable in &flags.env {
+        settings.env.extend([words::variable(variable)?]);
+    }
+    replace(&mut settings.limits.memory, flags.memory);
+    replace(&mut settings.limits.cpus, flags.cpus);
+    replace(&mut settings.limits.pids, flags.pids);
+    settings.machine("", &context.host).map(|_| settings)
+}
+
+fn optional(value: Option<impl ToString>) -> String {
+    value.map_or_else(String::new, |value| value.to_string())
+}

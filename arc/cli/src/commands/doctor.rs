@@ -1,0 +1,86 @@
+//! `doctor`: tries each thing that arc needs from the machine, and names the fix.
+
+use std::path::Path;
+
+use arc_aos::backend::{self, APPARMOR_PROFILE, Probe, Refusal};
+use arc_aos::{Context as _, Error, Result};
+use serde_json::{Value, json};
+
+use crate::args::computers::Doctor;
+use crate::context::Context;
+use crate::output::{self, BAD, GOOD, WARNING};
+
+pub(crate) fn doctor(args: Doctor) -> Result<()> {
+    if args.apparmor {
+        let program = std::env::current_exe().cannot("find", "this program")?;
+        return output::data(
+            APPARMOR_PROFILE.replace("@ARC@", &program.to_string_lossy()).as_bytes(),
+        );
+    }
+    let mut probes: Vec<Probe> =
+        backend::NAMES.iter().flat_map(|name| backend::probe(name)).collect();
+    probes.extend([home(), host_mounts()]);
+    let is_ready = probes.iter().all(|probe| probe.result.is_ok() || !probe.required);
+    if args.json {
+        output::json(
+            &json!({"ok": is_ready, "checks": probes.iter().map(describe).collect::<Value>()}),
+        )?;
+    } else {
+        probes.iter().try_for_each(print)?;
+    }
+    if is_ready {
+        Ok(())
+    } else {
+        Err(Error::failed("this machine cannot run a sandbox yet")
+            .fix("apply each fix, and run `arc doctor` again"))
+    }
+}
+
+fn print(Probe { feature, required, result }: &Probe) -> Result<()> {
+    match result {
+        Ok(found) => output::styled(GOOD, format_args!("ok       {feature}: {found}")),
+        Err(Refusal { cause, fix }) => {
+            let (style, label) = if *required { (BAD, "failed") } else { (WARNING, "optional") };
+            output::styled(style, format_args!("{label:<8} {feature}: {cause}"))?;
+            output::line(format_args!("         fix: {fix}"))
+        }
+    }
+}
+
+fn describe(Probe { feature, required, result }: &Probe) -> Value {
+    let (detail, fix) = result
+        .as_ref()
+        .map_or_else(|refusal| (&refusal.cause, Some(&refusal.fix)), |found| (found, None));
+    json!({"feature": feature, "required": required, "ok": result.is_ok(), "detail": detail, "fix": fix})
+}
+
+fn home() -> Probe {
+    let check = || {
+        let context = Context::new()?;
+        let path = context.home.path();
+        let nearest = path.ancestors().find(|above| above.exists()).unwrap_or(path);
+        rustix::fs::access(nearest.join("."), rustix::fs::Access::WRITE_OK)
+            .cannot("write in", nearest.display())?;
+        Ok(path.display().to_string())
+    };
+    let refusal = |Error { cause, fix, .. }| Refusal {
+        cause,
+        fix: fix.unwrap_or_else(|| "set ARC_HOME to a folder of your own".into()),
+    };
+    Probe { feature: "home", required: true, result: check().map_err(refusal) }
+}
+
+fn host_mounts() -> Probe {
+    let helper = std::env::split_paths(crate::keeper::PATH)
+        .map(|folder| folder.join("fusermount3"))
+        .find(|path| Path::is_file(path));
+    let result = match helper {
+        _ if rustix::process::geteuid().is_root() => Ok("root mounts by itself".into()),
+        Some(helper) => Ok(helper.display().to_string()),
+        None => Err(Refusal {
+            cause: "`arc world` needs fusermount3, which is not installed".into(),
+            fix: "install the package fuse3".into(),
+        }),
+    };
+    Probe { feature: "mounting on the host", required: false, result }
+}

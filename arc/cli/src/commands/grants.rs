@@ -1,0 +1,113 @@
+//! `mount`, `unmount`, `grant`, `grants` and `revoke`.
+
+use std::path::Path;
+
+use arc_aos::{Error, Result, ambient};
+use arc_owner::{Computer, Signer, words};
+use arc_spec::{Held, Meter, State, Time};
+use serde_json::{Value, json};
+
+use crate::args::{self, Named, world};
+use crate::context::Context;
+use crate::{keeper, output};
+
+pub(crate) fn mount(context: &Context, args: world::Mount) -> Result<()> {
+    let (computer, [path, source]) = args::named(context, args.words, "mount [NAME] /PATH SOURCE")?;
+    let (path, source, wish) =
+        (words::world_path(&path)?, context.source(Path::new(&source))?, args.terms.wish()?);
+    match order(&computer, |signer| signer.mount(&path, &source, wish.as_ref()))? {
+        Some(grant) => output::either(args.json, &json!({"grant": grant}), grant),
+        None => output::done(args.json, &json!({"grant": null})),
+    }
+}
+
+pub(crate) fn unmount(context: &Context, args: world::Unmount) -> Result<()> {
+    let (computer, [path]) = args::named(context, args.words, "unmount [NAME] /PATH")?;
+    let path = words::world_path(&path)?;
+    order(&computer, |signer| signer.unmount(&path))?;
+    output::done(args.json, &json!({"unmounted": path}))
+}
+
+pub(crate) fn grant(context: &Context, args: world::Grant) -> Result<()> {
+    let (computer, [path]) = args::named(context, args.words, "grant [NAME] /PATH")?;
+    let nothing =
+        || Error::input("a grant cannot allow `none`").fix("take a grant away with `arc revoke`");
+    let (path, wish) = (words::world_path(&path)?, args.terms.wish()?.ok_or_else(nothing)?);
+    let grant = order(&computer, |signer| signer.grant(&path, &wish))?;
+    output::either(args.json, &json!({"grant": grant}), grant)
+}
+
+pub(crate) fn revoke(context: &Context, args: world::Revoke) -> Result<()> {
+    let (computer, [id]) = args::named(context, args.words, "revoke [NAME] GRANT")?;
+    let grant = order(&computer, |signer| signer.revoke(&id.to_string_lossy()))?;
+    output::done(args.json, &json!({"revoked": grant}))
+}
+
+pub(crate) fn list(context: &Context, args: Named) -> Result<()> {
+    let history = context.computer(args.name.as_deref())?.history(keeper::launcher)?;
+    let state = history.state();
+    let (grants, now) = (state.grants().into_iter(), state.clock(ambient::now()));
+    if args.json {
+        return output::json(&grants.map(|held| describe(state, held, now)).collect::<Value>());
+    }
+    let row = |held: &Held| {
+        let terms = held.terms();
+        let spent = Meter::ALL.map(|meter| words::show_size(held.spent()[meter]));
+        let mut notes: Vec<String> =
+            terms.parent.iter().map(|parent| format!("from {parent}")).collect();
+        notes.extend(
+            (!terms.hide.is_empty()).then(|| format!("hides {}", terms.hide.patterns().join(" "))),
+        );
+        notes.extend(held.budgets(now).map(|(budget, used)| {
+            format!(
+                "{} ({} left)",
+                words::show_budget(budget),
+                words::show_size(budget.limit.saturating_sub(used))
+            )
+        }));
+        notes.extend(
+            terms.expires.map(|end| format!("until {}", output::time(Time::from_seconds(end)))),
+        );
+        notes.extend(run_of(state, held).map(|run| format!("for run {run}")));
+        notes.extend(terms.purpose.as_ref().map(|purpose| format!("{purpose:?}")));
+        let ([read, written], standing) =
+            (spent, json!(state.standing(held, now)).as_str().unwrap_or_default().into());
+        [
+            held.id().to_string(),
+            standing,
+            terms.path.to_string(),
+            terms.allow.names().join(","),
+            read,
+            written,
+            notes.join("; "),
+        ]
+    };
+    output::table(["GRANT", "STATE", "PATH", "ALLOW", "READ", "WRITTEN", "TERMS"], grants.map(row))
+}
+
+/// Gives orders, and passes on what the owner should know about them.
+pub(super) fn order<T>(
+    computer: &Computer,
+    write: impl FnOnce(&mut Signer) -> Result<T>,
+) -> Result<T> {
+    let (value, notices) = computer.order(keeper::launcher, write)?;
+    notices.iter().for_each(output::warn);
+    Ok(value)
+}
+
+fn describe(state: &State, held: &Held, now: Time) -> Value {
+    let terms = held.terms();
+    let mut fields = arc_aos::describe_grant(held, now);
+    fields["parent"] = json!(terms.parent);
+    fields["holder"] = json!(held.grant().delegation().aud);
+    fields["hide"] = json!(terms.hide.patterns());
+    fields["issued"] = json!(held.issued());
+    fields["state"] = json!(state.standing(held, now));
+    fields["run"] = json!(run_of(state, held));
+    fields["token"] = json!(held.grant());
+    fields
+}
+
+fn run_of<'a>(state: &'a State, held: &Held) -> Option<&'a String> {
+    state.mount(&held.terms().mount)?.mount.run.as_ref()
+}

@@ -1,0 +1,120 @@
+//! `checkpoint`, `prove` and `verify`.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use arc_aos::log::History;
+use arc_aos::{Context as _, Error, ErrorKind, Result, ambient};
+use arc_spec::checkpoint::{self, Checkpoint};
+use arc_spec::proof::{self, Expect};
+use serde_json::json;
+
+use crate::args::Named;
+use crate::args::history::{Prove, Verify};
+use crate::context::Context;
+use crate::{keeper, output};
+
+pub(crate) fn checkpoint(context: &Context, args: Named) -> Result<()> {
+    let history = context.computer(args.name.as_deref())?.history(keeper::launcher)?;
+    let (signed, state) = (history.checkpoint()?, history.state());
+    if !args.json {
+        return output::data(signed.as_bytes());
+    }
+    let key = checkpoint::verifier_key(state).map_err(Error::failed)?;
+    output::json(&json!({"checkpoint": signed, "size": state.size(), "verifier_key": key}))
+}
+
+pub(crate) fn prove(context: &Context, args: Prove) -> Result<()> {
+    let history = context.computer(args.name.as_deref())?.history(keeper::launcher)?;
+    let (signed, entries, owner) =
+        (history.checkpoint()?, history.state().size(), history.state().identity().owner.clone());
+    if args.output == Path::new("-") {
+        return output::written(history.prove(signed, io::stdout().lock()));
+    }
+    write_proof(history, signed, &args.output)?;
+    let file = args.output.display();
+    if !args.json {
+        output::say(format_args!(
+            "wrote {entries} entries; anyone can check them with `arc verify {file} --owner {owner}`"
+        ));
+    }
+    output::done(
+        args.json,
+        &json!({"file": file.to_string(), "scope": "history", "entries": entries}),
+    )
+}
+
+pub(crate) fn verify(args: Verify) -> Result<()> {
+    let checkpoints =
+        args.checkpoint.iter().map(|path| read_checkpoint(path)).collect::<Result<_>>()?;
+    let expect = Expect { owner: args.owner, checkpoints };
+    let unreadable = |error: io::Error| Error::io("read", args.file.display(), error).of_input();
+    let input: Box<dyn BufRead> = match args.file.to_str() {
+        Some("-") => Box::new(io::stdin().lock()),
+        _ => Box::new(BufReader::with_capacity(
+            64 << 10,
+            File::open(&args.file).map_err(unreadable)?,
+        )),
+    };
+    let verified = match proof::verify(input, &expect) {
+        Ok(verified) => verified,
+        Err(proof::Error::Io(error)) => return Err(unreadable(error)),
+        Err(proof::Error::Fault(fault)) => {
+            output::done(
+                args.json,
+                &json!({"valid": false, "line": fault.line, "seq": fault.seq, "reason": fault.reason.to_string()}),
+            )?;
+            return Err(Error::new(
+                ErrorKind::Unverified,
+                format!("the proof does not hold at {fault}"),
+            ));
+        }
+    };
+    if args.json {
+        let mut fields = json!(verified);
+        fields["valid"] = true.into();
+        return output::json(&fields);
+    }
+    output::styled(
+        output::GOOD,
+        format_args!("valid: {} entries, all signed, and every action permitted", verified.entries),
+    )?;
+    output::line(format_args!("computer  {}", verified.did))?;
+    output::line(format_args!("owner     {}", verified.owner))?;
+    for epoch in &verified.epochs {
+        output::line(format_args!(
+            "epoch {:<3} {}, from entry {}",
+            epoch.epoch, epoch.host, epoch.from
+        ))?;
+    }
+    if expect.owner.is_none() {
+        output::say(
+            "anyone can make an owner: compare this one with the DID that you expect, or pass --owner",
+        );
+    }
+    Ok(())
+}
+
+/// Replaces a regular file whole or not at all. A pipe or a device is written to as it is.
+fn write_proof(history: History, signed: String, path: &Path) -> Result<()> {
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return File::create(path)
+            .and_then(|file| history.prove(signed, file))
+            .cannot("write", path.display());
+    }
+    let draft = path.with_file_name(format!(".arc-proof-{}", ambient::new_id()?));
+    let written = File::create_new(&draft)
+        .and_then(|file| history.prove(signed, file))
+        .and_then(|()| fs::rename(&draft, path));
+    written.inspect_err(|_| drop(fs::remove_file(&draft))).cannot("write", path.display())
+}
+
+fn read_checkpoint(path: &Path) -> Result<Checkpoint> {
+    // A checkpoint that went through a mail program or an editor is still the same checkpoint.
+    let text = arc_owner::read_text(path)?.replace("\r\n", "\n");
+    Checkpoint::parse(&format!("{}\n", text.trim())).map_err(|reason| {
+        Error::input(format!("{} is no checkpoint: {reason}", path.display()))
+            .fix("use what `arc checkpoint` printed")
+    })
+}

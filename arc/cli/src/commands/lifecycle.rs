@@ -1,0 +1,105 @@
+//! `start`, `stop`, `ps` and `kill`.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use arc_aos::client::Connection;
+use arc_aos::control::{Job, RunStatus};
+use arc_aos::{Error, Result};
+use arc_owner::Computer;
+use serde_json::json;
+
+use crate::args::{self, runs};
+use crate::context::{Context, User};
+use crate::{output, run};
+
+pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    let machine = computer.settings().machine(&args.session.session, &context.host)?;
+    let job = run::job(context, &computer, Vec::new())?;
+    let command = RunStatus::listed(&job.command);
+    let is_it = |run: &RunStatus| {
+        run.session == machine.session && run.status.is_none() && run.command == command
+    };
+    let mut started = None;
+    if computer.settings().command.is_empty()
+        || computer.status()?.is_some_and(|status| status.runs.iter().any(is_it))
+    {
+        let (mut user, connection) = User::connect(&computer)?;
+        connection.start(machine, &mut user)?;
+    } else {
+        started = Some(job.id.clone());
+        let tools = run::command_tool(context, &job.command, &machine, &[])?.into_iter().collect();
+        // Where it starts must not depend on where `arc start` was typed.
+        let caller_folder =
+            computer.settings().folder.as_ref().map(|folder| OsString::from_vec(folder.to_bytes()));
+        let job = Job { tools, caller_folder, detach: true, ..job };
+        if let Some(ending) = run::detach(run::launch(&computer, machine, job, &[])?)? {
+            return Err(ending
+                .cause
+                .unwrap_or_else(|| Error::failed("the command could not start")));
+        }
+    }
+    match &started {
+        Some(run) if !args.json => output::line(run),
+        _ => output::done(
+            args.json,
+            &json!({"name": computer.name(), "state": "running", "run": started}),
+        ),
+    }
+}
+
+pub(crate) fn stop(context: &Context, args: runs::Stop) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    if let Some(connection) = Connection::existing(computer.store())? {
+        connection.stop(Some(args.session.session.as_str()).filter(|_| !args.all), args.grace)?;
+    }
+    let (name, left) =
+        (computer.name(), computer.status()?.map(|status| status.sessions).unwrap_or_default());
+    if !left.is_empty() {
+        output::say(format_args!(
+            "still up: {}; `arc stop {name} --all` stops every session",
+            left.join(", ")
+        ));
+    }
+    output::done(
+        args.json,
+        &json!({"name": name, "state": if left.is_empty() { "stopped" } else { "running" }}),
+    )
+}
+
+pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
+    let mut runs = context
+        .computer(args.name.as_deref())?
+        .status()?
+        .map(|status| status.runs)
+        .unwrap_or_default();
+    runs.retain(|run| {
+        (args.all || run.status.is_none())
+            && args.session.as_ref().is_none_or(|session| *session == run.session)
+    });
+    if args.json {
+        return output::json(&runs);
+    }
+    let row = |run: RunStatus| {
+        let live = if run.detached { "detached" } else { "running" };
+        let state = run.status.map_or(live.into(), |status| format!("exited {status}"));
+        [run.run, run.session, output::time(run.started), state, output::command(&run.command)]
+    };
+    output::table(["RUN", "SESSION", "STARTED", "STATE", "COMMAND"], runs.into_iter().map(row))
+}
+
+pub(crate) fn kill(context: &Context, args: runs::Kill) -> Result<()> {
+    let (computer, [run]) = args::named(context, args.words, "kill [NAME] RUN")?;
+    awake(&computer)?.kill(&run.to_string_lossy(), args.signal)
+}
+
+/// A connection to a computer that must have runs.
+pub(crate) fn awake(computer: &Computer) -> Result<Connection> {
+    let name = computer.name();
+    let stopped = || {
+        Error::input(format!("{name} is stopped, so it has no runs"))
+            .fix(format!("see what ran with `arc log {name} --action run`"))
+    };
+    Connection::existing(computer.store())?.ok_or_else(stopped)
+}

@@ -1,0 +1,11 @@
+//! The commands other than `run` and `attach`, grouped by what they are about.
+
+pub(crate) mod apply;
+pub(crate) mod computers;
+pub(crate) mod copy;
+pub(crate) mod doctor;
+pub(crate) mod grants;
+pub(crate) mod history;
+pub(crate) mod lifecycle;
+pub(crate) mod log;
+pub(crate) mod world;

@@ -1,0 +1,140 @@
+//! What the caller's environment says: the home, the current folder, the host's programs.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use arc_aos::backend::Author;
+use arc_aos::client::{Caller, Connection};
+use arc_aos::{Context as _, Error, Result};
+use arc_owner::tool::Host;
+use arc_owner::{Computer, Home, Owner, RunDefaults, Source};
+
+use crate::{keeper, output};
+
+pub(crate) struct Context {
+    pub home: Home,
+    pub host: Host,
+}
+
+/// The user, as a keeper meets them.
+#[derive(Default)]
+pub(crate) struct User {
+    git: Option<Child>,
+}
+
+impl Context {
+    pub(crate) fn new() -> Result<Self> {
+        let cwd = std::env::current_dir().cannot("find", "the current folder")?;
+        let host = Host {
+            home: folder("HOME").or_else(std::env::home_dir),
+            cwd,
+            vars: std::env::vars_os().collect(),
+        };
+        let path = variable("ARC_HOME")
+            .map(|path| host.cwd.join(path))
+            .or_else(|| xdg("XDG_DATA_HOME", ".local/share", &host));
+        let path = path.ok_or_else(|| {
+            Error::input("there is no home folder to keep computers in").fix("set ARC_HOME")
+        })?;
+        Ok(Self { home: Home::at(&path)?, host })
+    }
+
+    /// The computer `name`, or else that of the current folder.
+    pub(crate) fn computer(&self, name: Option<&str>) -> Result<Computer> {
+        let unassigned = || {
+            Error::input(format!("no computer belongs to {}", self.host.cwd.display()))
+                .fix("name one from `arc ls`, or make this folder's with `arc run`")
+        };
+        name.map_or_else(
+            || self.home.computer_of(&self.host.cwd)?.ok_or_else(unassigned),
+            |name| self.home.computer(name),
+        )
+    }
+
+    /// The owner, with a notice if their identity had to be made.
+    pub(crate) fn owner(&self) -> Result<Owner> {
+        let owner = self.home.owner()?;
+        if let Some(key) = &owner.new_recovery_key {
+            output::say(format_args!("made your identity, {}", owner.did));
+            output::say(format_args!(
+                "your recovery key is {}: move it off this machine, and keep it safe",
+                key.display()
+            ));
+        }
+        Ok(owner)
+    }
+
+    pub(crate) fn source(&self, typed: &Path) -> Result<Source> {
+        Source::find(typed, &self.host.cwd, self.home.path())
+    }
+
+    pub(crate) fn run_defaults(&self) -> Result<RunDefaults> {
+        let folder = xdg("XDG_CONFIG_HOME", ".config", &self.host);
+        folder.map_or(Ok(RunDefaults::default()), |folder| {
+            RunDefaults::read(&folder.join("config.toml"), self.host.home.as_deref())
+        })
+    }
+}
+
+impl User {
+    /// Connects to a computer's keeper. If one has to start, so will a sandbox, and git is asked
+    /// who the user is meanwhile.
+    pub(crate) fn connect(computer: &Computer) -> Result<(Self, Connection)> {
+        match Connection::existing(computer.store())? {
+            Some(connection) => Ok((Self::default(), connection)),
+            None => {
+                Ok((Self { git: ask_git() }, Connection::open(computer.store(), keeper::launcher)?))
+            }
+        }
+    }
+}
+
+impl Caller for User {
+    fn author(&mut self) -> Author {
+        let answer = self.git.take().or_else(ask_git).and_then(|git| git.wait_with_output().ok());
+        let settings = answer.map(|answer| answer.stdout).unwrap_or_default();
+        let value = |overriding: &str, key: &str| {
+            let configured = settings
+                .rsplit(|byte| *byte == 0)
+                .find_map(|setting| setting.strip_prefix(key.as_bytes()));
+            variable(overriding)
+                .or(configured.map(|value| OsStr::from_bytes(value).into()))
+                .map(|value| value.to_string_lossy().into())
+        };
+        Author {
+            name: value("GIT_AUTHOR_NAME", "user.name\n"),
+            email: value("GIT_AUTHOR_EMAIL", "user.email\n"),
+        }
+    }
+
+    fn notice(&mut self, notice: Error) {
+        output::warn(&notice);
+    }
+}
+
+/// Only git knows its own includes and conditions. Reading its settings executes none of them.
+fn ask_git() -> Option<Child> {
+    // A `git` found through a relative folder could be one that an agent left here.
+    let path = variable("PATH").unwrap_or_else(|| arc_aos::backend::IMAGE_PATH.into());
+    let git = std::env::split_paths(&path)
+        .map(|folder| folder.join("git"))
+        .find(|git| git.is_absolute() && git.is_file())?;
+    let mut command = Command::new(git);
+    command.args(["config", "-z", "--get-regexp", r"^user\.(name|email)$"]);
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
+}
+
+/// arc's folder under one of the XDG base folders.
+fn xdg(name: &str, default: &str, host: &Host) -> Option<PathBuf> {
+    Some(folder(name).or_else(|| Some(host.home.as_ref()?.join(default)))?.join("arc"))
+}
+
+fn folder(name: &str) -> Option<PathBuf> {
+    variable(name).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}

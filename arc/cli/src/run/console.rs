@@ -1,0 +1,143 @@
+//! Joins the caller's streams, terminal and signals to a run.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::BorrowedFd;
+use std::thread;
+
+use arc_aos::client::{Attached, Controls};
+use arc_aos::control::Ending;
+use arc_aos::{Context, Result};
+use arc_guest::protocol::{MAX_CHUNK, Stream, Terminal, TerminalSize};
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::stdio::{stderr, stdin, stdout};
+use rustix::termios::{self, OptionalActions, Termios};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+use signal_hook::iterator::Signals;
+
+/// Ctrl-P, then Ctrl-Q.
+const DETACH_KEYS: [u8; 2] = [0x10, 0x11];
+
+/// Puts the caller's terminal back as it was.
+struct RawMode(Termios);
+
+/// The terminal to give a run, if the caller has one.
+pub(super) fn terminal() -> Option<Terminal> {
+    let has_one = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_background();
+    has_one.then(|| Terminal { size: size(), stderr: io::stderr().is_terminal() })
+}
+
+/// Stays with a run until it ends, or, if it is `detachable`, until the user lets go.
+pub(super) fn follow(attached: Attached, detachable: bool) -> Result<Option<Ending>> {
+    let controls = attached.controls();
+    let is_raw = attached.joined().terminal && terminal().is_some();
+    let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH])
+        .cannot("catch", "signals")?;
+    let _raw_mode = is_raw.then(RawMode::enter).transpose().cannot("set up", "the terminal")?;
+    if is_raw {
+        controls.resize(size());
+    }
+    let steering = controls.clone();
+    let steer = move || {
+        for signal in signals.forever() {
+            match signal {
+                SIGWINCH if is_raw => steering.resize(size()),
+                SIGWINCH => {}
+                SIGHUP | SIGINT | SIGTERM if detachable => steering.detach(),
+                signal => steering.signal(signal),
+            }
+        }
+    };
+    // Both threads end with the process: a read of the caller's input cannot be taken back.
+    thread::Builder::new().spawn(steer).cannot("start", "a thread")?;
+    thread::Builder::new()
+        .spawn(move || forward_input(&controls, detachable && is_raw))
+        .cannot("start", "a thread")?;
+    attached.follow(|stream, bytes| {
+        write_all(if stream == Stream::Out { stdout() } else { stderr() }, bytes)
+    })
+}
+
+fn forward_input(controls: &Controls, detachable: bool) -> io::Result<()> {
+    let mut input = controls.input();
+    // Reading would stop this process, and a job in the background is not waiting for keys.
+    if is_background() {
+        return Ok(());
+    }
+    let (mut buffer, mut held) = (vec![0; MAX_CHUNK], false);
+    loop {
+        let length =
+            patiently(stdin(), PollFlags::IN, || rustix::io::read(stdin(), &mut buffer[..]))?;
+        if length == 0 {
+            return Ok(());
+        }
+        if !detachable {
+            input.write_all(&buffer[..length])?;
+            continue;
+        }
+        let mut keys = Vec::new();
+        for &key in &buffer[..length] {
+            if held && key == DETACH_KEYS[1] {
+                input.write_all(&keys)?;
+                controls.detach();
+                return Ok(());
+            }
+            keys.extend(held.then_some(DETACH_KEYS[0]));
+            held = key == DETACH_KEYS[0];
+            keys.extend((!held).then_some(key));
+        }
+        input.write_all(&keys)?;
+    }
+}
+
+fn write_all(out: BorrowedFd<'_>, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[patiently(out, PollFlags::OUT, || rustix::io::write(out, bytes))?..];
+    }
+    Ok(())
+}
+
+/// Blocks even on a descriptor that the caller left non-blocking, as Node does.
+fn patiently(
+    stream: BorrowedFd<'_>,
+    ready: PollFlags,
+    mut call: impl FnMut() -> Result<usize, Errno>,
+) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(Errno::AGAIN) => {
+                let _ = rustix::event::poll(&mut [PollFd::new(&stream, ready)], None);
+            }
+            Err(Errno::INTR) => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+fn is_background() -> bool {
+    termios::tcgetpgrp(stdin()).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+}
+
+fn size() -> TerminalSize {
+    let size =
+        termios::tcgetwinsize(stdout()).ok().filter(|size| size.ws_row > 0 && size.ws_col > 0);
+    size.map_or(TerminalSize { rows: 24, columns: 80 }, |size| TerminalSize {
+        rows: size.ws_row,
+        columns: size.ws_col,
+    })
+}
+
+impl RawMode {
+    fn enter() -> Result<Self, Errno> {
+        let before = termios::tcgetattr(stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        termios::tcsetattr(stdin(), OptionalActions::Now, &raw).map(|()| Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        let _ = termios::tcsetattr(stdin(), OptionalActions::Now, &self.0);
+    }
+}

@@ -1,0 +1,206 @@
+//! `arc run` and `arc attach`.
+
+mod console;
+mod env;
+mod risk;
+mod summary;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::iter::repeat;
+use std::path::PathBuf;
+
+use arc_aos::backend::Tool;
+use arc_aos::client::Attached;
+use arc_aos::control::{Ending, Job, Machine};
+use arc_aos::{Error, Result, ambient};
+use arc_owner::{Computer, RunDefaults, Settings, Source, Wish, tool};
+use arc_spec::Allow;
+use serde_json::json;
+
+use crate::args::{self, runs};
+use crate::context::{Context, User};
+use crate::output;
+
+pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
+    // Whatever can be wrong is found before anything is made.
+    let defaults = context.run_defaults()?;
+    let mounts = mounts(context, &args, &defaults)?;
+    let env = env::gather(&args.env_file, &args.env)?;
+    let tools =
+        defaults.tools.iter().chain(&args.tool).map(|name| Settings::tool(name, &context.host));
+    let mut tools = tools.collect::<Result<Vec<Tool>>>()?;
+    let computer = computer(context, args.name.as_deref())?;
+
+    let machine = computer.settings().machine(&args.session.session, &context.host)?;
+    let mut job = job(context, &computer, args.command)?;
+    tools.extend(command_tool(context, &job.command, &machine, &tools)?);
+    job.env.extend(env);
+    let job = Job {
+        tools,
+        workdir: args.workdir,
+        timeout: args.timeout,
+        detach: args.detach,
+        terminal: console::terminal(),
+        ..job
+    };
+    let (id, session) = (job.id.clone(), machine.session.clone());
+    let attached = launch(&computer, machine, job, &mounts)?;
+    if args.detach {
+        return match detach(attached)? {
+            Some(ending) => Ok(report(&ending)),
+            None => output::either(args.json, &json!({"run": id}), &id).map(|()| 0),
+        };
+    }
+    let joined = attached.joined().clone();
+    let ending =
+        console::follow(attached, false)?.ok_or_else(|| Error::failed("the run was let go of"))?;
+    let status = report(&ending);
+    if joined.started && io::stderr().is_terminal() {
+        summary::print(&computer, &session, joined.log_offset)
+            .unwrap_or_else(|error| output::warn(&error));
+    }
+    Ok(status)
+}
+
+pub(crate) fn attach(context: &Context, args: runs::Attach) -> Result<u8> {
+    let (computer, [run]) = args::named(context, args.words, "attach [NAME] RUN")?;
+    let attached = crate::commands::lifecycle::awake(&computer)?.attach(&run.to_string_lossy())?;
+    let ending = console::follow(attached, true)?;
+    Ok(ending.as_ref().map_or(0, report))
+}
+
+/// A run of `command`, or else of the computer's own, with the computer's variables.
+pub(crate) fn job(
+    context: &Context,
+    computer: &Computer,
+    mut command: Vec<OsString>,
+) -> Result<Job> {
+    let settings = computer.settings();
+    if command.is_empty() {
+        command.extend(settings.command.iter().map(OsString::from));
+    }
+    if command.is_empty() {
+        command.push("bash".into());
+    }
+    let lasting = settings.env.iter().map(|(name, value)| (name.into(), value.into()));
+    let env = env::of_terminal().chain(lasting).collect();
+    Ok(Job {
+        id: ambient::new_id()?,
+        command,
+        env,
+        caller_folder: Some(context.host.cwd.clone().into()),
+        ..Job::default()
+    })
+}
+
+/// The tool that brings a command's program in, if it is found only outside the image.
+pub(crate) fn command_tool(
+    context: &Context,
+    command: &[OsString],
+    machine: &Machine,
+    own: &[Tool],
+) -> Result<Option<Tool>> {
+    let Some(program) = command.first() else { return Ok(None) };
+    let tool = tool::for_command(program, &[&machine.tools, own].concat(), &context.host)?;
+    if let Some(tool) = &tool {
+        output::say(format_args!(
+            "{} is not in the image, so this run has `--tool {}`",
+            program.display(),
+            tool.name
+        ));
+    }
+    Ok(tool)
+}
+
+/// Starts a run, with mounts that are for it alone.
+pub(crate) fn launch(
+    computer: &Computer,
+    machine: Machine,
+    job: Job,
+    mounts: &[(Source, Wish)],
+) -> Result<Attached> {
+    let (mut user, mut connection) = User::connect(computer)?;
+    let mut orders = Vec::new();
+    if !mounts.is_empty() {
+        let mut signer = computer.signer(&mut connection)?;
+        mounts.iter().try_for_each(|(source, wish)| {
+            signer.mount_for_run(source, wish, &machine.session, &job.id)
+        })?;
+        let notices;
+        (orders, notices) = signer.finish();
+        notices.iter().for_each(output::warn);
+    }
+    connection.run(machine, job, &orders, &mut user)
+}
+
+/// Lets go of a detached run. Returns its ending if it could not start.
+pub(crate) fn detach(attached: Attached) -> Result<Option<Ending>> {
+    let started = attached.joined().started;
+    if started {
+        attached.controls().detach();
+    }
+    Ok(attached.follow(|_, _| Ok(()))?.filter(|_| !started))
+}
+
+fn computer(context: &Context, name: Option<&str>) -> Result<Computer> {
+    if let Some(name) = name {
+        let is_program = || {
+            std::env::split_paths(arc_aos::backend::IMAGE_PATH)
+                .any(|folder| folder.join(name).is_file())
+        };
+        let explain = |error: Error| {
+            if is_program() {
+                error.fix(format!("put `--` before a command: arc run -- {name}"))
+            } else {
+                error
+            }
+        };
+        return context.home.computer(name).map_err(explain);
+    }
+    if let Some(computer) = context.home.computer_of(&context.host.cwd)? {
+        return Ok(computer);
+    }
+    let (computer, is_new) = context.home.create_for(&context.owner()?, &context.host.cwd)?;
+    if is_new {
+        output::say(format_args!("made the computer {} for this folder", computer.name()));
+    }
+    Ok(computer)
+}
+
+fn mounts(
+    context: &Context,
+    args: &runs::Run,
+    defaults: &RunDefaults,
+) -> Result<Vec<(Source, Wish)>> {
+    let is_told = !(args.read.is_empty() && args.write.is_empty());
+    let (read, write): (&[PathBuf], &[PathBuf]) =
+        if is_told { (&args.read, &args.write) } else { (&defaults.read, &defaults.write) };
+    if read.is_empty() && write.is_empty() && !(args.hide.is_empty() && args.budget.is_empty()) {
+        return Err(Error::input(
+            "--hide and --budget apply to the sources of --read and --write, and this run has none",
+        )
+        .fix("to narrow a lasting mount, revoke its grant and give one with those terms"));
+    }
+    let hide = Wish::hide([&defaults.hide[..], &args.hide].concat())?;
+    // A budget on the command line takes the place of the default one of its kind.
+    let kept = defaults
+        .budgets
+        .iter()
+        .filter(|default| args.budget.iter().all(|given| given.meter != default.meter));
+    let wish =
+        Wish { hide, budgets: kept.chain(&args.budget).copied().collect(), ..Wish::default() };
+    let mut mounts = Vec::new();
+    for (typed, write) in write.iter().zip(repeat(true)).chain(read.iter().zip(repeat(false))) {
+        let source = context.source(typed)?;
+        // A second grant on one source would double its budget.
+        if mounts.iter().all(|(earlier, _)| *earlier != source) {
+            mounts.push((source, Wish { allow: Allow { write, exec: false }, ..wish.clone() }));
+        }
+    }
+    Ok(mounts)
+}
+
+fn report(ending: &Ending) -> u8 {
+    ending.cause.as_ref().map_or(ending.status, |cause| output::fail(cause, ending.status))
+}

@@ -1,0 +1,65 @@
+//! The user's `config.toml`, which gives defaults for the flags of `arc run`.
+
+use std::path::{Path, PathBuf};
+
+use arc_aos::Result;
+use arc_spec::Budget;
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::toml_file::{List, Pairs, TomlFile, expand};
+use crate::{Wish, words};
+
+/// What every run gets without being told.
+#[derive(Debug, Clone, Default)]
+pub struct RunDefaults {
+    /// Sources to read.
+    pub read: Vec<PathBuf>,
+    /// Sources to write.
+    pub write: Vec<PathBuf>,
+    /// Patterns to hide in a run's sources.
+    pub hide: Vec<String>,
+    /// Budgets on each of a run's sources.
+    pub budgets: Vec<Budget>,
+    /// Tools.
+    pub tools: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Keys {
+    #[serde(default)]
+    read: List,
+    #[serde(default)]
+    write: List,
+    hide: Option<Spanned<List>>,
+    budget: Option<Spanned<Pairs>>,
+    #[serde(default)]
+    tool: List,
+}
+
+impl RunDefaults {
+    /// Reads the file, if there is one.
+    pub fn read(path: &Path, user_home: Option<&Path>) -> Result<Self> {
+        if path.symlink_metadata().is_err() {
+            return Ok(Self::default());
+        }
+        let file = TomlFile::read(path)?;
+        let keys: Keys = file.parse()?;
+        let paths =
+            |List(paths)| paths.iter().map(|path| expand(path, user_home)).collect::<Vec<_>>();
+        let hide = file
+            .optional(&keys.hide, |List(patterns)| Wish::hide(patterns.clone()))?
+            .unwrap_or_default();
+        let budgets = file.optional(&keys.budget, |Pairs(budgets)| {
+            budgets.iter().map(|budget| words::budget(budget)).collect()
+        })?;
+        Ok(Self {
+            read: paths(keys.read),
+            write: paths(keys.write),
+            hide: hide.patterns().into(),
+            budgets: budgets.unwrap_or_default(),
+            tools: paths(keys.tool).iter().map(|tool| tool.to_string_lossy().into()).collect(),
+        })
+    }
+}

@@ -1,0 +1,249 @@
+//! Signs the owner's orders: mounts, grants, and their ends.
+
+use arc_aos::log::History;
+use arc_aos::{Error, ErrorKind, Result, ambient};
+use arc_spec::{
+    Grant, GrantId, Held, Mount, Mounted, Order, SecretKey, SignedOrder, Standing, State, Terms,
+    Time, WorldPath,
+};
+
+use crate::{Source, Wish};
+
+/// The fewest characters of a grant's ID that may stand for it.
+const MIN_ID: usize = 6;
+
+/// A batch of orders for one computer. Each is checked as it is added, by the rules of the log.
+pub struct Signer {
+    name: String,
+    key: SecretKey,
+    /// The state as it will be once the orders so far are in force.
+    state: State,
+    now: Time,
+    orders: Vec<SignedOrder>,
+    notices: Vec<Error>,
+}
+
+impl Signer {
+    /// Attaches `source` at `path`, and grants it if there is a wish.
+    pub fn mount(
+        &mut self,
+        path: &WorldPath,
+        source: &Source,
+        wish: Option<&Wish>,
+    ) -> Result<Option<GrantId>> {
+        let mount =
+            Mount { id: ambient::new_id()?, path: path.clone(), source: source.text(), run: None };
+        let clash = self
+            .clash(&Mounted { mount: mount.clone(), session: None })
+            .map(|old| old.mount.clone());
+        if let Some(Mount { path: taken, source, run, .. }) = clash {
+            let name = &self.name;
+            let fix = match run {
+                Some(run) => format!("pick another path, or wait for run {run} to end"),
+                None => format!(
+                    "add terms with `arc grant {name} {taken}`, or free the path with `arc unmount {name} {taken}`"
+                ),
+            };
+            return Err(
+                Error::input(format!("{path} is taken: {source} is mounted at {taken}")).fix(fix)
+            );
+        }
+        self.add(Order::Mount(mount.clone()), None)?;
+        wish.map(|wish| self.issue(&mount, path, wish, None)).transpose()
+    }
+
+    /// Attaches and grants `source` for one run, at a path that is named after it.
+    pub fn mount_for_run(
+        &mut self,
+        source: &Source,
+        wish: &Wish,
+        session: &str,
+        run: &str,
+    ) -> Result<()> {
+        let id = ambient::new_id()?;
+        let at = |path| Mounted {
+            mount: Mount { id: id.clone(), path, source: source.text(), run: Some(run.into()) },
+            session: Some(session.into()),
+        };
+        let free = source
+            .names()
+            .map(at)
+            .enumerate()
+            .find(|(_, new)| !new.mount.path.is_reserved() && self.clash(new).is_none());
+        let (tries, Mounted { mount, .. }) =
+            free.ok_or_else(|| Error::input(format!("there is no free path for {source}")))?;
+        if tries > 0 {
+            self.notices.push(Error::failed(format!(
+                "{source} is at /world{}, since its own name is taken",
+                mount.path
+            )));
+        }
+        self.add(Order::Mount(mount.clone()), Some(session))?;
+        self.issue(&mount, &mount.path, wish, Some(session)).map(drop)
+    }
+
+    /// Grants `path`, which is on a mount.
+    pub fn grant(&mut self, path: &WorldPath, wish: &Wish) -> Result<GrantId> {
+        // A lasting mount, if a run has the same one.
+        let on_path =
+            self.state.mounts().iter().filter(|mounted| path.is_within(&mounted.mount.path));
+        let Mounted { mount, session } = on_path
+            .min_by_key(|mounted| mounted.mount.run.is_some())
+            .ok_or_else(|| self.not_mounted(path))?
+            .clone();
+        if let Some(run) = &mount.run {
+            self.notices.push(Error::failed(format!(
+                "{} is mounted for run {run} alone, so this grant ends with it",
+                mount.path
+            )));
+        }
+        self.issue(&mount, path, wish, session.as_deref())
+    }
+
+    /// Revokes the grant whose ID starts or ends with `id`. One that is already revoked stays so.
+    pub fn revoke(&mut self, id: &str) -> Result<GrantId> {
+        let is_named = |held: &&Held| {
+            let full = held.id().to_string();
+            id.len() >= MIN_ID && (full.starts_with(id) || full.ends_with(id))
+        };
+        let (grants, name) = (self.state.grants(), &self.name);
+        let held = match grants.into_iter().filter(is_named).collect::<Vec<_>>()[..] {
+            [held] => Ok(held),
+            [] => Err(format!("{name} has no grant {id}")),
+            _ => Err(format!("{name} has several grants that {id} could mean")),
+        };
+        let held = held.map_err(|cause| {
+            Error::input(cause).fix(format!("list them with `arc grants {name}`"))
+        })?;
+        let (id, path) = (held.id(), held.terms().path.clone());
+        if self.state.standing(held, self.now) != Standing::Revoked {
+            self.add(Order::Revoke(id), None)?;
+        }
+        let left = self.active().find(|other| other.terms().path.overlaps(&path));
+        let notice =
+            left.map(|other| format!("{} is still granted by {}", other.terms().path, other.id()));
+        self.notices.extend(notice.map(Error::failed));
+        Ok(id)
+    }
+
+    /// Detaches all that is mounted at `path`, with its grants.
+    pub fn unmount(&mut self, path: &WorldPath) -> Result<()> {
+        let here = self.state.mounts().iter().filter(|mounted| mounted.mount.path == *path);
+        let ids: Vec<String> = here.map(|mounted| mounted.mount.id.clone()).collect();
+        if ids.is_empty() {
+            return Err(self.not_mounted(path));
+        }
+        ids.into_iter().try_for_each(|id| self.add(Order::Unmount(id), None))
+    }
+
+    /// The orders, and what the owner should know about them.
+    pub fn finish(self) -> (Vec<SignedOrder>, Vec<Error>) {
+        (self.orders, self.notices)
+    }
+
+    pub(crate) fn new(name: &str, history: History, key: SecretKey) -> Result<Self> {
+        let state = history.state().clone();
+        if state.identity().owner_key != key.public() {
+            let cause = format!(
+                "{name} belongs to {}, whose key is not in this home",
+                state.identity().owner
+            );
+            return Err(Error::new(ErrorKind::NoAuthority, cause)
+                .fix("give the order where the owner's key is"));
+        }
+        Ok(Self {
+            name: name.into(),
+            key,
+            now: state.clock(ambient::now()),
+            state,
+            orders: Vec::new(),
+            notices: Vec::new(),
+        })
+    }
+
+    pub(crate) fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub(crate) fn add(&mut self, order: Order, session: Option<&str>) -> Result<()> {
+        let order = order
+            .sign(&self.state.identity().did, self.state.next_serial(), &self.key)
+            .map_err(Error::input)?;
+        self.state.rehearse(order.clone(), session, self.now).map_err(Error::input)?;
+        self.orders.push(order);
+        Ok(())
+    }
+
+    fn issue(
+        &mut self,
+        mount: &Mount,
+        path: &WorldPath,
+        wish: &Wish,
+        session: Option<&str>,
+    ) -> Result<GrantId> {
+        let terms = wish.terms(&mount.id, path, self.now);
+        let (owner, computer) = (&self.state.identity().owner, &self.state.identity().did);
+        let grant = Grant::issue(&terms, owner, owner, computer, &self.key, ambient::random()?)
+            .map_err(Error::input)?;
+        let in_session = |held: &&Held| {
+            let mounted = self.state.mount(&held.terms().mount);
+            session.zip(mounted).is_none_or(|(session, mounted)| mounted.is_in(session))
+        };
+        let notices: Vec<Error> = self
+            .active()
+            .filter(in_session)
+            .filter_map(|held| self.uncovered(held, &terms))
+            .collect();
+        self.notices.extend(notices);
+        self.add(Order::Grant(grant.clone()), session)?;
+        Ok(grant.id())
+    }
+
+    /// Grants add up, so one without a hidden pattern undoes another's. That surprises people.
+    fn uncovered(&self, held: &Held, new: &Terms) -> Option<Error> {
+        let (old, id) = (held.terms(), held.id());
+        let only_in = |one: &Terms, other: &Terms| {
+            let patterns = one
+                .hide
+                .patterns()
+                .iter()
+                .filter(|pattern| !other.hide.patterns().contains(pattern));
+            Some(patterns.cloned().collect::<Vec<_>>().join(" "))
+                .filter(|list| !list.is_empty() && one.path.overlaps(&other.path))
+        };
+        if let Some(patterns) = only_in(new, old) {
+            let cause =
+                format!("grant {id} on {} does not hide {patterns}, and grants add up", old.path);
+            return Some(
+                Error::failed(cause).fix(format!("end it with `arc revoke {} {id}`", self.name)),
+            );
+        }
+        let cause = format!(
+            "this grant does not hide {}, as grant {id} on {} does, and grants add up",
+            only_in(old, new)?,
+            old.path
+        );
+        Some(Error::failed(cause).fix("give this grant the same --hide"))
+    }
+
+    fn active(&self) -> impl Iterator<Item = &Held> {
+        self.state
+            .grants()
+            .into_iter()
+            .filter(|held| self.state.standing(held, self.now) == Standing::Active)
+    }
+
+    fn clash(&self, new: &Mounted) -> Option<&Mounted> {
+        self.state.mounts().iter().find(|old| old.clashes_with(new))
+    }
+
+    fn not_mounted(&self, path: &WorldPath) -> Error {
+        let paths: Vec<&str> =
+            self.state.mounts().iter().map(|mounted| mounted.mount.path.as_str()).collect();
+        let fix = match paths.as_slice() {
+            [] => format!("attach something with `arc mount {} {path} SOURCE`", self.name),
+            paths => format!("its mounts are at {}", paths.join(", ")),
+        };
+        Error::input(format!("{} has no mount at {path}", self.name)).fix(fix)
+    }
+}

@@ -1,0 +1,106 @@
+//! How a computer's sandboxes are made. Settings give no authority, so they are not in the log.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use arc_aos::backend::{self, Limits};
+use arc_aos::control::Machine;
+use arc_aos::{Error, Result};
+use arc_spec::Text;
+use serde::{Deserialize, Serialize};
+
+use crate::tool::{self, Host};
+use crate::words;
+
+const HOST_IMAGE: &str = "host";
+/// Below these, not even a shell starts.
+const MIN_MEMORY: u64 = 8 << 20;
+const MIN_PIDS: u32 = 8;
+const CPUS: std::ops::RangeInclusive<f64> = 0.01..=4096.0;
+
+/// The settings of one computer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    /// Its root.
+    pub image: String,
+    /// What makes its sandboxes.
+    pub backend: String,
+    /// The host programs that it always has. They are looked for anew at each run.
+    pub tools: Vec<String>,
+    /// Variables for every run.
+    pub env: BTreeMap<String, String>,
+    /// Ceilings on each sandbox.
+    pub limits: Limits,
+    /// What starting it runs.
+    pub command: Vec<String>,
+    /// The host folder that it belongs to.
+    pub folder: Option<Text>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            image: HOST_IMAGE.into(),
+            backend: "namespace".into(),
+            tools: Vec::new(),
+            env: BTreeMap::new(),
+            limits: Limits::default(),
+            command: Vec::new(),
+            folder: None,
+        }
+    }
+}
+
+impl Settings {
+    /// How a tool is stored: a path is made absolute, starting from `base`.
+    pub fn tool_name(name: &str, base: &Path) -> String {
+        let is_path = name.contains('/') || matches!(name, "." | "..");
+        let path = base.join(name).components().collect::<PathBuf>().into_os_string().into_string();
+        path.ok().filter(|_| is_path).unwrap_or_else(|| name.into())
+    }
+
+    /// Adds a tool, unless it is there.
+    pub fn add_tool(&mut self, name: &str, base: &Path) {
+        let name = Self::tool_name(name, base);
+        if !self.tools.contains(&name) {
+            self.tools.push(name);
+        }
+    }
+
+    /// The error for a limit on the disk, which no backend here can enforce.
+    pub fn no_disk_limit() -> Error {
+        Error::input("the namespace backend cannot limit the size of a disk, which is a plain host folder")
+            .fix("leave that limit out, and keep $ARC_HOME on a file system of that size or under a quota")
+    }
+
+    /// Checks these, and finds their tools.
+    pub fn machine(&self, session: &str, host: &Host) -> Result<Machine> {
+        let Self { image, backend, limits, .. } = self.clone();
+        if image != HOST_IMAGE {
+            return Err(Error::input(format!("this arc has no image {image:?}"))
+                .fix(format!("use {HOST_IMAGE}")));
+        }
+        if !backend::NAMES.contains(&backend.as_str()) {
+            return Err(Error::input(format!("this arc has no backend {backend:?}"))
+                .fix(format!("use {}", backend::NAMES.join(" or "))));
+        }
+        let out_of_range = if limits.memory.is_some_and(|memory| memory < MIN_MEMORY) {
+            Some(format!("memory must be at least {}", words::show_size(MIN_MEMORY)))
+        } else if limits.pids.is_some_and(|pids| pids < MIN_PIDS) {
+            Some(format!("pids must be at least {MIN_PIDS}"))
+        } else {
+            let wrong = limits.cpus.filter(|cpus| !CPUS.contains(cpus));
+            wrong.map(|_| format!("cpus must be from {} to {}", CPUS.start(), CPUS.end()))
+        };
+        if let Some(cause) = out_of_range {
+            return Err(Error::input(cause));
+        }
+        let tools = self.tools.iter().map(|name| Self::tool(name, host)).collect::<Result<_>>()?;
+        Ok(Machine { session: session.into(), backend, image, limits, tools })
+    }
+
+    /// Finds one tool.
+    pub fn tool(name: &str, host: &Host) -> Result<backend::Tool> {
+        tool::resolve(name, host).map_err(|refusal| Error::input(refusal.cause).fix(refusal.fix))
+    }
+}

@@ -1,0 +1,102 @@
+//! A grant's terms as the owner states them, before they are tied to a mount and a time.
+
+use std::fmt;
+use std::time::Duration;
+
+use arc_aos::{Error, Result};
+use arc_spec::{Allow, Budget, Held, Hide, Terms, Time, WorldPath};
+
+use crate::words;
+
+/// The terms of a grant that is yet to be issued.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Wish {
+    /// What may be done.
+    pub allow: Allow,
+    /// What does not exist.
+    pub hide: Hide,
+    /// Ceilings.
+    pub budgets: Vec<Budget>,
+    /// How long it lasts from when it is issued.
+    pub expires: Option<Duration>,
+    /// A label.
+    pub purpose: Option<String>,
+}
+
+impl Wish {
+    /// Checks hidden patterns.
+    pub fn hide(patterns: Vec<String>) -> Result<Hide> {
+        Hide::new(patterns).map_err(Error::input)
+    }
+
+    /// These terms with `allow`. With no action there is no grant, and so no other term.
+    pub fn allowing(self, allow: Option<Allow>) -> Result<Option<Self>> {
+        if allow.is_none() && self != Self::default() {
+            return Err(Error::input(
+                "`none` makes no grant, so the other terms would have no effect",
+            )
+            .fix("give those terms to `arc grant` instead"));
+        }
+        Ok(allow.map(|allow| Self { allow, ..self }))
+    }
+
+    /// What was wished for when a grant with `terms` was `issued`.
+    pub fn of(terms: &Terms, issued: Time) -> Self {
+        let Terms { allow, hide, budgets, expires, purpose, .. } = terms.clone();
+        let lifetime = |end: i64| {
+            Duration::from_secs(
+                end.saturating_sub(nearest_second(issued, Duration::ZERO)).try_into().unwrap_or(0),
+            )
+        };
+        Self { allow, hide, budgets, expires: expires.map(lifetime), purpose }
+    }
+
+    /// Whether issuing this again would give `held`, but for a later expiry.
+    pub(crate) fn is_met_by(&self, held: &Held) -> bool {
+        // A grant is signed a moment before its entry is timed, and ends on a whole second.
+        const SLIP: Duration = Duration::from_secs(2);
+        let had = Self::of(held.terms(), held.issued());
+        let as_long = match (self.expires, had.expires) {
+            (Some(wished), Some(had)) => wished.abs_diff(had) <= SLIP,
+            (wished, had) => wished == had,
+        };
+        as_long && *self == Self { expires: self.expires, ..had }
+    }
+
+    pub(crate) fn terms(&self, mount: &str, path: &WorldPath, now: Time) -> Terms {
+        let Self { allow, hide, budgets, expires, purpose } = self.clone();
+        let end = |lifetime| nearest_second(now, lifetime);
+        Terms {
+            mount: mount.into(),
+            path: path.clone(),
+            allow,
+            hide,
+            budgets,
+            expires: expires.map(end),
+            purpose,
+            parent: None,
+        }
+    }
+}
+
+/// The Unix second nearest to `later` after `time`. A UCAN goes no finer.
+fn nearest_second(time: Time, later: Duration) -> i64 {
+    let exact = time.timestamp().as_duration().unsigned_abs() + later;
+    i64::try_from((exact + Duration::from_millis(500)).as_secs()).unwrap_or(i64::MAX)
+}
+
+impl fmt::Display for Wish {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.allow.names().join(","))?;
+        if !self.hide.is_empty() {
+            write!(f, "; hides {}", self.hide.patterns().join(" "))?;
+        }
+        for budget in &self.budgets {
+            write!(f, "; budget {}", words::show_budget(budget))?;
+        }
+        if let Some(expires) = self.expires {
+            write!(f, "; for {}", words::show_seconds(expires.as_secs()))?;
+        }
+        self.purpose.iter().try_for_each(|purpose| write!(f, "; {purpose:?}"))
+    }
+}
