@@ -9,6 +9,8 @@ pub mod fuse;
 mod gate;
 mod path;
 pub mod provider;
+#[cfg(test)]
+mod tests;
 mod world;
 
 pub use folder::Folder;

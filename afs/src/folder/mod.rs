@@ -180,7 +180,8 @@ impl Tree {
             _ if self.private.covers(path) => return Err(Errno::NOENT.into()),
             (Some(name), []) => name.as_slice(),
             (Some(_), _) => return Err(Errno::NOENT.into()),
-            (None, []) => b".",
+            // Looking up `.` needs the right to search, without which a mode could not be put back.
+            (None, []) => return Ok((self.top.try_clone()?.into(), sys::stat(&self.top)?)),
             (None, relative) => relative,
         };
         let (found, stat) = self.resolve_in(&self.top, relative)?;

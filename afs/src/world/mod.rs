@@ -27,6 +27,8 @@ pub use self::frame::Document;
 use self::frame::{Layout, Page};
 use self::item::{Item, Pins};
 use self::mount::Mount;
+#[cfg(test)]
+pub(crate) use self::reading::MAX_HASHED;
 pub(crate) use self::reading::{Listed, MAX_TRANSFER};
 use self::table::Table;
 pub(crate) use self::watch::Watcher;

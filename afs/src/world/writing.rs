@@ -84,7 +84,10 @@ impl World {
             return Err(error);
         }
         let version = Version::of(&spot.stat);
-        let unchanged = item.usage.lock().cached.replace(version) == Some(version);
+        let mut usage = item.usage.lock();
+        let unchanged = usage.cached.replace(version) == Some(version);
+        usage.orphaned &= spot.standing == Standing::Removed;
+        drop(usage);
         Ok(if self.table.lock().tell(id, &spot.stat) {
             Caching::DropAll
         } else if unchanged && self.has_one_watcher() {
@@ -159,8 +162,8 @@ impl World {
     /// Makes a file or a folder durable, and settles its change.
     pub(crate) fn sync(&self, id: NodeId, data_only: bool) -> Result<()> {
         let Node::Item(item) = self.node(id)? else { return Ok(()) };
-        let provider = item.mount.enter()?;
-        let spot = self.locate(&*provider, id, &item)?;
+        // The disk may take long and no byte crosses, so the barrier is left before the wait.
+        let spot = self.locate(&*item.mount.enter()?, id, &item)?;
         let outcome = spot.object.sync(data_only).map_err(Error::from);
         self.finish(&item, &mut item.change.lock(), outcome.as_ref().err());
         outcome
