@@ -1,0 +1,1 @@
+//! The gateway, with real clients and servers on loopback.
