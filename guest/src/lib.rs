@@ -1,5 +1,6 @@
 //! The first process of every sandbox, and the protocol that it speaks
 
 pub mod archive;
+pub mod net;
 pub mod protocol;
 pub mod setup;

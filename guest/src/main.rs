@@ -1,5 +1,7 @@
-//! The guest program: it sets a sandbox up, is its init, and is the inner end of `arc cp`.
+//! The guest program: it sets a sandbox up, is its init, is the `arc` command in there, and is the
+//! inner end of `arc cp`.
 
+mod call;
 mod init;
 mod namespace;
 mod sys;
@@ -18,6 +20,7 @@ fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let result = match arguments.as_slice() {
         [verb] if verb == setup::SUBCOMMAND => namespace::serve(),
+        [verb, words @ ..] if verb == call::SUBCOMMAND => return call::run(words).into(),
         [verb, path] if verb == "pack" => pack(path.as_ref()),
         [verb, dest] if verb == "unpack" => unpack(dest.as_ref()),
         _ => return fail("usage: arc-guest (pack PATH | unpack DEST)", 2),

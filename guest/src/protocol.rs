@@ -9,8 +9,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use crate::net::{FromNet, ToNet};
+
 /// Raised whenever a message changes. Both ends must agree on it.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 /// The largest frame. It leaves room for the longest command line that Linux accepts by default.
 pub const MAX_FRAME: usize = 4 << 20;
 /// The most bytes in one `Input` or `Output` message.
@@ -44,6 +46,8 @@ pub enum ToGuest {
     Signal(Slot, i32),
     /// Nobody reads this stream any more: close it, so that the writer gets `SIGPIPE`.
     CloseOutput(Slot, Stream),
+    /// For the network.
+    Net(ToNet),
 }
 
 /// From the guest to the keeper, which trusts none of it.
@@ -62,6 +66,8 @@ pub enum FromGuest {
     /// The run's first process ended with this status (128+N for signal N), and all that it wrote
     /// has been sent.
     Exited(Slot, u8),
+    /// From the network.
+    Net(FromNet),
 }
 
 /// What to run.

@@ -6,6 +6,7 @@
 use std::ffi::OsStr;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
+use std::net::Ipv4Addr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -29,6 +30,10 @@ pub const AGENT_ID: u32 = 1000;
 pub const HOME: &str = "/home/agent";
 /// Where the world is mounted.
 pub const WORLD: &str = "/world";
+/// The folder that holds the `arc` command.
+pub const COMMANDS: &str = "/run/arc/bin";
+/// Where init answers DNS.
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 /// The folders that the agent can change, and that a tool may lie beneath.
 pub const WRITABLE: [&str; 3] = [HOME, "/tmp", "/var/tmp"];
 /// The oldest Landlock that lets a file move between folders.
@@ -94,6 +99,9 @@ pub enum Item {
     Link(RawPath, RawPath),
     /// A file and its text.
     File(RawPath, String),
+    /// A file that holds the second one, which is already in the root, and then this text. It also
+    /// shows in place of the second.
+    Extended(RawPath, RawPath, String),
 }
 
 /// A feature that can be tried alone.
@@ -173,7 +181,10 @@ impl RawPath {
 impl Item {
     /// Where it is in the sandbox.
     pub fn path(&self) -> &Path {
-        let (Self::Host(path) | Self::Link(path, _) | Self::File(path, _)) = self;
+        let (Self::Host(path)
+        | Self::Link(path, _)
+        | Self::File(path, _)
+        | Self::Extended(path, ..)) = self;
         path.get()
     }
 }

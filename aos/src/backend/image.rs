@@ -4,9 +4,9 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use arc_guest::setup::{Item, RawPath};
+use arc_guest::setup::{Item, NAME_SERVER, RawPath};
 
-use super::{AGENT_HOME, AGENT_ID, Author, IMAGE_PATH};
+use super::{AGENT_HOME, AGENT_ID, Author, COMMANDS, IMAGE_PATH, trust};
 
 /// Whether the `host` image shows this path, which must pass through no symbolic link.
 pub fn in_image(path: &Path) -> bool {
@@ -73,7 +73,6 @@ pub(super) const COVERED: [&str; 5] = [
     "/usr/pip.conf",
 ];
 
-/// Unlike a distribution's, it keeps the `PATH` that it was given, and so the tools.
 const PROFILE: &str = r#"if [ -n "${PS1-}" ] && [ -n "${BASH-}" ]; then
     . /etc/bash.bashrc
 fi
@@ -84,10 +83,10 @@ const BASHRC: &str = r#"if [ -n "${PS1-}" ]; then
 fi
 "#;
 const NSSWITCH: &str =
-    "passwd: files\ngroup: files\nhosts: files\nprotocols: files\nservices: files\n";
+    "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n";
 
-/// Everything in the image, for a sandbox with this host name and author.
-pub(super) fn items(hostname: &str, author: &Author) -> io::Result<Vec<Item>> {
+/// Everything in the image, for a sandbox with this host name, author and authority.
+pub(super) fn items(hostname: &str, author: &Author, authority: &str) -> io::Result<Vec<Item>> {
     let mut paths: Vec<PathBuf> = SYSTEM.iter().map(|name| Path::new("/").join(name)).collect();
     for entry in fs::read_dir("/etc")? {
         let entry = entry?;
@@ -101,6 +100,7 @@ pub(super) fn items(hostname: &str, author: &Author) -> io::Result<Vec<Item>> {
     items.push(Item::Link(RawPath::new("/etc/mtab"), RawPath::new("../proc/self/mounts")));
     let file = |(name, text)| Item::File(RawPath::new(Path::new("/etc").join(name)), text);
     items.extend(generated(hostname, author).map(file));
+    items.extend(trust::items(authority));
     Ok(items)
 }
 
@@ -129,7 +129,7 @@ fn item(path: &Path) -> Option<Item> {
     (kind.is_dir() || kind.is_file()).then(|| Item::Host(RawPath::new(path)))
 }
 
-fn generated(hostname: &str, author: &Author) -> [(&'static str, String); 8] {
+fn generated(hostname: &str, author: &Author) -> [(&'static str, String); 9] {
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let passwd = format!(
         "root:x:0:0:root:/root:/bin/false\n\
@@ -142,10 +142,20 @@ fn generated(hostname: &str, author: &Author) -> [(&'static str, String); 8] {
         ("hostname", format!("{hostname}\n")),
         ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n")),
         ("nsswitch.conf", NSSWITCH.into()),
-        ("profile", format!("export PATH=\"${{PATH:-{IMAGE_PATH}}}\"\n{PROFILE}")),
+        // Without `search`, a dot in the host name would make resolvers add a domain.
+        ("resolv.conf", format!("nameserver {NAME_SERVER}\nsearch .\n")),
+        ("profile", profile()),
         ("bash.bashrc", BASHRC.into()),
         ("gitconfig", gitconfig(hostname, author)),
     ]
+}
+
+/// Unlike a distribution's, it keeps the `PATH` that it was given, and so the tools.
+fn profile() -> String {
+    format!(
+        "export PATH=\"${{PATH:-{IMAGE_PATH}}}\"\n\
+         case $PATH in {COMMANDS}:*) ;; *) PATH={COMMANDS}:$PATH ;; esac\n{PROFILE}"
+    )
 }
 
 /// An index that the host wrote has other inode numbers and owners than the world shows. Without

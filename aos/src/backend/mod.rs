@@ -3,7 +3,8 @@
 mod image;
 mod namespace;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
+mod trust;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use arc_guest::setup::WORLD;
 
 pub use self::image::in_image;
+use self::trust::{AUTHORITY, BUNDLE};
 
 /// The backends that are built in. The first is the default.
 pub const NAMES: &[&str] = &["namespace"];
@@ -26,9 +28,27 @@ pub(crate) const AGENT_ID: u32 = arc_guest::setup::AGENT_ID;
 pub const AGENT_HOME: &str = arc_guest::setup::HOME;
 /// The folders of programs in the `host` image.
 pub const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// Variables that every run in the `host` image needs. A git that was built for another prefix
-/// than `/usr` would miss the author.
-pub const IMAGE_ENV: [(&str, &str); 1] = [("GIT_CONFIG_SYSTEM", "/etc/gitconfig")];
+/// The folder of the sandbox's own `arc`. It goes first in `PATH`, ahead of any copy of the host's.
+pub(crate) const COMMANDS: &str = arc_guest::setup::COMMANDS;
+/// Variables that every run in the `host` image needs.
+pub const IMAGE_ENV: [(&str, &str); 13] = [
+    // A git that was built for another prefix than `/usr` would miss the author.
+    ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
+    // OpenSSL, Go, httpx, uv and Codex read the first. The others bring roots of their own.
+    ("SSL_CERT_FILE", BUNDLE),
+    ("AWS_CA_BUNDLE", BUNDLE),
+    ("CARGO_HTTP_CAINFO", BUNDLE),
+    ("CURL_CA_BUNDLE", BUNDLE),
+    ("GIT_SSL_CAINFO", BUNDLE),
+    ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", BUNDLE),
+    ("HTTPLIB2_CA_CERTS", BUNDLE),
+    ("NIX_SSL_CERT_FILE", BUNDLE),
+    ("PIP_CERT", BUNDLE),
+    ("REQUESTS_CA_BUNDLE", BUNDLE),
+    // These add to the program's own roots, and a whole bundle would slow each start.
+    ("DENO_CERT", AUTHORITY),
+    ("NODE_EXTRA_CA_CERTS", AUTHORITY),
+];
 
 /// Tries each thing that the backend called `name` needs from the machine.
 pub fn probe(name: &str) -> Vec<Probe> {
@@ -89,6 +109,8 @@ pub(crate) struct Plan {
     pub limits: Limits,
     /// Whom commits are by.
     pub author: Author,
+    /// The certificate, in PEM, that programs trust beside the host's roots.
+    pub authority: String,
 }
 
 /// A sandbox whose root is built. Its guest's first message is `Ready`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_guest::protocol::{FromGuest, ToGuest, VERSION};
 use tokio::sync::{Notify, mpsc};
 
-use super::sandbox::Sandbox;
+use super::net::Net;
 use super::wire;
 
 /// How many messages a guest may leave unread. Windows keep an honest one far below it.
@@ -38,8 +38,10 @@ impl Guest {
 }
 
 /// Carries messages both ways until the guest is gone or breaks the protocol, and says which.
+/// `deliver` takes those about runs, and returns whether the protocol allows them.
 pub(super) async fn converse(
-    sandbox: &Sandbox,
+    deliver: impl Fn(FromGuest) -> bool,
+    net: &Net,
     (mut receiver, mut sender): (wire::Receiver, wire::Sender),
     Outbox { mut queue, stalled }: Outbox,
 ) -> &'static str {
@@ -54,7 +56,8 @@ pub(super) async fn converse(
                 Ok(FromGuest::Ready(version)) => {
                     !std::mem::replace(&mut ready, true) && version == VERSION
                 }
-                Ok(message) => ready && sandbox.deliver(message),
+                Ok(FromGuest::Net(message)) => ready && net.deliver(message),
+                Ok(message) => ready && deliver(message),
             };
             if !accepted {
                 return FAULT;
@@ -62,16 +65,26 @@ pub(super) async fn converse(
         }
     };
     let outward = async {
-        while let Some(message) = queue.recv().await
-            && sender.send(&message).await.is_ok()
-        {}
+        loop {
+            // Neither runs nor streams can keep the other waiting, as the choice is random.
+            let message = tokio::select! {
+                Some(message) = queue.recv() => message,
+                message = net.outgoing() => ToGuest::Net(message),
+            };
+            if sender.send(&message).await.is_err() {
+                break;
+            }
+        }
         // What the guest wrote before it went is still to be read.
         std::future::pending().await
     };
-    tokio::select! {
+    let cause = tokio::select! {
         biased;
         () = stalled.notified() => FAULT,
         cause = outward => cause,
         cause = inward => cause,
-    }
+        never = net.serve() => match never {},
+    };
+    net.close();
+    cause
 }

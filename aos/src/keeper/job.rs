@@ -9,7 +9,7 @@ use arc_guest::protocol::Spawn;
 use arc_spec::{Digest, Text};
 use serde_bytes::ByteBuf;
 
-use crate::backend::{AGENT_HOME, IMAGE_ENV, IMAGE_PATH, Tool};
+use crate::backend::{AGENT_HOME, COMMANDS, IMAGE_ENV, IMAGE_PATH, Tool};
 use crate::control::Job;
 use crate::worlds::View;
 
@@ -21,7 +21,8 @@ pub(super) fn spawn(job: &Job, lasting: &[Tool], view: &View) -> Spawn {
     let tools = || job.tools.iter().chain(lasting);
     let own_programs = format!("{AGENT_HOME}/.local/bin");
     let folders = tools().flat_map(|tool| &tool.path).map(|folder| folder.as_os_str());
-    let path = folders
+    let path = std::iter::once(OsStr::new(COMMANDS))
+        .chain(folders)
         .chain([IMAGE_PATH, &own_programs].map(OsStr::new))
         .collect::<Vec<_>>()
         .join(OsStr::new(":"));

@@ -4,6 +4,7 @@
 mod client;
 mod guest;
 mod job;
+mod net;
 mod run;
 mod sandbox;
 mod session;

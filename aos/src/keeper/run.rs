@@ -162,7 +162,7 @@ impl Run {
             FromGuest::Prepared(_, executable) => Event::Prepared(executable),
             FromGuest::Failed(_, failure) => Event::Failed(failure),
             FromGuest::Exited(_, status) => Event::Exited(status),
-            FromGuest::Ready(_) => return false,
+            FromGuest::Ready(_) | FromGuest::Net(_) => return false,
         };
         self.happen(event)
     }

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::Keeper;
 use super::guest::Guest;
+use super::net::{Net, Nothing};
 use super::run::{Event, Run};
 use crate::backend::{self, AGENT_ID, Author, Plan, Tool};
 use crate::control::{Job, Machine};
@@ -26,6 +27,7 @@ const MAX_ENDED: usize = 32;
 pub(super) struct Sandbox {
     pub view: Arc<View>,
     pub guest: Guest,
+    pub net: Net,
     /// The backend's calls block, so only worker threads take this.
     hold: Mutex<Option<Hold>>,
     life: Mutex<Life>,
@@ -70,6 +72,7 @@ impl Sandbox {
             tools: shown.clone(),
             limits,
             author,
+            authority: String::new(),
         };
         let booted = backend.boot(&plan)?;
         let view = keeper.worlds.open(&session, None);
@@ -78,14 +81,20 @@ impl Sandbox {
         let entry = keeper.monitor.entry(Action::SandboxStart, &session);
         keeper.monitor.record(Entry { backend: Some(name), image: Some(image), ..entry })?;
         let hold = Hold { sandbox: booted.sandbox, _served: served, lasting, shown };
+        let net = Net::new(Arc::new(Nothing), guest.clone());
         Ok((
-            Self { view, guest, hold: Mutex::new(Some(hold)), life: Mutex::default() },
+            Self { view, guest, net, hold: Mutex::new(Some(hold)), life: Mutex::default() },
             booted.channel,
         ))
     }
 
     pub(super) fn session(&self) -> &str {
         self.view.door.session()
+    }
+
+    /// Has the guest listen on the literals that are granted now, and waits a short time for it.
+    pub(super) async fn refresh_network(&self) {
+        self.net.refresh().await;
     }
 
     /// The live runs, and the detached ones that ended last.
@@ -149,14 +158,14 @@ impl Sandbox {
 
     /// Passes a message from the guest to its run. Returns whether the protocol allows it.
     pub(super) fn deliver(&self, message: FromGuest) -> bool {
-        use FromGuest::{Credit, Exited, Failed, Output, Prepared, Ready};
+        use FromGuest::{Credit, Exited, Failed, Net, Output, Prepared, Ready};
         let slot = match message {
             Prepared(slot, _)
             | Failed(slot, _)
             | Output(slot, ..)
             | Credit(slot, _)
             | Exited(slot, _) => slot,
-            Ready(_) => return false,
+            Ready(_) | Net(_) => return false,
         };
         let life = self.life.lock();
         // A run can end here while its last messages are on their way.

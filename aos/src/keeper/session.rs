@@ -42,6 +42,7 @@ impl Session {
         let _changing = self.settled(keeper).await?;
         let sandbox = self.up(keeper, machine, Vec::new(), client).await?;
         sandbox.keep();
+        sandbox.refresh_network().await;
         client.notify(keeper.blocking(move |_| sandbox.view.refresh()).await).await;
         Ok(())
     }
@@ -88,6 +89,7 @@ impl Session {
             }
             Err(error) => Err(error),
         };
+        sandbox.net.push();
         let viewer = run.attach()?;
         let supervisor = Supervisor {
             keeper: keeper.clone(),
@@ -171,7 +173,10 @@ impl Session {
         let channel = wire::adopt(channel).cannot("reach", "the guest");
         tokio::spawn(async move {
             let cause = match channel {
-                Ok(channel) => guest::converse(&watched, channel, outbox).await,
+                Ok(channel) => {
+                    let deliver = |message| watched.deliver(message);
+                    guest::converse(deliver, &watched.net, channel, outbox).await
+                }
                 Err(_) => "the keeper cannot reach the sandbox",
             };
             session.lost(&keeper, &watched, cause).await;

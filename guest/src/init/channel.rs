@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 
+use arc_guest::net::FromNet;
 use arc_guest::protocol::{self, FromGuest, Slot, ToGuest};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
@@ -32,6 +33,10 @@ impl Channel {
             Ok(frame) => self.outgoing.extend(frame),
             Err(error) => self.broken = Some(error),
         }
+    }
+
+    pub(super) fn tell(&mut self, message: FromNet) {
+        self.send(&FromGuest::Net(message));
     }
 
     /// Tells the keeper that it may send this much more input.

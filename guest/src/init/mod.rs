@@ -5,6 +5,8 @@
 //! thread, or by the child after its fork.
 
 mod channel;
+pub(crate) mod loader;
+mod net;
 mod process;
 mod program;
 mod run;
@@ -14,23 +16,27 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use arc_guest::protocol::{FromGuest, MAX_CHUNK, Slot, ToGuest, VERSION};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::WaitOptions;
 
 use self::channel::Channel;
+use self::loader::Loader;
+use self::net::Net;
 use self::process::Spawner;
 use self::program::Finder;
 use self::run::Run;
 use crate::sys;
 
 /// Serves `stream` until it closes.
-pub(crate) fn serve(stream: OwnedFd) -> io::Result<()> {
+pub(crate) fn serve(stream: OwnedFd, loader: Loader) -> io::Result<()> {
     let mut init = Init {
         spawner: Spawner::new()?,
         channel: Channel::new(stream)?,
         finder: Finder::new()?,
         children: sys::child_signals()?,
+        net: Net::new()?,
+        loader,
         runs: BTreeMap::new(),
         leftovers: Vec::new(),
         buffer: vec![0; MAX_CHUNK],
@@ -45,6 +51,8 @@ struct Init {
     spawner: Spawner,
     finder: Finder,
     children: OwnedFd,
+    net: Net,
+    loader: Loader,
     runs: BTreeMap<Slot, Run>,
     /// Outputs of ended runs. They are read and dropped, so that what a run left in the background
     /// neither blocks nor gets `SIGPIPE`.
@@ -58,6 +66,8 @@ enum Source {
     Channel,
     Finder,
     Children,
+    Net,
+    Loader,
     Run(Slot),
     Leftover(usize),
 }
@@ -66,8 +76,9 @@ impl Init {
     /// Waits for something to do, and does it. Returns whether the channel is still open.
     fn turn(&mut self) -> io::Result<bool> {
         self.channel.flush()?;
+        let timeout = self.net.retry().and_then(|wait| wait.try_into().ok());
         // Backwards, so that removing a leftover moves none that is still to come.
-        for source in self.wait()?.into_iter().rev() {
+        for source in self.wait(timeout)?.into_iter().rev() {
             match source {
                 Source::Channel => {
                     let Some(messages) = self.channel.receive(&mut self.buffer)? else {
@@ -77,6 +88,8 @@ impl Init {
                 }
                 Source::Finder => self.take_found(),
                 Source::Children => self.reap(),
+                Source::Net => self.net.transfer(&mut self.channel, &mut self.buffer),
+                Source::Loader => self.loader.serve(&mut self.buffer),
                 Source::Run(slot) => {
                     if let Some(run) = self.runs.get_mut(&slot) {
                         run.transfer(&mut self.channel, &mut self.buffer);
@@ -94,12 +107,15 @@ impl Init {
         Ok(true)
     }
 
-    fn wait(&self) -> io::Result<Vec<Source>> {
-        let mut sources = vec![Source::Channel, Source::Finder, Source::Children];
+    fn wait(&self, timeout: Option<Timespec>) -> io::Result<Vec<Source>> {
+        let mut sources =
+            vec![Source::Channel, Source::Finder, Source::Children, Source::Net, Source::Loader];
         let mut polled = vec![
             self.channel.interest(),
             self.finder.interest(),
             PollFd::new(&self.children, PollFlags::IN),
+            self.net.interest(),
+            self.loader.interest(),
         ];
         for (slot, run) in &self.runs {
             polled.extend(run.interests());
@@ -107,7 +123,7 @@ impl Init {
         }
         polled.extend(self.leftovers.iter().map(|fd| PollFd::new(fd, PollFlags::IN)));
         sources.extend((0..self.leftovers.len()).map(Source::Leftover));
-        rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
+        rustix::io::retry_on_intr(|| poll(&mut polled, timeout.as_ref()))?;
         let ready = sources.into_iter().zip(polled).filter(|(_, fd)| !fd.revents().is_empty());
         Ok(ready.map(|(source, _)| source).collect())
     }
@@ -135,6 +151,7 @@ impl Init {
             ToGuest::Resize(slot, size) => self.with(slot, |run| run.resize(size)),
             ToGuest::Signal(slot, signal) => self.with(slot, |run| run.signal(signal)),
             ToGuest::CloseOutput(slot, stream) => self.with(slot, |run| run.close_output(stream)),
+            ToGuest::Net(message) => self.net.obey(message, &mut self.channel, &mut self.buffer),
         }
     }
 

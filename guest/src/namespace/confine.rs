@@ -7,6 +7,7 @@ use rustix::io::Errno;
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::{Context, filter, host};
+use crate::init::loader;
 use crate::sys;
 
 // Landlock's rights on files, from `linux/landlock.h`.
@@ -29,6 +30,8 @@ pub(super) fn everything() -> Result<(), Fault> {
         ("/", EXECUTE | READ_FILE | READ_DIR),
         ("/dev", WRITE_FILE | TRUNCATE | IOCTL_DEV),
         ("/proc", WRITE_FILE | TRUNCATE),
+        // For its pipes, and for init. To the agent its files are on a read-only mount.
+        (loader::FOLDER, WRITE_FILE | TRUNCATE),
     ];
     let writable = WRITABLE.into_iter().chain([WORLD, "/dev/shm"]);
     rules.extend(writable.map(|folder| (folder, !(MAKE_CHAR | MAKE_BLOCK | IOCTL_DEV))));

@@ -42,7 +42,7 @@ pub(super) fn take(items: &[Item], covers: &[RawPath]) -> Result<Vec<Option<Owne
     }
     let take = |item: &Item| match item {
         Item::Host(path) => source(path.get()).map(Some).on(Stage::Item, "show", path.get()),
-        Item::Link(..) | Item::File(..) => Ok(None),
+        Item::Link(..) | Item::File(..) | Item::Extended(..) => Ok(None),
     };
     items.iter().map(take).collect()
 }

@@ -42,6 +42,12 @@ impl Editor {
         self.try_remove(item).on(Stage::Root, "stop showing", item.path())
     }
 
+    /// Makes a folder, which stays writable through the descriptor alone.
+    pub(super) fn folder(&self, path: &str) -> io::Result<OwnedFd> {
+        let inside = Path::new(path).join("any");
+        Ok(self.walk(&inside, true)?.pop().ok_or(Errno::INVAL)?.0)
+    }
+
     fn try_add(&self, item: &Item, source: Option<OwnedFd>) -> io::Result<()> {
         let chain = self.walk(item.path(), true)?;
         let (parent, name) = chain.last().ok_or(Errno::INVAL)?;
@@ -60,9 +66,16 @@ impl Editor {
                 remove_link(parent, name)?;
                 allow_existing(fs::symlinkat(target.get(), parent, *name))
             }
-            (Item::File(_, text), _) => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                File::from(fs::openat(parent, *name, flags, FILE)?).write_all(text.as_bytes())
+            (Item::File(_, text), _) => create(parent, name)?.write_all(text.as_bytes()),
+            (Item::Extended(path, original, text), _) => {
+                let mut file = create(parent, name)?;
+                // What the agent could not have read is no loss to it.
+                let Ok(mut start) = File::open(original.get()) else {
+                    return file.write_all(text.as_bytes());
+                };
+                io::copy(&mut start, &mut file)?;
+                file.write_all(text.as_bytes())?;
+                host::attach(&host::copy(host::open(path.get())?, false)?, &start.into())
             }
         }
     }
@@ -113,6 +126,11 @@ impl Editor {
         }
         Ok(chain)
     }
+}
+
+fn create(parent: &OwnedFd, name: &OsStr) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    Ok(fs::openat(parent, name, flags, FILE)?.into())
 }
 
 fn remove_link(parent: &OwnedFd, name: &OsStr) -> io::Result<()> {

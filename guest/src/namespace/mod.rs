@@ -5,6 +5,7 @@ mod confine;
 mod filter;
 mod host;
 mod items;
+mod network;
 mod root;
 
 use std::fs::{self, File};
@@ -21,6 +22,7 @@ use rustix::process::Pid;
 use rustix::thread::{self, LinkNameSpaceType, UnshareFlags};
 
 use self::items::Editor;
+use crate::init::loader::{self, Loader};
 use crate::{init, sys};
 
 /// Serves the one request on standard input.
@@ -33,7 +35,7 @@ pub(crate) fn serve() -> io::Result<()> {
     let (request, descriptors) = setup::receive(&socket)?;
     let result = match request {
         Request::Boot(plan) => match boot(&plan, &socket) {
-            Ok(Role::Init) => return init::serve(socket.into()),
+            Ok(Some(loader)) => return init::serve(socket.into(), loader),
             result => result.map(drop),
         },
         Request::Change(plan) => change(&plan, &descriptors, &socket),
@@ -69,12 +71,13 @@ enum Role {
     Init,
 }
 
-fn boot(plan: &Boot, socket: &UnixStream) -> Result<Role, Fault> {
+/// Returns `None` in the launcher.
+fn boot(plan: &Boot, socket: &UnixStream) -> Result<Option<Loader>, Fault> {
     // The working folder follows into the new mount namespace, where root could no longer pass
     // through another user's folders to reach it.
     rustix::process::chdir(plan.home.get()).on(Stage::Root, "open", plan.home.get())?;
     if enter(plan.identity, &plan.cgroups, socket)? == Role::Launcher {
-        return Ok(Role::Launcher);
+        return Ok(None);
     }
     rustix::system::sethostname(plan.hostname.as_bytes()).at(Stage::Root, "set the host name")?;
     let open = |path| File::open(path).at(Stage::Namespaces, "open the sandbox's namespaces");
@@ -88,12 +91,14 @@ fn boot(plan: &Boot, socket: &UnixStream) -> Result<Role, Fault> {
     for (item, source) in plan.items.iter().zip(sources) {
         editor.add(item, source)?;
     }
+    let loader = editor.folder(loader::FOLDER).and_then(Loader::install);
+    let loader = loader.at(Stage::Root, "install the arc command")?;
     drop(editor);
     confine::everything()?;
     let done = Report::Done(String::new());
     setup::send(socket, &done, &[fuse.as_fd(), user.as_fd(), mounts.as_fd()])
         .at(Stage::Root, "hand the world over")?;
-    Ok(Role::Init)
+    Ok(Some(loader))
 }
 
 /// Stays outside the sandbox's PID namespace, so that nothing in there can see or signal it.
@@ -165,7 +170,7 @@ fn enter(identity: Identity, cgroups: &[RawPath], socket: &UnixStream) -> Result
     }
     made.and_then(|()| sys::unshare(UnshareFlags::NEWCGROUP))
         .at(Stage::Namespaces, "make namespaces in a user namespace")?;
-    sys::raise_loopback().at(Stage::Namespaces, "bring loopback up")?;
+    network::prepare().at(Stage::Namespaces, "set the sandbox's network up")?;
     rustix::process::setsid().at(Stage::Root, "leave the caller's session")?;
     Ok(Role::Init)
 }

@@ -28,7 +28,7 @@ impl Backend for Namespace {
         let mut launch = Launch::start()?;
         let identity = identity::of_agent()?;
         let hostname = image::hostname(&plan.hostname);
-        let image = view::of_image(&hostname, &plan.author, &plan.private)?;
+        let image = view::of_image(&hostname, &plan.author, &plan.authority, &plan.private)?;
         let tools = view::of_tools(&plan.tools, &plan.private)?;
         let cgroups = Cgroups::create(&plan.limits)?;
         identity::hand_over(&plan.home, identity)?;

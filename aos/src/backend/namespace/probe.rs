@@ -36,7 +36,7 @@ fn attempt(trial: Trial) -> Result<String, Refusal> {
 
 /// Nothing runs in this sandbox, so any folder will do for its home.
 fn boot() -> Result<String, Refusal> {
-    let image = view::of_image("arc", &Author::default(), &[])?;
+    let image = view::of_image("arc", &Author::default(), "", &[])?;
     let request = Request::Boot(Boot {
         hostname: "arc".into(),
         identity: identity::of_agent()?,

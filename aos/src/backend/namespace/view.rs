@@ -33,9 +33,10 @@ impl Shown {
 pub(super) fn of_image(
     hostname: &str,
     author: &Author,
+    authority: &str,
     private: &[PathBuf],
 ) -> Result<Vec<Shown>, Refusal> {
-    let items = image::items(hostname, author)
+    let items = image::items(hostname, author, authority)
         .map_err(|error| advice::unexpected(&format!("cannot list /etc: {error}")))?;
     let hidden = hidden(image::COVERED.iter().map(Path::new), private);
     Ok(items.into_iter().map(|item| Shown::new(item, &hidden)).collect())

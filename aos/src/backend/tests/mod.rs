@@ -1,6 +1,7 @@
 //! The suite that every backend passes. It boots real sandboxes and speaks the guest's protocol.
 
 mod limits;
+mod network;
 mod processes;
 mod root;
 mod tools;
@@ -20,10 +21,10 @@ use tempfile::TempDir;
 use super::*;
 
 /// Only so that a broken sandbox fails its test, and does not hang it.
-const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A backend, with a plan that a test may change before it boots.
-struct Bench {
+pub(crate) struct Bench {
     backend: &'static dyn Backend,
     plan: Plan,
     /// Holds the home, and whatever else the test puts on the host.
@@ -45,7 +46,7 @@ struct Outcome {
 }
 
 /// Runs a test on each backend that this machine can run.
-fn each_backend(test: impl Fn(Bench)) {
+pub(crate) fn each_backend(test: impl Fn(Bench)) {
     for (name, probes) in probed() {
         match probes.iter().find(|probe| probe.required && probe.result.is_err()) {
             Some(probe) => cannot_run(&format!("{name}: {probe:?}")),
@@ -59,15 +60,16 @@ fn probed() -> &'static [(&'static str, Vec<Probe>)] {
     PROBED.get_or_init(|| NAMES.iter().map(|name| (*name, probe(name))).collect())
 }
 
-fn cannot_run(reason: &str) {
+pub(crate) fn cannot_run(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "this test cannot run: {reason}");
     // Unlike `eprintln!`, this is not captured.
     let test = std::thread::current();
     writeln!(io::stderr(), "SKIPPED {}: {reason}", test.name().unwrap_or_default()).unwrap();
 }
 
-fn spawn(command: &[&str]) -> Spawn {
-    let env = [("PATH", IMAGE_PATH), ("HOME", AGENT_HOME)].into_iter().chain(IMAGE_ENV);
+pub(crate) fn spawn(command: &[&str]) -> Spawn {
+    let path = format!("{COMMANDS}:{IMAGE_PATH}");
+    let env = [("PATH", path.as_str()), ("HOME", AGENT_HOME)].into_iter().chain(IMAGE_ENV);
     let bytes = |text: &str| text.as_bytes().to_vec().into();
     Spawn {
         command: command.iter().map(|word| bytes(word)).collect(),
@@ -96,12 +98,17 @@ impl Bench {
             tools: Vec::new(),
             limits: Limits::default(),
             author: Author::default(),
+            authority: String::new(),
         };
         Self { backend: named(name).unwrap(), plan, folder }
     }
 
+    pub(crate) fn booted(&self) -> Booted {
+        self.backend.boot(&self.plan).unwrap()
+    }
+
     fn boot(&self) -> Guest {
-        let Booted { channel, sandbox, .. } = self.backend.boot(&self.plan).unwrap();
+        let Booted { channel, sandbox, .. } = self.booted();
         channel.set_read_timeout(Some(PATIENCE)).unwrap();
         let mut guest = Guest { channel, sandbox, slots: 0 };
         assert_eq!(guest.receive(), FromGuest::Ready(VERSION));

@@ -27,7 +27,7 @@ fn nothing_of_the_caller_shows() {
             guest.sh(&format!("test ! -e {path}"));
         }
         guest.sh(&format!("test ! -e {on_host:?}"));
-        assert_eq!(guest.sh("find /home /run /tmp -mindepth 1"), "/home/agent");
+        assert_eq!(guest.sh("find /home /run /tmp -mindepth 1 -prune"), "/home/agent\n/run/arc");
         assert_eq!(guest.sh("cut -d: -f1 /etc/passwd"), "root\nagent\nnobody");
         assert_eq!(guest.sh("ls /proc/$$/fd; true"), "0\n1\n2");
         let variables = guest.run(Spawn { env: Vec::new(), ..spawn(&["env"]) });
@@ -40,7 +40,7 @@ fn only_the_home_and_temporary_folders_can_be_changed() {
     each_backend(|bench| {
         let mut guest = bench.boot();
         guest.sh("touch f /tmp/f /var/tmp/f /dev/shm/f; mkdir d; ln f d/g; echo >/dev/null");
-        for folder in ["/", "/etc", "/dev", "/home", "/run"] {
+        for folder in ["/", "/etc", "/dev", "/home", "/run", COMMANDS] {
             assert!(guest.fails(&format!("touch {folder}/new")), "{folder}");
         }
         assert!(guest.fails("echo >>/etc/passwd"));

@@ -1,0 +1,237 @@
+//! The keeper's end of a sandbox's network. It checks the form, number and rate of what the guest
+//! asks, and leaves what is allowed to an [`Outside`].
+
+mod host;
+mod pace;
+mod stream;
+mod streams;
+#[cfg(test)]
+mod tests;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use arc_guest::net::Answer;
+use arc_guest::net::{self, FromNet, Id, MAX_CALL, MAX_CALLS, MAX_LOOKUPS, MAX_PORTS, ToNet};
+use arc_guest::protocol::ToGuest;
+use parking_lot::Mutex;
+use serde_bytes::ByteBuf;
+use tokio::sync::{mpsc, watch};
+
+use self::pace::Pace;
+pub(crate) use self::stream::Stream;
+use self::streams::Streams;
+use super::guest::Guest;
+
+/// How many of each are served in a second. More wait their turn.
+const LOOKUP_RATE: u32 = 10_000;
+const OPEN_RATE: u32 = 10_000;
+const CALL_RATE: u32 = 100;
+/// How long a guest has to confirm a list of literals.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// What lies beyond a sandbox. A host is a lower-case DNS name with no final dot, or an address as
+/// `IpAddr` prints it. Only `call` may block.
+pub(crate) trait Outside: Send + Sync {
+    /// The ports on which a DNS name is granted. With none, it does not resolve.
+    fn resolve(&self, host: &str) -> Vec<u16>;
+
+    /// What is granted and needs no DNS: `localhost`, and addresses.
+    fn literals(&self) -> Vec<(String, u16)>;
+
+    /// Takes a connection. The guest may name any host, whatever was resolved or listed.
+    fn connected(self: Arc<Self>, host: String, port: u16, stream: Stream);
+
+    /// Carries out the sandbox's `arc` command. Calls come one at a time, on a worker thread.
+    fn call(&self, arguments: Vec<Vec<u8>>) -> Answer;
+}
+
+/// The outside of a sandbox that is granted nothing.
+pub(crate) struct Nothing;
+
+impl Outside for Nothing {
+    fn resolve(&self, _: &str) -> Vec<u16> {
+        Vec::new()
+    }
+
+    fn literals(&self) -> Vec<(String, u16)> {
+        Vec::new()
+    }
+
+    fn connected(self: Arc<Self>, _: String, _: u16, _: Stream) {}
+
+    fn call(&self, _: Vec<Vec<u8>>) -> Answer {
+        Answer { status: 2, out: String::new(), err: "arc: unknown command\n".into() }
+    }
+}
+
+/// One sandbox's network.
+pub(super) struct Net {
+    outside: Arc<dyn Outside>,
+    guest: Guest,
+    /// The last list of literals that was sent, and its number.
+    sent: Mutex<(u64, Vec<(String, u16)>)>,
+    /// The number of the last list that the guest confirmed.
+    confirmed: watch::Sender<u64>,
+    streams: Arc<Streams>,
+    lookups: Queue<(Id, String)>,
+    opens: Queue<(String, u16, Stream)>,
+    calls: Queue<(Id, Vec<ByteBuf>)>,
+    /// Short, so that answers are made no faster than the guest reads them.
+    answers: Queue<ToNet>,
+}
+
+struct Queue<T> {
+    sender: mpsc::Sender<T>,
+    receiver: tokio::sync::Mutex<mpsc::Receiver<T>>,
+}
+
+impl Net {
+    pub(super) fn new(outside: Arc<dyn Outside>, guest: Guest) -> Self {
+        Self {
+            outside,
+            guest,
+            sent: Mutex::default(),
+            confirmed: watch::Sender::new(0),
+            streams: Arc::default(),
+            lookups: Queue::new(MAX_LOOKUPS),
+            opens: Queue::new(net::MAX_STREAMS),
+            calls: Queue::new(MAX_CALLS),
+            answers: Queue::new(4),
+        }
+    }
+
+    /// Sends the literals if they have changed. The channel keeps order, so a run that is started
+    /// after this finds them in force.
+    pub(super) fn push(&self) -> u64 {
+        let mut sent = self.sent.lock();
+        let mut literals = self.outside.literals();
+        literals
+            .retain(|(host, port)| *port != 0 && (host == "localhost" || host::is_address(host)));
+        literals.sort();
+        literals.dedup();
+        literals.truncate(MAX_PORTS);
+        if literals != sent.1 {
+            *sent = (sent.0 + 1, literals.clone());
+            self.guest.send(ToGuest::Net(ToNet::Listen(sent.0, literals)));
+        }
+        sent.0
+    }
+
+    /// As [`Self::push`], and waits until the guest listens, is gone, or has had its time.
+    pub(super) async fn refresh(&self) {
+        let (number, mut confirmed) = (self.push(), self.confirmed.subscribe());
+        let _ = tokio::time::timeout(PATIENCE, confirmed.wait_for(|last| *last >= number)).await;
+    }
+
+    /// Takes a message from the guest. Returns whether the protocol allows it.
+    pub(super) fn deliver(&self, message: FromNet) -> bool {
+        match message {
+            FromNet::Lookup(id, name) => {
+                name.len() <= host::MAX_NAME && self.lookups.add((id, name))
+            }
+            FromNet::Listening(number) => {
+                let was_sent = number <= self.sent.lock().0;
+                was_sent && self.confirmed.send_replace(number) < number
+            }
+            FromNet::Open(id, host, port) => {
+                let is_valid = port != 0 && (host::is_name(&host) || host::is_address(&host));
+                match self.streams.open(id).filter(|_| is_valid) {
+                    None => false,
+                    Some(Some(stream)) => self.opens.add((host, port, stream)),
+                    Some(None) => {
+                        self.guest.send(ToGuest::Net(ToNet::Stream(id, net::Segment::Reset)));
+                        true
+                    }
+                }
+            }
+            FromNet::Stream(id, segment) => self.streams.deliver(id, segment),
+            FromNet::Call(id, words) => net::call_fits(&words) && self.calls.add((id, words)),
+        }
+    }
+
+    /// The next message for the guest. Cancelling it loses none.
+    pub(super) async fn outgoing(&self) -> ToNet {
+        tokio::select! {
+            answer = self.answers.next() => answer,
+            segment = self.streams.outgoing() => segment,
+        }
+    }
+
+    /// Puts what the guest asked to the outside, for as long as it is polled.
+    pub(super) async fn serve(&self) -> Infallible {
+        tokio::select! {
+            never = self.serve_opens() => never,
+            never = self.serve_lookups() => never,
+            never = self.serve_calls() => never,
+        }
+    }
+
+    /// The guest is gone: cuts every stream.
+    pub(super) fn close(&self) {
+        self.confirmed.send_replace(u64::MAX);
+        self.streams.cut_all();
+    }
+
+    async fn serve_opens(&self) -> Infallible {
+        let mut pace = Pace::new(OPEN_RATE);
+        loop {
+            let (host, port, stream) = self.opens.next().await;
+            pace.wait().await;
+            self.outside.clone().connected(host, port, stream);
+        }
+    }
+
+    async fn serve_lookups(&self) -> Infallible {
+        let mut pace = Pace::new(LOOKUP_RATE);
+        loop {
+            let (id, name) = self.lookups.next().await;
+            pace.wait().await;
+            // Any program can ask for any name, so an odd one is not the guest's fault.
+            let mut ports = if host::is_name(&name) { self.outside.resolve(&name) } else { vec![] };
+            ports.retain(|port| *port != 0);
+            ports.truncate(MAX_PORTS);
+            let _ = self.answers.sender.send(ToNet::Resolved(id, ports)).await;
+        }
+    }
+
+    async fn serve_calls(&self) -> Infallible {
+        let mut pace = Pace::new(CALL_RATE);
+        loop {
+            let (id, words) = self.calls.next().await;
+            pace.wait().await;
+            let outside = self.outside.clone();
+            let call = move || outside.call(words.into_iter().map(ByteBuf::into_vec).collect());
+            let mut answer = tokio::task::spawn_blocking(call).await.unwrap_or_else(|_| Answer {
+                status: 1,
+                out: String::new(),
+                err: "arc: the keeper failed\n".into(),
+            });
+            for text in [&mut answer.out, &mut answer.err] {
+                text.truncate(text.floor_char_boundary(MAX_CALL));
+            }
+            let _ = self.answers.sender.send(ToNet::Answer(id, answer)).await;
+        }
+    }
+}
+
+impl<T> Queue<T> {
+    fn new(capacity: usize) -> Self {
+        let (sender, receiver) = mpsc::channel(capacity);
+        Self { sender, receiver: receiver.into() }
+    }
+
+    /// Returns whether there was room.
+    fn add(&self, item: T) -> bool {
+        self.sender.try_send(item).is_ok()
+    }
+
+    async fn next(&self) -> T {
+        match self.receiver.lock().await.recv().await {
+            Some(item) => item,
+            // The sender is held here, so the queue never closes.
+            None => std::future::pending().await,
+        }
+    }
+}
