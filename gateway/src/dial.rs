@@ -4,18 +4,17 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::{fmt, io};
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
 use hyper::Uri;
 use hyper::http::uri::Authority;
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, Error};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpStream, lookup_host};
-use tokio::time::{sleep, timeout};
+use tokio::net::lookup_host;
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::proxy::Proxy;
+use crate::socket::{Probe, Socket};
 use crate::trust::{Offer, Trust};
 use crate::{Credential, Refusal, Service, Target, address, limits};
 
@@ -72,6 +71,7 @@ pub(crate) struct Destination {
 
 pub(crate) struct Dialled {
     pub(crate) stream: Stream,
+    pub(crate) probe: Probe,
     pub(crate) http2: bool,
     /// Set if the stream ends at this proxy, which forwards requests one by one.
     pub(crate) forwarder: Option<Proxy>,
@@ -129,26 +129,25 @@ impl Dialler {
 
     pub(crate) async fn dial(&self, to: &Destination, offer: Offer) -> Result<Dialled, Refusal> {
         let dial = async {
-            let (stream, forwarder) = self.reach(to).await?;
-            let (stream, http2) = match to.service {
+            let dialled = self.reach(to).await?;
+            match to.service {
                 Service::Https => {
-                    self.secure(stream, &to.target, to.ca_pem.as_deref(), offer).await?
+                    self.secure(dialled, &to.target, to.ca_pem.as_deref(), offer).await
                 }
-                Service::Http | Service::Tcp => (stream, false),
-            };
-            Ok(Dialled { stream, http2, forwarder })
+                Service::Http | Service::Tcp => Ok(dialled),
+            }
         };
         let late = |_| Refusal::timeout(format!("Connecting to {} timed out.", to.target.host));
         // Boxed, so that a request on a pooled connection does not carry a handshake's state.
         timeout(limits::DIALLING, Box::pin(dial)).await.map_err(late)?
     }
 
-    async fn reach(&self, to: &Destination) -> Result<(Stream, Option<Proxy>), Refusal> {
+    async fn reach(&self, to: &Destination) -> Result<Dialled, Refusal> {
         let host = &to.target.host;
         let failed = |error| unreachable(host, &error);
         if let Some(place) = &to.connect_to {
             let addresses = lookup_host(place.as_str()).await.map_err(failed)?.collect();
-            return Ok((connect(addresses).await.map_err(failed)?, None));
+            return connect(addresses).await.map_err(failed);
         }
         let Some(proxy) = Proxy::choose(&self.egress, &to.target, to.service)? else {
             let unknown = |_| Refusal::unreachable(format!("The name {host} does not resolve."));
@@ -156,19 +155,20 @@ impl Dialler {
             if !to.allow_private {
                 address::check(host, &addresses)?;
             }
-            return Ok((connect(addresses).await.map_err(failed)?, None));
+            return connect(addresses).await.map_err(failed);
         };
         if !to.allow_private
             && let Ok(Ok(found)) = timeout(limits::LOOKUP_BEHIND_PROXY, resolve(&to.target)).await
         {
             address::check(host, &found)?;
         }
-        let mut stream = self.reach_proxy(&proxy).await?;
-        match proxy.connect(&mut stream, &to.target).await? {
-            200..300 => Ok((stream, None)),
+        let mut dialled = self.reach_proxy(&proxy).await?;
+        match proxy.connect(&mut dialled.stream, &to.target).await? {
+            200..300 => Ok(dialled),
             // Most proxies tunnel only to port 443, and want plain requests handed to them.
             400 | 403 | 405 | 501 if to.service == Service::Http => {
-                Ok((self.reach_proxy(&proxy).await?, Some(proxy)))
+                let dialled = self.reach_proxy(&proxy).await?;
+                Ok(Dialled { forwarder: Some(proxy), ..dialled })
             }
             status => Err(Refusal::unreachable(format!(
                 "The host's proxy answered {status} when asked for {host}."
@@ -176,32 +176,33 @@ impl Dialler {
         }
     }
 
-    async fn reach_proxy(&self, proxy: &Proxy) -> Result<Stream, Refusal> {
+    async fn reach_proxy(&self, proxy: &Proxy) -> Result<Dialled, Refusal> {
         let failed = |error| unreachable("the host's proxy", &error);
-        let stream =
+        let dialled =
             connect(resolve(&proxy.target).await.map_err(failed)?).await.map_err(failed)?;
         if !proxy.tls {
-            return Ok(stream);
+            return Ok(dialled);
         }
-        let secured = self.secure(stream, &proxy.target, None, Offer::Http1).await;
-        Ok(secured.map_err(|_| Refusal::unreachable("TLS with the host's proxy failed."))?.0)
+        let secured = self.secure(dialled, &proxy.target, None, Offer::Http1).await;
+        secured.map_err(|_| Refusal::unreachable("TLS with the host's proxy failed."))
     }
 
-    /// Also tells whether HTTP/2 was chosen.
     async fn secure(
         &self,
-        stream: Stream,
+        dialled: Dialled,
         target: &Target,
         ca_pem: Option<&str>,
         offer: Offer,
-    ) -> Result<(Stream, bool), Refusal> {
+    ) -> Result<Dialled, Refusal> {
         let name = ServerName::try_from(target.host.clone())
             .map_err(|_| Refusal::bad_request("The host's name is not valid."))?;
         let connector = TlsConnector::from(self.trust.client(ca_pem, offer).await?);
-        let stream =
-            connector.connect(name, stream).await.map_err(|error| untrusted(target, &error))?;
+        let stream = connector
+            .connect(name, dialled.stream)
+            .await
+            .map_err(|error| untrusted(target, &error))?;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok((Box::new(stream), http2))
+        Ok(Dialled { stream: Box::new(stream), http2, ..dialled })
     }
 }
 
@@ -212,31 +213,9 @@ async fn resolve(target: &Target) -> io::Result<Vec<SocketAddr>> {
     }
 }
 
-/// Takes the first address to answer, so that a dead IPv6 route costs little.
-async fn connect(addresses: Vec<SocketAddr>) -> io::Result<Stream> {
-    let first_is_v4 = addresses.first().is_some_and(SocketAddr::is_ipv4);
-    let (mut waiting, others): (Vec<_>, Vec<_>) =
-        addresses.into_iter().partition(|address| address.is_ipv4() == first_is_v4);
-    for (index, other) in others.into_iter().enumerate() {
-        waiting.insert(waiting.len().min(index * 2 + 1), other);
-    }
-    let mut waiting = waiting.into_iter();
-    let mut attempts = FuturesUnordered::new();
-    let mut failure = io::ErrorKind::AddrNotAvailable.into();
-    loop {
-        attempts.extend(waiting.next().map(TcpStream::connect));
-        tokio::select! {
-            attempt = attempts.next() => match attempt {
-                Some(Ok(stream)) => {
-                    stream.set_nodelay(true)?;
-                    return Ok(Box::new(stream));
-                }
-                Some(Err(error)) => failure = error,
-                None => return Err(failure),
-            },
-            () = sleep(limits::HEAD_START), if waiting.len() > 0 => {}
-        }
-    }
+async fn connect(addresses: Vec<SocketAddr>) -> io::Result<Dialled> {
+    let socket = Socket::connect(addresses).await?;
+    Ok(Dialled { probe: socket.probe(), stream: Box::new(socket), http2: false, forwarder: None })
 }
 
 fn unreachable(whom: &str, error: &io::Error) -> Refusal {

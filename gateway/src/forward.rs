@@ -165,7 +165,7 @@ async fn send<P: Pass>(
 ) -> Result<(Link, Response<Incoming>), Refusal> {
     for attempt in 0..limits::ATTEMPTS {
         let reusable = attempt == 0 && offer == Offer::Both;
-        let pooled = if reusable { gateway.pool.take(to).await } else { None };
+        let pooled = if reusable { gateway.pool.take(to) } else { None };
         let mut link = match pooled {
             Some(link) => link,
             None => {

@@ -24,6 +24,7 @@ mod refusal;
 mod reply;
 mod request;
 mod scrub;
+mod socket;
 #[cfg(test)]
 mod tests;
 mod trust;

@@ -11,12 +11,13 @@ use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{HeaderMap, Method, Response, Uri};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
-use tokio::task::{AbortHandle, yield_now};
+use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
 use crate::dial::{Destination, Dialled, Dialler};
 use crate::pipe::Pipe;
 use crate::proxy::Proxy;
+use crate::socket::Probe;
 use crate::trust::Offer;
 use crate::{Refusal, Service, limits};
 
@@ -27,6 +28,7 @@ pub(crate) struct Pool(Arc<Mutex<Shelf>>);
 pub(crate) struct Link {
     sender: Sender,
     driver: Arc<Driver>,
+    probe: Probe,
     forwarder: Option<Proxy>,
 }
 
@@ -65,13 +67,17 @@ struct Spare {
 
 impl Pool {
     /// A connection that is already open, if one is fit for use.
-    pub(crate) async fn take(&self, to: &Destination) -> Option<Link> {
-        // Lets the runtime look at its sockets, so that a close that has arrived is seen.
-        yield_now().await;
+    pub(crate) fn take(&self, to: &Destination) -> Option<Link> {
         let mut shelf = self.0.lock();
         shelf.sweep();
-        let index = shelf.spares.iter().rposition(|it| it.to == *to && it.link.has_room())?;
-        shelf.spares[index].link.share().or_else(|| Some(shelf.spares.remove(index).link))
+        loop {
+            let index = shelf.spares.iter().rposition(|it| it.to == *to && it.link.has_room())?;
+            let link = &shelf.spares[index].link;
+            if !link.is_stale() {
+                return link.share().or_else(|| Some(shelf.spares.remove(index).link));
+            }
+            shelf.spares.remove(index);
+        }
     }
 
     /// Offers a new connection to other requests, if it can carry several at once.
@@ -114,7 +120,7 @@ impl Link {
         to: &Destination,
         offer: Offer,
     ) -> Result<Self, Refusal> {
-        let Dialled { stream, http2, forwarder } = dialler.dial(to, offer).await?;
+        let Dialled { stream, probe, http2, forwarder } = dialler.dial(to, offer).await?;
         let stream = TokioIo::new(stream);
         let failed = |_| Refusal::unreachable("The upstream closed the connection at once.");
         let (sender, driver) = if http2 {
@@ -137,7 +143,7 @@ impl Link {
                 .map_err(failed)?;
             (Sender::Http1(sender), tokio::spawn(connection.with_upgrades()).abort_handle())
         };
-        Ok(Self { sender, driver: Arc::new(Driver(driver)), forwarder })
+        Ok(Self { sender, driver: Arc::new(Driver(driver)), probe, forwarder })
     }
 
     /// Sends a request to `to`, whatever its headers say, and waits for the head of the reply.
@@ -196,7 +202,12 @@ impl Link {
     fn share(&self) -> Option<Self> {
         let Sender::Http2(sender) = &self.sender else { return None };
         let sender = Sender::Http2(sender.clone());
-        Some(Self { sender, driver: self.driver.clone(), forwarder: None })
+        Some(Self {
+            sender,
+            driver: self.driver.clone(),
+            probe: self.probe.clone(),
+            forwarder: None,
+        })
     }
 
     fn has_room(&self) -> bool {
@@ -205,6 +216,14 @@ impl Link {
             Sender::Http2(_) => {
                 Arc::strong_count(&self.driver) <= limits::UPSTREAM_STREAMS as usize
             }
+        }
+    }
+
+    /// In HTTP/1 nothing is due between requests, so whatever arrives is a farewell.
+    fn is_stale(&self) -> bool {
+        match self.sender {
+            Sender::Http1(_) => self.probe.is_readable(),
+            Sender::Http2(_) => self.probe.is_closed(),
         }
     }
 

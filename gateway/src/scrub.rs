@@ -23,7 +23,7 @@ pub(crate) struct Scrubber<'a> {
     echoes: &'a Echoes,
     /// The end of the stream so far, which could begin an echo.
     held: Zeroizing<Vec<u8>>,
-    /// The same bytes, with any echo that overlaps them hidden.
+    /// Those of them that have not been released, with any echo that overlaps them hidden.
     held_masked: Zeroizing<Vec<u8>>,
 }
 
@@ -128,19 +128,22 @@ impl<'a> Scrubber<'a> {
 
     /// Returns all that can be released now.
     pub(crate) fn push(&mut self, chunk: Bytes) -> Bytes {
-        let (raw, mut masked) = if self.held.is_empty() {
+        let released = self.held.len() - self.held_masked.len();
+        let (raw, masked) = if self.held.is_empty() {
             (chunk.clone(), self.echoes.scrub(chunk))
         } else {
             let raw = [&self.held[..], &chunk].concat();
-            let mut masked = [&self.held_masked[..], &chunk].concat();
+            let mut masked = [&self.held[..released], &self.held_masked, &chunk].concat();
             self.echoes.mask(&raw, &mut masked);
             (raw.into(), masked.into())
         };
-        let released = self.echoes.undecided(&raw);
-        self.held = Zeroizing::new(raw[released..].to_vec());
-        self.held_masked = Zeroizing::new(masked[released..].to_vec());
-        masked.truncate(released);
-        masked
+        let undecided = self.echoes.undecided(&raw);
+        // What is hidden already goes out now, or the split would tell how the secret ends.
+        let mut end = undecided.max(released);
+        end += masked[end..].iter().take_while(|&&byte| byte == b'*').count();
+        self.held = Zeroizing::new(raw[undecided..].to_vec());
+        self.held_masked = Zeroizing::new(masked[end..].to_vec());
+        masked.slice(released..end)
     }
 
     /// Returns what was held back. Only for a stream that ended properly.
