@@ -1,6 +1,7 @@
 //! Shows a world to a Linux kernel.
 
 mod adapter;
+mod buffers;
 mod convert;
 mod links;
 
@@ -109,6 +110,7 @@ impl Watcher for Kernel {
 }
 
 fn config() -> Config {
+    buffers::keep_mapped();
     let mut config = Config::default();
     config.n_threads = Some(THREADS);
     config
