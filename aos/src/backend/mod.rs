@@ -112,6 +112,25 @@ pub struct Limits {
     pub pids: Option<u32>,
 }
 
+impl Limits {
+    /// Refuses a limit under which not even init could run.
+    pub fn check(&self) -> Result<(), Refusal> {
+        const MIN_MEMORY: u64 = 4 << 20;
+        const MIN_PIDS: u32 = 4;
+        const MIN_CPUS: f64 = 0.01;
+        let fix = if self.memory.is_some_and(|bytes| bytes < MIN_MEMORY) {
+            format!("give `--memory` at least {}MiB", MIN_MEMORY >> 20)
+        } else if self.cpus.is_some_and(|cpus| !(cpus.is_finite() && cpus >= MIN_CPUS)) {
+            format!("give `--cpus` at least {MIN_CPUS}")
+        } else if self.pids.is_some_and(|count| count < MIN_PIDS) {
+            format!("give `--pids` at least {MIN_PIDS}")
+        } else {
+            return Ok(());
+        };
+        Err(Refusal { cause: "a limit is too low for anything to run".into(), fix })
+    }
+}
+
 /// The user's git identity.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Author {

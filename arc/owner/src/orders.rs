@@ -1,5 +1,9 @@
 //! Signs the owner's orders: mounts, grants, and their ends.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use arc_aos::log::History;
 use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_spec::{
@@ -7,7 +11,7 @@ use arc_spec::{
     Time, WorldPath,
 };
 
-use crate::{Source, Wish};
+use crate::{Source, Wish, source};
 
 /// The fewest characters of a grant's ID that may stand for it.
 const MIN_ID: usize = 6;
@@ -181,6 +185,17 @@ impl Signer {
         wish: &Wish,
         session: Option<&str>,
     ) -> Result<GrantId> {
+        if !wish.hide.is_empty()
+            && source::ignores_case(Path::new(OsStr::from_bytes(&mount.source.to_bytes())))
+        {
+            return Err(Error::input(format!(
+                "the file system of {} ignores case, so a pattern could hide nothing there",
+                mount.source
+            ))
+            .fix(
+                "grant only the parts that may be seen, or move the folder to another file system",
+            ));
+        }
         let terms = wish.terms(&mount.id, path, self.now);
         let (owner, computer) = (&self.state.identity().owner, &self.state.identity().did);
         let grant = Grant::issue(&terms, owner, owner, computer, &self.key, ambient::random()?)

@@ -10,13 +10,8 @@ use arc_spec::Text;
 use serde::{Deserialize, Serialize};
 
 use crate::tool::{self, Host};
-use crate::words;
 
 const HOST_IMAGE: &str = "host";
-/// Below these, not even a shell starts.
-const MIN_MEMORY: u64 = 8 << 20;
-const MIN_PIDS: u32 = 8;
-const CPUS: std::ops::RangeInclusive<f64> = 0.01..=4096.0;
 
 /// The settings of one computer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -84,23 +79,13 @@ impl Settings {
             return Err(Error::input(format!("this arc has no backend {backend:?}"))
                 .fix(format!("use {}", backend::NAMES.join(" or "))));
         }
-        let out_of_range = if limits.memory.is_some_and(|memory| memory < MIN_MEMORY) {
-            Some(format!("memory must be at least {}", words::show_size(MIN_MEMORY)))
-        } else if limits.pids.is_some_and(|pids| pids < MIN_PIDS) {
-            Some(format!("pids must be at least {MIN_PIDS}"))
-        } else {
-            let wrong = limits.cpus.filter(|cpus| !CPUS.contains(cpus));
-            wrong.map(|_| format!("cpus must be from {} to {}", CPUS.start(), CPUS.end()))
-        };
-        if let Some(cause) = out_of_range {
-            return Err(Error::input(cause));
-        }
+        limits.check().map_err(|refusal| Error::from(refusal).of_input())?;
         let tools = self.tools.iter().map(|name| Self::tool(name, host)).collect::<Result<_>>()?;
         Ok(Machine { session: session.into(), backend, image, limits, tools })
     }
 
     /// Finds one tool.
     pub fn tool(name: &str, host: &Host) -> Result<backend::Tool> {
-        tool::resolve(name, host).map_err(|refusal| Error::input(refusal.cause).fix(refusal.fix))
+        tool::resolve(name, host).map_err(|refusal| Error::from(refusal).of_input())
     }
 }

@@ -54,6 +54,21 @@ impl Source {
     }
 }
 
+/// Whether the file system under `folder` finds a name in the wrong case, going by its first
+/// entries. There, `.ENV` would open a hidden `.env`.
+pub(crate) fn ignores_case(folder: &Path) -> bool {
+    const TRIED: usize = 16;
+    let listed =
+        || folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    listed().take(TRIED).any(|name| {
+        let (upper, lower) = (name.to_ascii_uppercase(), name.to_ascii_lowercase());
+        let other = if upper == name { lower } else { upper };
+        other != name
+            && folder.join(&other).symlink_metadata().is_ok()
+            && listed().all(|name| name != other)
+    })
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.text().fmt(f)

@@ -22,10 +22,6 @@ pub(super) const DELEGATE: &str = "run arc where cgroups are delegated to you, a
 const PREFIX: &str = "arc-sandbox-";
 /// The span over which CPU time is shared out, in microseconds.
 const PERIOD: u32 = 100_000;
-/// Below these, init itself could not work, or the kernel takes no such quota.
-const MIN_MEMORY: u64 = 4 << 20;
-const MIN_PIDS: u32 = 4;
-const MIN_CPUS: f64 = 0.01;
 /// The most that `pids.max` takes.
 const MAX_PIDS: u32 = 1 << 22;
 
@@ -138,17 +134,8 @@ impl Limit {
 
 fn checked(limits: &Limits) -> Result<Vec<Limit>, Refusal> {
     let Limits { memory, cpus, pids } = *limits;
-    let fix = if memory.is_some_and(|bytes| bytes < MIN_MEMORY) {
-        format!("give `--memory` at least {}MiB", MIN_MEMORY >> 20)
-    } else if cpus.is_some_and(|cpus| !(cpus.is_finite() && cpus >= MIN_CPUS)) {
-        format!("give `--cpus` at least {MIN_CPUS}")
-    } else if pids.is_some_and(|count| count < MIN_PIDS) {
-        format!("give `--pids` at least {MIN_PIDS}")
-    } else {
-        let all = [memory.map(Limit::Memory), cpus.map(Limit::Cpus), pids.map(Limit::Pids)];
-        return Ok(all.into_iter().flatten().collect());
-    };
-    Err(Refusal { cause: "a limit is too low for anything to run".into(), fix })
+    let all = [memory.map(Limit::Memory), cpus.map(Limit::Cpus), pids.map(Limit::Pids)];
+    limits.check().map(|()| all.into_iter().flatten().collect())
 }
 
 fn apply(group: &Path, settings: &[Setting], has_swap: bool) -> Result<(), Refusal> {

@@ -1,0 +1,80 @@
+//! Start-up beside bubblewrap, which makes the same namespaces and records nothing.
+//!
+//! The commands take turns, so that whatever else the machine does falls on all of them alike.
+#![allow(clippy::print_stdout)]
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+const ROUNDS: usize = 300;
+const WARM_UP: usize = 10;
+/// Lets the kernel finish tearing one sandbox down before the next is timed.
+const PAUSE: Duration = Duration::from_millis(20);
+const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/bin /bin \
+    --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp true";
+
+fn main() {
+    // Beside the build, since a temporary folder may be in memory, where a sync costs nothing.
+    let lab = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let project = lab.path().join("project");
+    std::fs::create_dir(&project).unwrap();
+    let time = |program: &str, arguments: &str| {
+        let mut command = Command::new(program);
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&project)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        command
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .env("HOME", lab.path())
+            .env("ARC_HOME", lab.path().join("arc"));
+        let start = Instant::now();
+        let status = command
+            .status()
+            .unwrap_or_else(|error| panic!("cannot run {program}: {error}; is it installed?"));
+        assert!(status.success(), "{program} {arguments} failed");
+        start.elapsed()
+    };
+    let arc = env!("CARGO_BIN_EXE_arc");
+    for arguments in ["create cold", "create warm", "start warm"] {
+        time(arc, arguments);
+    }
+    let cases = [
+        ("bubblewrap", "bwrap", BUBBLEWRAP, None),
+        ("arc run, cold", arc, "run cold -- true", Some(3.0)),
+        ("arc run --write ., cold", arc, "run cold --write . -- true", None),
+        ("arc run, started", arc, "run warm -- true", Some(1.0)),
+    ];
+    let mut samples = cases.map(|_| Vec::new());
+    for round in 0..WARM_UP + ROUNDS {
+        for ((_, program, arguments, _), samples) in cases.iter().zip(&mut samples) {
+            std::thread::sleep(PAUSE);
+            samples.extend(
+                Some(time(program, arguments).as_secs_f64() * 1000.0).filter(|_| round >= WARM_UP),
+            );
+        }
+    }
+    time(arc, "stop warm");
+
+    samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
+    println!(
+        "{:<25}{:>10}{:>18}{:>8}  target",
+        format!("{ROUNDS} rounds"),
+        "median",
+        "10th to 90th",
+        "ratio"
+    );
+    for ((name, _, _, target), own) in cases.iter().zip(&samples) {
+        let [low, median, high] = [1, 5, 9].map(|tenth| own[ROUNDS * tenth / 10]);
+        let ratio = median / samples[0][ROUNDS / 2];
+        let verdict = target.map_or(String::new(), |target| {
+            format!("{target:.1}, {}", if ratio <= target { "met" } else { "MISSED" })
+        });
+        println!(
+            "{name:<25}{median:>7.2} ms{:>18}{ratio:>8.2}  {verdict}",
+            format!("{low:.2} to {high:.2}")
+        );
+    }
+}

@@ -1,0 +1,15 @@
+//! The `arc` binary, used as a person would: real sandboxes, mounts and terminals, and a cleared
+//! environment.
+
+mod computers;
+mod crashes;
+mod files;
+mod grants;
+mod history;
+mod lab;
+mod layers;
+mod manifests;
+mod processes;
+mod readme;
+mod terminal;
+mod toolchains;

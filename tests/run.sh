@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Runs every test, after installing what they need: Debian's or Ubuntu's packages on the machine,
+# and all else under target/tools. A part that cannot run says so, and in CI fails.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/target/tools
+
+# shellcheck source=tests/packages.sh
+. tests/packages.sh
+need git:git python3:python3 sqlite3:sqlite3 ssh:openssh-client script:bsdutils fusermount3:fuse3 \
+    bwrap:bubblewrap node:nodejs npm:npm go:golang-go /usr/include/sys/acl.h:libacl1-dev \
+    /usr/share/doc/python3-venv:python3-venv \
+    /usr/share/gocode/src/golang.org/x/mod:golang-golang-x-mod-dev
+
+cargo test --workspace --locked
+arc=$PWD/target/debug/arc
+
+echo "Other implementations, on a proof from this build"
+lab=$(mktemp -d)
+trap 'rm -rf "$lab"' EXIT
+mkdir "$lab/project"
+(
+    cd "$lab/project"
+    cleared() { env -i PATH=/usr/bin:/bin HOME="$lab" ARC_HOME="$lab/arc" "$arc" "$@"; }
+    cleared create c >/dev/null 2>&1
+    cleared mount c /p . --allow write --hide .env --expires 1d --budget write=1MB/day --purpose test >/dev/null
+    cleared run c -- sh -c 'echo text >file' </dev/null
+    cleared prove c -o - >"$lab/proof"
+)
+tests/interop/run.sh "$lab/proof"
+
+if [ "$(id -u)" -eq 0 ]; then
+    echo "pjdfstest and fsx, in a world"
+    cargo install --quiet --locked --root "$tools" pjdfstest@0.2.2 fsx@0.3.2
+    PATH=$tools/bin:$PATH tests/conformance/files.sh "$arc"
+else
+    echo "NOT TESTED: pjdfstest and fsx need root" >&2
+    [ -z "${CI:-}" ]
+fi
