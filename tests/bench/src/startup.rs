@@ -1,10 +1,11 @@
 //! Start-up beside bubblewrap, which makes the same namespaces and records nothing.
 //!
 //! The commands take turns, so that whatever else the machine does falls on all of them alike.
-#![allow(clippy::print_stdout)]
 
-use std::process::{Command, Stdio};
+use std::path::Path;
 use std::time::{Duration, Instant};
+
+use crate::Lab;
 
 const ROUNDS: usize = 300;
 const WARM_UP: usize = 10;
@@ -13,36 +14,18 @@ const PAUSE: Duration = Duration::from_millis(20);
 const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/bin /bin \
     --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp true";
 
-fn main() {
-    // Beside the build, since a temporary folder may be in memory, where a sync costs nothing.
-    let lab = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let project = lab.path().join("project");
-    std::fs::create_dir(&project).unwrap();
-    let time = |program: &str, arguments: &str| {
-        let mut command = Command::new(program);
-        command
-            .args(arguments.split_whitespace())
-            .current_dir(&project)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null());
-        command
-            .env_clear()
-            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
-            .env("HOME", lab.path())
-            .env("ARC_HOME", lab.path().join("arc"));
+pub(crate) fn run(lab: &Lab) {
+    let time = |program: &Path, arguments: &str| {
         let start = Instant::now();
-        let status = command
-            .status()
-            .unwrap_or_else(|error| panic!("cannot run {program}: {error}; is it installed?"));
-        assert!(status.success(), "{program} {arguments} failed");
+        lab.run(program, arguments);
         start.elapsed()
     };
-    let arc = env!("CARGO_BIN_EXE_arc");
+    let arc = lab.arc.as_path();
     for arguments in ["create cold", "create warm", "start warm"] {
-        time(arc, arguments);
+        lab.run(arc, arguments);
     }
     let cases = [
-        ("bubblewrap", "bwrap", BUBBLEWRAP, None),
+        ("bubblewrap", Path::new("bwrap"), BUBBLEWRAP, None),
         ("arc run, cold", arc, "run cold -- true", Some(3.0)),
         ("arc run --write ., cold", arc, "run cold --write . -- true", None),
         ("arc run, started", arc, "run warm -- true", Some(1.0)),
@@ -56,7 +39,7 @@ fn main() {
             );
         }
     }
-    time(arc, "stop warm");
+    lab.run(arc, "stop warm");
 
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
     println!(

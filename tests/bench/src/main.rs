@@ -1,0 +1,61 @@
+//! Builds the release binary, and times it beside its peers: `cargo run -p arc-bench [NAME]...`.
+#![allow(clippy::print_stdout)]
+
+mod startup;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+const BENCHMARKS: [(&str, fn(&Lab)); 1] = [("startup", startup::run)];
+
+/// The release binary, with a home and a project folder of its own.
+struct Lab {
+    arc: PathBuf,
+    folder: TempDir,
+}
+
+fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).collect();
+    let names = BENCHMARKS.map(|(name, _)| name);
+    assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {names:?}");
+    let built = Command::new(env!("CARGO")).args(["build", "--release", "--bin", "arc"]).status();
+    assert!(built.unwrap().success());
+    let target = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    for (name, run) in BENCHMARKS {
+        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
+            // Beside the build, since a temporary folder may be in memory, where a sync is free.
+            let folder = tempfile::tempdir_in(&target).unwrap();
+            std::fs::create_dir(folder.path().join("project")).unwrap();
+            run(&Lab { arc: target.join("release/arc"), folder });
+        }
+    }
+}
+
+impl Lab {
+    /// A program with a cleared environment, and arguments that are split at spaces.
+    fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
+        let (mut command, home) = (Command::new(program.as_ref()), self.folder.path());
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(home.join("project"))
+            .stdin(Stdio::null());
+        command
+            .env_clear()
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .env("HOME", home)
+            .env("ARC_HOME", home.join("arc"));
+        command
+    }
+
+    /// Runs a program to its end, which must be a success.
+    fn run(&self, program: impl AsRef<Path>, arguments: &str) {
+        let mut command = self.command(program, arguments);
+        let status = command.stdout(Stdio::null()).status();
+        assert!(
+            status.as_ref().is_ok_and(|status| status.success()),
+            "{command:?} gave {status:?}"
+        );
+    }
+}
