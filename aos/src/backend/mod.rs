@@ -52,6 +52,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Makes a sandbox, or refuses if any part of `plan` cannot be enforced.
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal>;
 
+    /// Does ahead of time the part of a boot that needs no plan. A failure shows at the boot.
+    fn warm_up(&self) {}
+
     /// Tries each thing that this backend needs from the machine.
     fn probe(&self) -> Vec<Probe>;
 }

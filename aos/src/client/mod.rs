@@ -128,8 +128,8 @@ impl Connection {
         Ok(move || drop(stream.shutdown(Shutdown::Write)))
     }
 
-    /// Waits for the last reply, and then until a keeper with nothing left to do has let go of
-    /// the computer, so that the next command finds it at rest.
+    /// Waits for the last reply, and then until a keeper with nothing left to do has closed its
+    /// socket, so that the next command finds it at rest.
     pub fn finish(mut self) -> Result<()> {
         let last = self.receive(None).map(drop);
         self.linger();

@@ -59,7 +59,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
         .build()
         .cannot("start", "the keeper")?;
     listener.set_nonblocking(true).cannot("start", "the keeper")?;
-    let _context = runtime.enter();
+    let context = runtime.enter();
     // A log that reaches a file size limit must be an error, not the keeper's death.
     let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))
         .cannot("start", "the keeper")?;
@@ -76,12 +76,12 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
     });
     let last_client =
         runtime.block_on(keeper.clone().attend(listener)).cannot("serve", keeper.store.name());
-    let sealed = keeper.monitor.tidy(true);
+    let caught_up = keeper.monitor.catch_up(true);
     let _ = keeper.store.at_socket(|path| fs::remove_file(path));
-    // In this order, a client that sees its connection close finds the computer at rest.
-    drop(lock);
+    // The last client now finds the log complete and no keeper, and need not wait for the disk.
     let served = last_client.map(drop);
-    drop(_context);
+    let sealed = keeper.monitor.seal().and(caught_up);
+    drop((lock, context));
     runtime.shutdown_background();
     served.and(sealed)
 }
@@ -167,7 +167,9 @@ impl Keeper {
             self.monitor.untidy().await;
             tokio::time::sleep(SEAL_INTERVAL).await;
             // Whatever could not be written is refused to those who ask, and tried again here.
-            let _ = self.blocking(|keeper| keeper.monitor.tidy(false)).await;
+            let _ = self
+                .blocking(|keeper| keeper.monitor.catch_up(false).and(keeper.monitor.seal()))
+                .await;
         }
     }
 

@@ -13,7 +13,7 @@ use super::run::{Event, Run, Viewer};
 use super::sandbox::Sandbox;
 use super::supervisor::Supervisor;
 use super::{Keeper, wire};
-use crate::backend::Tool;
+use crate::backend::{self, Tool};
 use crate::control::{Job, Machine};
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -162,7 +162,9 @@ impl Session {
         if let Some(sandbox) = self.sandbox() {
             return Ok(sandbox);
         }
-        let (author, (guest, outbox)) = (client.author().await?, Guest::new());
+        let backend = backend::named(&machine.backend);
+        let warm_up = keeper.blocking(move |_| backend.map(|backend| backend.warm_up()));
+        let (author, (guest, outbox)) = (tokio::join!(client.author(), warm_up).0?, Guest::new());
         let (sandbox, channel) =
             keeper.blocking(|keeper| Sandbox::boot(keeper, machine, tools, author, guest)).await?;
         let sandbox = Arc::new(sandbox);

@@ -93,13 +93,12 @@ impl Monitor {
         seal.store(&self.store)
     }
 
-    /// Writes what is due, or all that waits if this is the `last` time, and seals it. It blocks.
-    pub(crate) fn tidy(&self, last: bool) -> Result<()> {
-        let caught_up = self.books.lock().catch_up(last);
-        self.seal().and(caught_up)
+    /// Writes the entries that are due, or all that wait if this is the `last` time.
+    pub(crate) fn catch_up(&self, last: bool) -> Result<()> {
+        self.books.lock().catch_up(last)
     }
 
-    /// Waits until [`Self::tidy`] has something to do.
+    /// Waits until there is something to catch up on, or to seal.
     pub(crate) async fn untidy(&self) {
         while !self.books.lock().is_untidy() {
             self.stirred.notified().await;

@@ -3,7 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
+use std::thread::{self, JoinHandle};
 
 use arc_aos::backend::Author;
 use arc_aos::client::{Caller, Connection};
@@ -21,7 +22,7 @@ pub(crate) struct Context {
 /// The user, as a keeper meets them.
 #[derive(Default)]
 pub(crate) struct User {
-    git: Option<Child>,
+    git: Option<JoinHandle<Option<Vec<u8>>>>,
 }
 
 impl Context {
@@ -84,17 +85,18 @@ impl User {
     pub(crate) fn connect(computer: &Computer) -> Result<(Self, Connection)> {
         match Connection::existing(computer.store())? {
             Some(connection) => Ok((Self::default(), connection)),
-            None => {
-                Ok((Self { git: ask_git() }, Connection::open(computer.store(), keeper::launcher)?))
-            }
+            None => Ok((
+                Self { git: thread::Builder::new().spawn(ask_git).ok() },
+                Connection::open(computer.store(), keeper::launcher)?,
+            )),
         }
     }
 }
 
 impl Caller for User {
     fn author(&mut self) -> Author {
-        let answer = self.git.take().or_else(ask_git).and_then(|git| git.wait_with_output().ok());
-        let settings = answer.map(|answer| answer.stdout).unwrap_or_default();
+        let settings =
+            self.git.take().map_or_else(ask_git, |git| git.join().ok()?).unwrap_or_default();
         let value = |overriding: &str, key: &str| {
             let configured = settings
                 .rsplit(|byte| *byte == 0)
@@ -115,7 +117,7 @@ impl Caller for User {
 }
 
 /// Only git knows its own includes and conditions. Reading its settings executes none of them.
-fn ask_git() -> Option<Child> {
+fn ask_git() -> Option<Vec<u8>> {
     // A `git` found through a relative folder could be one that an agent left here.
     let path = variable("PATH").unwrap_or_else(|| arc_aos::backend::IMAGE_PATH.into());
     let git = std::env::split_paths(&path)
@@ -123,7 +125,7 @@ fn ask_git() -> Option<Child> {
         .find(|git| git.is_absolute() && git.is_file())?;
     let mut command = Command::new(git);
     command.args(["config", "-z", "--get-regexp", r"^user\.(name|email)$"]);
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
+    Some(command.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?.stdout)
 }
 
 /// arc's folder under one of the XDG base folders.

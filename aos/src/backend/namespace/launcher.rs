@@ -100,7 +100,7 @@ impl Drop for Child {
 }
 
 /// One copy serves all of a keeper's sandboxes. Each can open it, so it is sealed.
-fn program() -> io::Result<&'static File> {
+pub(super) fn program() -> io::Result<&'static File> {
     static FILE: OnceLock<File> = OnceLock::new();
     if let Some(file) = FILE.get() {
         return Ok(file);

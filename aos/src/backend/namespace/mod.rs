@@ -53,6 +53,10 @@ impl Backend for Namespace {
         Ok(Booted { channel: launch.into_channel(), world, sandbox: Box::new(sandbox) })
     }
 
+    fn warm_up(&self) {
+        let _ = launcher::program();
+    }
+
     fn probe(&self) -> Vec<Probe> {
         probe::all()
     }
