@@ -130,7 +130,7 @@ pub struct Failure {
 
 /// Encodes one message as a frame.
 pub fn encode<T: Serialize>(message: &T) -> io::Result<Vec<u8>> {
-    let mut frame = postcard::to_extend(message, vec![0; 4]).map_err(io::Error::other)?;
+    let mut frame = postcard::to_io(message, vec![0; 4]).map_err(io::Error::other)?;
     let length = u32::try_from(frame.len() - 4).unwrap_or(u32::MAX).to_le_bytes();
     body_length(length)?;
     frame[..4].copy_from_slice(&length);

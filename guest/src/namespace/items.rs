@@ -23,6 +23,8 @@ const FILE: Mode = Mode::from_raw_mode(0o644);
 pub(super) struct Editor {
     /// A writable mount of the root's own filesystem, which the sandbox has read-only.
     root: OwnedFd,
+    /// For each [`Item::Extended`]: its file, still empty, its original and its text.
+    unfilled: Vec<(File, File, String)>,
 }
 
 impl Editor {
@@ -30,11 +32,11 @@ impl Editor {
         let root = host::open("/").and_then(|root| host::copy(root, false)).and_then(|root| {
             sys::set_mount_flags(root.as_fd(), NO_FLAGS, READ_ONLY, false).map(|()| root)
         });
-        Ok(Self { root: root.at(Stage::Root, "open the sandbox's root")? })
+        Ok(Self { root: root.at(Stage::Root, "open the sandbox's root")?, unfilled: Vec::new() })
     }
 
     /// Adds an item. `source` is its mount, if it comes from the host.
-    pub(super) fn add(&self, item: &Item, source: Option<OwnedFd>) -> Result<(), Fault> {
+    pub(super) fn add(&mut self, item: &Item, source: Option<OwnedFd>) -> Result<(), Fault> {
         self.try_add(item, source).on(Stage::Item, "make a place in the sandbox for", item.path())
     }
 
@@ -48,7 +50,17 @@ impl Editor {
         Ok(self.walk(&inside, true)?.pop().ok_or(Errno::INVAL)?.0)
     }
 
-    fn try_add(&self, item: &Item, source: Option<OwnedFd>) -> io::Result<()> {
+    /// Lets go of the root. The files that are still empty are filled by what this returns, which
+    /// needs no privilege, and so can run while the keeper is busy with its own part of a start.
+    pub(super) fn finish(self) -> impl FnOnce() -> Result<(), Fault> {
+        let Self { unfilled, .. } = self;
+        let fill = |(mut file, mut original, text): (File, File, String)| {
+            io::copy(&mut original, &mut file).and_then(|_| file.write_all(text.as_bytes()))
+        };
+        move || unfilled.into_iter().try_for_each(fill).at(Stage::Item, "copy a file of the image")
+    }
+
+    fn try_add(&mut self, item: &Item, source: Option<OwnedFd>) -> io::Result<()> {
         let chain = self.walk(item.path(), true)?;
         let (parent, name) = chain.last().ok_or(Errno::INVAL)?;
         match (item, source) {
@@ -70,12 +82,13 @@ impl Editor {
             (Item::Extended(path, original, text), _) => {
                 let mut file = create(parent, name)?;
                 // What the agent could not have read is no loss to it.
-                let Ok(mut start) = File::open(original.get()) else {
+                let Ok(start) = File::open(original.get()) else {
                     return file.write_all(text.as_bytes());
                 };
-                io::copy(&mut start, &mut file)?;
-                file.write_all(text.as_bytes())?;
-                host::attach(&host::copy(host::open(path.get())?, false)?, &start.into())
+                let place = host::open(original.get())?;
+                host::attach(&host::copy(host::open(path.get())?, false)?, &place)?;
+                self.unfilled.push((file, start, text.clone()));
+                Ok(())
             }
         }
     }

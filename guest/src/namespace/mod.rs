@@ -87,17 +87,18 @@ fn boot(plan: &Boot, socket: &UnixStream) -> Result<Option<Loader>, Fault> {
     let sources = host::take(&plan.items, &plan.covers)?;
     become_agent()?;
     root::build(parts, &fuse)?;
-    let editor = Editor::new()?;
+    let mut editor = Editor::new()?;
     for (item, source) in plan.items.iter().zip(sources) {
         editor.add(item, source)?;
     }
     let loader = editor.folder(loader::FOLDER).and_then(Loader::install);
     let loader = loader.at(Stage::Root, "install the arc command")?;
-    drop(editor);
+    let fill = editor.finish();
     confine::everything()?;
     let done = Report::Done(String::new());
     setup::send(socket, &done, &[fuse.as_fd(), user.as_fd(), mounts.as_fd()])
         .at(Stage::Root, "hand the world over")?;
+    fill()?;
     Ok(Some(loader))
 }
 
@@ -114,7 +115,7 @@ fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<
     let sources = host::take(&plan.add, &plan.covers)?;
     join(1, LinkNameSpaceType::Mount)?;
     become_agent()?;
-    let editor = Editor::new()?;
+    let mut editor = Editor::new()?;
     for item in &plan.remove {
         editor.remove(item)?;
         report(socket, &Report::Changed)?;
@@ -123,6 +124,7 @@ fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<
         editor.add(item, source)?;
         report(socket, &Report::Changed)?;
     }
+    editor.finish()()?;
     report(socket, &Report::Done(String::new()))
 }
 
@@ -164,13 +166,14 @@ fn enter(identity: Identity, cgroups: &[RawPath], socket: &UnixStream) -> Result
     drop(release);
     // These are the slow ones, and are made while the launcher writes the maps.
     let made = sys::unshare(UnshareFlags::NEWNET | UnshareFlags::NEWIPC | UnshareFlags::NEWUTS);
+    let prepared = if made.is_ok() { network::prepare() } else { Ok(()) };
     if released.read_exact(&mut [0]).is_err() {
         // The launcher failed, and says why.
         return Ok(Role::Launcher);
     }
     made.and_then(|()| sys::unshare(UnshareFlags::NEWCGROUP))
         .at(Stage::Namespaces, "make namespaces in a user namespace")?;
-    network::prepare().at(Stage::Namespaces, "set the sandbox's network up")?;
+    prepared.at(Stage::Namespaces, "set the sandbox's network up")?;
     rustix::process::setsid().at(Stage::Root, "leave the caller's session")?;
     Ok(Role::Init)
 }
