@@ -6,7 +6,7 @@ use crate::Path;
 ///
 /// Calls come from many threads, may block on the log, and must not call back into the world.
 pub trait Gate: Send + Sync {
-    /// How much of `path` exists. It records nothing, and is asked on every operation.
+    /// How much of `path` exists. It is asked on every operation, before any name is served.
     fn reach(&self, path: &Path, is_folder: bool) -> Reach;
 
     /// Notes that `path` was asked for by name and is out of reach, whether or not it exists.
@@ -55,7 +55,7 @@ pub enum Kind {
 }
 
 /// One version of a file, a folder or a symbolic link, about to be served.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Reading<'a> {
     /// Where it is.
     pub path: &'a Path,
@@ -65,6 +65,8 @@ pub struct Reading<'a> {
     pub bytes: u64,
     /// The BLAKE3 hash of a file, unless it is too large, or of a link's target.
     pub content: Option<[u8; 32]>,
+    /// Reads up to so many bytes of a file from an offset, for a gate that keeps a copy.
+    pub read_at: &'a dyn Fn(u64, usize) -> Option<Vec<u8>>,
 }
 
 /// A change, about to be made.

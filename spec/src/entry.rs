@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::Birth;
 use crate::{
-    Cost, Did, Digest, Grant, GrantId, Invalid, Permission, SignedOrder, Text, Time, WorldPath,
+    Cost, Did, Digest, Grant, GrantId, Invalid, Net, Permission, Plea, SignedOrder, Text, Time, WorldPath,
     ensure, stored_as_string,
 };
 
@@ -60,9 +60,19 @@ pub struct Entry {
     /// What it cost.
     #[serde(default, skip_serializing_if = "Cost::is_zero")]
     pub cost: Cost,
-    /// The hash of the file as read or as left, or of a run's executable.
+    /// The hash of the file as read or as left, of a run's executable, or of a request that
+    /// needs approval.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<Digest>,
+    /// A request that left the sandbox, or was to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub net: Option<Box<Net>>,
+    /// The `seq` of the `approval.request` whose approval this action used up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval: Option<u64>,
+    /// The grant that an agent asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub plea: Option<Box<Plea>>,
     /// Why it was denied or failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -186,6 +196,22 @@ named! {
         FileExchange = "file.exchange",
         /// A name was removed.
         FileDelete = "file.delete",
+        /// A request, a WebSocket or a tunnel went through the gateway.
+        NetRequest = "net.request",
+        /// The computer is about to see something sensitive.
+        ComputerMark = "computer.mark",
+        /// The owner lifted the mark.
+        ComputerUnmark = "computer.unmark",
+        /// An action waits for the owner's approval.
+        ApprovalRequest = "approval.request",
+        /// An agent asks for a grant.
+        GrantRequest = "grant.request",
+        /// The owner said yes to either.
+        RequestApprove = "request.approve",
+        /// The owner said no.
+        RequestDeny = "request.deny",
+        /// The owner said what became of a request.
+        EffectSettle = "effect.settle",
     }
 }
 
@@ -216,16 +242,19 @@ named! {
 }
 
 impl Action {
-    /// What a grant must allow, if this is an action in the world.
+    /// What a grant must allow, if this is an action on a file.
     pub fn permission(self) -> Option<Permission> {
         use Action::*;
         match self {
             FileRead | FileList => Some(Permission::Read),
-            FileWrite | FileCreate | FileAttr | FileLink | FileRename | FileExchange
-            | FileDelete => Some(Permission::Write),
-            ComputerCreate | LeaseStart | MountAdd | MountRemove | GrantIssue | GrantRevoke
-            | SandboxStart | SandboxStop | RunStart | RunEnd => None,
+            FileWrite | FileCreate | FileAttr | FileLink | FileRename | FileExchange | FileDelete => Some(Permission::Write),
+            _ => None,
         }
+    }
+
+    /// Whether this needs a grant.
+    pub fn is_in_world(self) -> bool {
+        self == Self::NetRequest || self.permission().is_some()
     }
 }
 
@@ -250,6 +279,9 @@ impl Entry {
             reserved: Cost::default(),
             cost: Cost::default(),
             content: None,
+            net: None,
+            approval: None,
+            plea: None,
             reason: None,
             count: None,
             command: None,

@@ -1,11 +1,13 @@
 //! Orders: what only the owner may put in a log.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::identity::Identity;
-use crate::{Did, Grant, GrantId, Invalid, SecretKey, Text, Tree, WorldPath, ensure};
+use crate::{Did, Digest, Grant, GrantId, Invalid, SecretKey, Site, Text, Tree, WorldPath, ensure};
 
 /// Keeps an order's signature from meaning anything in another protocol.
 const CONTEXT: &str = "arc order 1\n";
@@ -24,6 +26,19 @@ pub enum Order {
     Grant(Grant),
     /// Ends a grant and all that were derived from it.
     Revoke(GrantId),
+    /// Says yes to the request whose line has this hash.
+    Approve(Digest),
+    /// Says no to it, or takes back a yes that has not been used.
+    Deny(Digest),
+    /// Says what became of a request whose outcome was unknown.
+    Settle {
+        /// The `seq` of its first entry.
+        began: u64,
+        /// Whether it took effect.
+        happened: bool,
+    },
+    /// Lifts the mark that the entry with this `seq` made.
+    Unmark(u64),
 }
 
 /// A host's right to write the log from a given point on.
@@ -48,11 +63,41 @@ pub struct Mount {
     pub id: String,
     /// Where it is.
     pub path: WorldPath,
-    /// What is there: the absolute path of a host folder or file.
+    /// What is there: the absolute path of a host folder or file, or a [`Site`].
     pub source: Text,
     /// The run that it ends with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
+    /// How it is used.
+    #[serde(default, skip_serializing_if = "Options::is_plain")]
+    pub options: Options,
+}
+
+/// What the owner says of a mount, beyond where it is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Options {
+    /// The name of the secret that its requests may carry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// More roots to believe for its upstream, as PEM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca: Option<String>,
+    /// The `ADDR:PORT` to dial in place of its host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connect_to: Option<String>,
+    /// Whether seeing it marks the computer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sensitive: bool,
+    /// Whether a marked computer may still send and write to it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cleared: bool,
+    /// Whether the host stores what was read and sent.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
+    /// Variables that runs get while it is granted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 /// An order, bound to one computer and to one place in the sequence of its owner's orders, so
@@ -83,6 +128,25 @@ impl Order {
         let fields = json!({"computer": computer, "serial": serial, "body": self});
         let canonical = serde_json_canonicalizer::to_vec(&fields).map_err(Invalid::new)?;
         Ok([CONTEXT.as_bytes(), &canonical].concat())
+    }
+}
+
+impl Mount {
+    /// Whether its source is on the network.
+    pub fn is_site(&self) -> bool {
+        !self.source.as_str().starts_with('/')
+    }
+
+    /// Its source, if that is on the network.
+    pub fn site(&self) -> Option<Site> {
+        self.is_site().then(|| self.source.as_str().parse().ok())?
+    }
+}
+
+impl Options {
+    /// Whether nothing is said.
+    pub fn is_plain(&self) -> bool {
+        *self == Self::default()
     }
 }
 

@@ -164,6 +164,7 @@ impl World {
             kind: stat.form.kind(),
             bytes: if stat.form == Form::File { stat.size } else { 0 },
             content: content(&*spot.object, &stat),
+            read_at: &|offset, length| spot.object.read(offset, length).ok(),
         })?;
         item.mount.see(&stat);
         Ok(())

@@ -13,6 +13,12 @@ pub enum Meter {
     Read,
     /// Bytes written.
     Write,
+    /// Requests.
+    Calls,
+    /// A model's tokens.
+    Tokens,
+    /// What those cost, in millionths of a US dollar.
+    MicroUsd,
 }
 
 /// An amount on each meter.
@@ -23,6 +29,12 @@ pub struct Cost {
     read: u64,
     #[serde(skip_serializing_if = "is_zero")]
     write: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    calls: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    tokens: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    microusd: u64,
 }
 
 /// A ceiling on one meter.
@@ -38,14 +50,22 @@ pub struct Budget {
 
 impl Meter {
     /// Every meter.
-    pub const ALL: [Self; 2] = [Self::Read, Self::Write];
+    pub const ALL: [Self; 5] = [Self::Read, Self::Write, Self::Calls, Self::Tokens, Self::MicroUsd];
 
-    /// Its name in flags, policies and entries.
+    /// Its name in policies and entries.
     pub fn name(self) -> &'static str {
         match self {
             Self::Read => "read",
             Self::Write => "write",
+Self::Calls => "calls",
+Self::Tokens => "tokens",
+Self::MicroUsd => "microusd",
         }
+    }
+
+    /// Whether only the upstream decides the amount, so that it can pass what was reserved.
+    pub fn is_of_model(self) -> bool {
+        matches!(self, Self::Tokens | Self::MicroUsd)
     }
 
     /// The meter with this name.
@@ -67,15 +87,18 @@ impl Cost {
         *self == Self::default()
     }
 
-    pub(crate) fn plus(self, other: Self) -> Self {
+    /// The sum on each meter.
+    pub fn plus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_add)
     }
 
-    pub(crate) fn minus(self, other: Self) -> Self {
+    /// The difference on each meter, and no less than nothing.
+    pub fn minus(self, other: Self) -> Self {
         self.combine(other, u64::saturating_sub)
     }
 
-    fn combine(mut self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+    /// The result of `operation` on each meter.
+    pub fn combine(mut self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
         for meter in Meter::ALL {
             self[meter] = operation(self[meter], other[meter]);
         }
@@ -120,6 +143,9 @@ impl Index<Meter> for Cost {
         match meter {
             Meter::Read => &self.read,
             Meter::Write => &self.write,
+Meter::Calls => &self.calls,
+Meter::Tokens => &self.tokens,
+Meter::MicroUsd => &self.microusd,
         }
     }
 }
@@ -129,6 +155,9 @@ impl IndexMut<Meter> for Cost {
         match meter {
             Meter::Read => &mut self.read,
             Meter::Write => &mut self.write,
+Meter::Calls => &mut self.calls,
+Meter::Tokens => &mut self.tokens,
+Meter::MicroUsd => &mut self.microusd,
         }
     }
 }

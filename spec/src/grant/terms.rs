@@ -23,6 +23,8 @@ pub struct Terms {
     pub allow: Allow,
     /// What does not exist there.
     pub hide: Hide,
+    /// The actions that each need the owner's approval. Reading never does.
+    pub ask: Allow,
     /// Ceilings, which all hold at once.
     pub budgets: Vec<Budget>,
     /// The Unix second from which it no longer holds.
@@ -129,6 +131,8 @@ impl Terms {
         if !self.hide.is_empty() {
             policy.push(ipld!(["all", ".hidden_by", ["!=", ".", self.hide.patterns().join("\n")]]));
         }
+        let asked = [Permission::Write, Permission::Exec].into_iter().filter(|action| self.ask.includes(*action));
+        policy.extend(asked.map(needs_approval));
         policy.extend(
             self.budgets.iter().map(|budget| ipld!(["<=", budget.selector(), budget.limit])),
         );
@@ -159,6 +163,7 @@ impl Terms {
             .first()
             .filter(|first| text_at(first, &[1]) == Some(".hidden_by"))
             .and_then(|first| text_at(first, &[2, 2]));
+        let asks = |permission| rest.contains(&needs_approval(permission));
         let meta = |name: &str| delegation.meta.get(name).and_then(|value| text_at(value, &[]));
         let terms = Self {
             mount: text_at(mount, &[2]).ok_or_else(malformed)?.into(),
@@ -167,6 +172,7 @@ impl Terms {
             hide: Hide::unchecked(patterns.map_or_else(Vec::new, |patterns| {
                 patterns.split('\n').map(String::from).collect()
             })),
+            ask: Allow { write: asks(Permission::Write), exec: asks(Permission::Exec) },
             budgets: rest.iter().filter_map(read_budget).collect(),
             expires: delegation.exp,
             purpose: meta("purpose").map(String::from),
@@ -189,6 +195,10 @@ impl Terms {
         );
         Ok((terms, rest))
     }
+}
+
+fn needs_approval(permission: Permission) -> Ipld {
+    ipld!(["or", [["!=", ".action", permission.name()], ["==", ".approved", true]]])
 }
 
 fn read_budget(statement: &Ipld) -> Option<Budget> {

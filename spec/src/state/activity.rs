@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Mounted, Request, State, Subject};
-use crate::{Action, Cost, Did, Entry, FileKind, Invalid, Meter, Outcome, Permission, ensure};
+use crate::{Action, Cost, Did, Entry, Invalid, Meter, Net, Outcome, Permission, ensure};
 
 /// The most changes that may be unsettled at once.
 const MAX_PENDING: usize = 16384;
@@ -41,12 +41,18 @@ impl State {
         self.pending.get(&seq).map(|change| &change.latest)
     }
 
+    /// The latest pending entry of every change that is unsettled.
+    pub fn unsettled(&self) -> impl Iterator<Item = &Entry> {
+        self.pending.values().map(|change| &change.latest)
+    }
+
     /// The entries that close all that is open, for a host whose keeper died: each change counts
-    /// as failed, and costs all that it had reserved.
+    /// as failed, and costs all that it had reserved. What a request did is unknown.
     pub fn loose_ends(&self, reason: &str) -> Vec<Entry> {
         let failed = |entry| Entry { reason: Some(reason.into()), ..entry };
         let changes = self.pending.values().map(|Change { latest, .. }| {
-            failed(Entry { cost: latest.reserved, ..latest.sequel(Outcome::Failed) })
+            let net = latest.net.clone().map(|net| Box::new(Net { unknown: net.is_effect(), ..*net }));
+            failed(Entry { cost: latest.reserved, net, ..latest.sequel(Outcome::Failed) })
         });
         // A run's mounts come before its start, so they can be all that there is of it.
         let mounted =
@@ -116,7 +122,8 @@ impl State {
             ensure!(entry.began.is_none(), "a change that began cannot be denied");
             return Ok(Effect::None);
         }
-        let (Some(session), Some(path), Some(grant)) = (&entry.session, &entry.path, entry.grant)
+        let request = Request::of(entry, Cost::default());
+        let (Some(session), Some(request), Some(grant)) = (&entry.session, request, entry.grant)
         else {
             return Err(Invalid::new(format!(
                 "no grant allowed `{}`: it lacks its session, path or grant",
@@ -130,25 +137,26 @@ impl State {
             "it does not have the paths of a `{}`",
             entry.action
         );
-        // Patterns tell files from folders, so a false `kind` would get past some of them.
-        let is_folder = entry.kind == Some(FileKind::Folder) || entry.action == Action::FileList;
+        let Request { path, is_folder, .. } = request;
         ensure!(
-            !(is_folder && matches!(entry.action, Action::FileRead | Action::FileWrite)),
+            !(is_folder && matches!(entry.action, Action::FileRead | Action::FileWrite | Action::NetRequest)),
             "a folder has no bytes for `{}`",
             entry.action
         );
         let authorize = |cost| {
             let subject = Subject { actor: &entry.actor, session, time: entry.time };
-            let request =
-                Request { action: entry.action, path, to: entry.to.as_ref(), is_folder, cost };
-            self.authorize_by(grant, subject, &request).map_err(|denial| {
+            self.authorize_by(grant, subject, &Request { cost, ..request }).map_err(|denial| {
                 Invalid::new(format!("no grant allowed `{}` on {path}: {denial}", entry.action))
             })
         };
         match entry.began {
             None => {
-                let is_change = entry.action.permission() == Some(Permission::Write);
+                let is_change = entry.action.permission() != Some(Permission::Read);
                 authorize(entry.cost.plus(entry.reserved))?;
+                self.check_approval(entry)?;
+                let mounted = self.held(grant).and_then(|held| self.mount_of(held));
+                mounted.map_or(Ok(()), |mounted| self.check_source(entry, mounted))?;
+                ensure!(entry.net.is_none() || entry.reserved[Meter::Calls] == 1, "a request reserves one call");
                 ensure!(
                     is_change == (entry.outcome == Outcome::Pending),
                     "a change, and only a change, starts as pending"
@@ -166,6 +174,8 @@ impl State {
                 let same = |a: &Entry, b: &Entry| {
                     (&a.actor, a.action, &a.session, &a.path, &a.to, a.kind, a.grant)
                         == (&b.actor, b.action, &b.session, &b.path, &b.to, b.kind, b.grant)
+                        && a.approval == b.approval
+                        && a.net.as_deref().map(Net::request) == b.net.as_deref().map(Net::request)
                 };
                 ensure!(same(entry, pending), "it is not the change that began at entry {began}");
                 // What was reserved stays allowed, even if the grant has ended since.
@@ -173,7 +183,7 @@ impl State {
                 if !more.is_zero() {
                     authorize(more)?;
                 }
-                for &meter in budgeted {
+                for &meter in budgeted.iter().filter(|meter| !meter.is_of_model()) {
                     ensure!(
                         entry.cost[meter] <= pending.reserved[meter],
                         "it costs more than it reserved from the {meter} budget"
@@ -193,6 +203,10 @@ impl State {
         let earlier = entry.began.and_then(|began| self.pending.remove(&began));
         let released = earlier.as_ref().map_or_else(Cost::default, |change| change.latest.reserved);
         self.debit(&entry, released);
+        self.questions.retain(|question| Some(question.entry.seq) != entry.approval);
+        if entry.net.as_ref().is_some_and(|net| net.unknown) {
+            self.unknown.push(entry.clone());
+        }
         if entry.outcome == Outcome::Pending {
             let is_budgeted = |meter: &Meter| {
                 entry.grant.is_some_and(|id| self.headroom(id, *meter, entry.time).is_some())

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Held, Standing, State};
-use crate::{Action, Cost, Did, Grant, GrantId, Meter, Mount, Permission, Time, WorldPath};
+use crate::{Action, Cost, Did, Entry, FileKind, Grant, GrantId, Meter, Mount, Permission, Time, WorldPath};
 
 /// A mount that is attached.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,8 +28,12 @@ pub struct Subject<'a> {
 /// An action in the world.
 #[derive(Debug, Clone, Copy)]
 pub struct Request<'a> {
-    /// One that has a [`permission`](Action::permission).
+    /// One that [is in the world](Action::is_in_world).
     pub action: Action,
+    /// What a grant must allow.
+    pub permission: Permission,
+    /// Whether the owner has approved it.
+    pub approved: bool,
     /// What it acts on.
     pub path: &'a WorldPath,
     /// The other name in a rename, an exchange or a link.
@@ -80,6 +84,34 @@ pub enum Denial {
     /// A budget has too little left.
     #[error("budget spent")]
     Budget,
+    /// The computer has seen something sensitive, and the mount is not cleared for that.
+    #[error("computer is marked")]
+    Marked,
+    /// All is well but for the owner's approval.
+    #[error("not approved")]
+    Unapproved,
+}
+
+impl<'a> Request<'a> {
+    /// An action on one file, at no cost.
+    pub fn new(action: Action, path: &'a WorldPath) -> Self {
+        let permission = action.permission().unwrap_or(Permission::Write);
+        Self { action, permission, approved: false, path, to: None, is_folder: false, cost: Cost::default() }
+    }
+
+    /// The action that `entry` describes, at `cost`.
+    pub fn of(entry: &'a Entry, cost: Cost) -> Option<Self> {
+        Some(Self {
+            action: entry.action,
+            permission: entry.action.permission().or(entry.net.as_ref().map(|net| net.permission()))?,
+            approved: entry.approval.is_some(),
+            path: entry.path.as_ref()?,
+            to: entry.to.as_ref(),
+            // Patterns tell files from folders, so a false `kind` would get past some of them.
+            is_folder: entry.kind == Some(FileKind::Folder) || entry.action == Action::FileList,
+            cost,
+        })
+    }
 }
 
 impl Mounted {
@@ -88,11 +120,11 @@ impl Mounted {
         self.session.as_ref().is_none_or(|own| own == session)
     }
 
-    /// Whether one world cannot hold both. Runs may share a path if they agree on its source.
+    /// Whether one world cannot hold both. Runs may share a path if they agree on what is there.
     pub fn clashes_with(&self, other: &Self) -> bool {
         let (a, b) = (&self.mount, &other.mount);
         let shared =
-            a.path == b.path && a.source == b.source && (a.run.is_some() || b.run.is_some());
+            (&a.path, &a.source, &a.options) == (&b.path, &b.source, &b.options) && (a.run.is_some() || b.run.is_some());
         a.path.overlaps(&b.path)
             && !shared
             && other.session.as_ref().is_none_or(|session| self.is_in(session))
@@ -116,7 +148,7 @@ impl State {
             .filter(move |held| self.standing(held, subject.time) == Standing::Active)
     }
 
-    /// How much of `path` exists for `subject`.
+    /// How much of `path` exists as a file or a folder for `subject`.
     pub fn reach(&self, subject: Subject<'_>, path: &WorldPath, is_folder: bool) -> Reach {
         let reach = |held: &Held| match &held.terms().path {
             _ if self.covers(held, path, is_folder, Permission::Write) => Reach::Write,
@@ -130,7 +162,8 @@ impl State {
             }
             _ => Reach::None,
         };
-        self.usable(subject).map(reach).max().unwrap_or(Reach::None)
+        let has_files = |held: &&Held| self.mount_of(held).is_some_and(|mounted| !mounted.mount.is_site());
+        self.usable(subject).filter(has_files).map(reach).max().unwrap_or(Reach::None)
     }
 
     /// The oldest grant that allows `request` and can pay for it.
@@ -178,6 +211,11 @@ impl State {
         self.chain(self.held(id)?).filter_map(|link| link.headroom(meter, time)).min()
     }
 
+    /// The mount that `held` is on, unless that is gone.
+    pub fn mount_of(&self, held: &Held) -> Option<&Mounted> {
+        self.mount(&held.terms().mount)
+    }
+
     fn given_to<'a>(&'a self, subject: Subject<'a>) -> impl Iterator<Item = &'a Held> {
         self.grants.iter().filter(move |held| self.is_given_to(held, subject))
     }
@@ -187,7 +225,7 @@ impl State {
     }
 
     fn is_in(&self, held: &Held, session: &str) -> bool {
-        self.mount(&held.terms().mount).is_some_and(|mounted| mounted.is_in(session))
+        self.mount_of(held).is_some_and(|mounted| mounted.is_in(session))
     }
 
     fn permits(
@@ -196,7 +234,8 @@ impl State {
         subject: Subject<'_>,
         request: &Request<'_>,
     ) -> Result<(), Denial> {
-        let permission = request.action.permission().ok_or(Denial::NotGranted)?;
+        let (permission, is_net) = (request.permission, request.action == Action::NetRequest);
+        let mounted = self.mount_of(held).filter(|mounted| mounted.mount.is_site() == is_net).ok_or(Denial::NotGranted)?;
         let paths = || std::iter::once(request.path).chain(request.to);
         if !paths().all(|path| path.is_within(&held.terms().path)) {
             return Err(Denial::NotGranted);
@@ -210,7 +249,7 @@ impl State {
             // A file may not take a name that is hidden as a folder's: failing or not would tell
             // whether that folder exists.
             let as_file = !request.is_folder || exchange;
-            let as_folder = request.is_folder || permission == Permission::Write;
+            let as_folder = request.is_folder || permission == Permission::Write || is_net;
             let allowed = |permission| {
                 (!as_file || self.covers(held, path, false, permission))
                     && (!as_folder || self.covers(held, path, true, permission))
@@ -229,13 +268,20 @@ impl State {
         {
             return Err(Denial::Pinned);
         }
+        if self.is_stopped(mounted, permission) {
+            return Err(Denial::Marked);
+        }
         let affordable = |meter| {
             request.cost[meter] == 0
                 || self
                     .headroom(held.id(), meter, subject.time)
                     .is_none_or(|left| request.cost[meter] <= left)
         };
-        if Meter::ALL.into_iter().all(affordable) { Ok(()) } else { Err(Denial::Budget) }
+        if !Meter::ALL.into_iter().all(affordable) {
+            return Err(Denial::Budget);
+        }
+        let asks = |link: &Grant| permission != Permission::Read && link.terms().ask.includes(permission);
+        if request.approved || !self.links(held).any(asks) { Ok(()) } else { Err(Denial::Unapproved) }
     }
 
     /// Whether `held` may move a folder without any grant showing more of it afterwards.

@@ -1,6 +1,6 @@
 //! Which fields an entry may carry, whatever came before it.
 
-use crate::{Entry, Invalid, Outcome, ensure};
+use crate::{Action, Entry, Invalid, Outcome, ensure};
 
 /// The most bytes in a `session`, a `run`, a `via` or a `salt`, all of which a replay keeps.
 pub(super) const MAX_NAME: usize = 256;
@@ -20,7 +20,7 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
         entry.reason.is_none() || entry.outcome != Outcome::Pending,
         "a pending entry has no `reason`"
     );
-    if entry.action.permission().is_some() {
+    if entry.action.is_in_world() {
         ensure!(
             entry.command.is_none()
                 && entry.command_hash.is_none()
@@ -37,10 +37,11 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
             entry.cost.is_zero()
                 && entry.reserved.is_zero()
                 && entry.began.is_none()
-                && entry.to.is_none(),
+                && entry.to.is_none() && entry.approval.is_none(),
             "`{}` has fields that belong to an action in the world",
             entry.action
         );
     }
-    Ok(())
+    ensure!(entry.plea.is_some() == (entry.action == Action::GrantRequest), "only a `grant.request` has a `plea`, and it must");
+    super::outside::check_fields(entry)
 }

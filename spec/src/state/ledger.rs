@@ -134,12 +134,12 @@ impl State {
     }
 
     /// The grant `id`, unless it is revoked.
-    pub(super) fn held(&self, id: GrantId) -> Option<&Held> {
+    pub fn held(&self, id: GrantId) -> Option<&Held> {
         self.grants.iter().find(|held| held.id() == id)
     }
 
     /// `held`, then each grant above it.
-    pub(super) fn chain<'a>(&'a self, held: &'a Held) -> impl Iterator<Item = &'a Held> {
+    pub fn chain<'a>(&'a self, held: &'a Held) -> impl Iterator<Item = &'a Held> {
         std::iter::successors(Some(held), |link| self.held(link.terms().parent?))
     }
 

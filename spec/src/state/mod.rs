@@ -5,6 +5,8 @@ mod authority;
 mod fields;
 mod ledger;
 mod orders;
+mod outside;
+mod questions;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +15,8 @@ use serde::{Deserialize, Serialize};
 use self::activity::{Change, Running};
 pub use self::authority::{Denial, Mounted, Reach, Request, Subject};
 pub use self::ledger::{Held, Standing};
+pub use self::outside::{MAX_UNKNOWN, Mark};
+pub use self::questions::{MAX_QUESTIONS, Question};
 use crate::identity::Identity;
 use crate::{Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Time, Tree, ensure};
 
@@ -34,6 +38,10 @@ pub struct State {
     pending: BTreeMap<u64, Change>,
     /// The runs and sandboxes which have not ended.
     running: Vec<Running>,
+    mark: Option<Mark>,
+    questions: Vec<Question>,
+    /// The results of effects that are unknown and not settled.
+    unknown: Vec<Entry>,
 }
 
 /// An entry that may come next. Only [`State::check`] makes one.
@@ -54,6 +62,10 @@ enum Effect {
     Start,
     End,
     Spend,
+    Mark(Option<Mark>),
+    Ask,
+    Answer(Digest, bool),
+    Settle(u64),
 }
 
 impl State {
@@ -82,6 +94,9 @@ impl State {
             revoked: Vec::new(),
             pending: BTreeMap::new(),
             running: Vec::new(),
+mark: None,
+questions: Vec::new(),
+unknown: Vec::new(),
         })
     }
 
@@ -119,12 +134,15 @@ impl State {
             "no host holds a lease yet"
         );
         fields::check(&entry)?;
-        let in_world = entry.action.permission().is_some();
         let effect = match (&entry.order, &entry.delegated) {
             (Some(order), None) => self.check_order(&entry, order)?,
             (None, Some(grant)) => self.check_delegation(&entry, grant)?,
-            (None, None) if in_world => self.check_action(&entry)?,
-            (None, None) => self.check_lifecycle(&entry)?,
+            (None, None) => match entry.action {
+                action if action.is_in_world() => self.check_action(&entry)?,
+                Action::ComputerMark => self.check_mark(&entry)?,
+                Action::ApprovalRequest | Action::GrantRequest => self.check_question(&entry)?,
+                _ => self.check_lifecycle(&entry)?,
+            },
             (Some(_), Some(_)) => return Err(Invalid::new("it is both an order and a delegation")),
         };
         Ok(Step { entry, effect })
@@ -147,6 +165,10 @@ impl State {
             Effect::Start => self.running.push(Running::of(&entry)),
             Effect::End => self.end(&Running::of(&entry)),
             Effect::Spend => self.spend(entry),
+            Effect::Mark(mark) => self.mark = mark,
+            Effect::Ask => self.ask(entry),
+            Effect::Answer(hash, approves) => self.answer(hash, approves),
+            Effect::Settle(began) => self.unknown.retain(|effect| effect.began != Some(began)),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::fields::MAX_NAME;
 use super::{Effect, Held, Mounted, Standing, State};
 use crate::{
-    Action, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Time,
+    Action, Allow, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Site, Time,
     WorldPath, ensure,
 };
 
@@ -12,6 +12,8 @@ const MAX_GRANTS: usize = 1024;
 /// The most grants in a chain.
 const MAX_CHAIN: usize = 16;
 const MAX_ID: usize = 64;
+/// The most bytes in a mount with its options, as JSON.
+const MAX_MOUNT: usize = 128 << 10;
 
 impl State {
     /// The entry that records `order`, yet to be placed.
@@ -83,6 +85,16 @@ impl State {
             Order::Revoke(id) => {
                 ensure!(self.held(*id).is_some(), "the grant {id} is not in force");
                 Effect::Revoke(*id)
+            }
+            Order::Approve(hash) => self.check_answer(*hash, true, entry.time)?,
+            Order::Deny(hash) => self.check_answer(*hash, false, entry.time)?,
+            Order::Settle { began, .. } => {
+                ensure!(self.unknown.iter().any(|effect| effect.began == Some(*began)), "entry {began} is no unknown effect");
+                Effect::Settle(*began)
+            }
+            Order::Unmark(seq) => {
+                ensure!(self.mark.as_ref().is_some_and(|mark| mark.seq == *seq), "entry {seq} is not the computer's mark");
+                Effect::Mark(None)
             }
         })
     }
@@ -156,6 +168,14 @@ impl State {
             mount.run.is_some() == entry.session.is_some(),
             "a mount has a session exactly if it is for one run"
         );
+        ensure!(
+            !mount.is_site() || mount.source.as_str().parse::<Site>()?.to_string() == mount.source.as_str(),
+            "a site has one spelling"
+        );
+        ensure!(
+            serde_json::to_vec(mount).is_ok_and(|mount| mount.len() <= MAX_MOUNT),
+            "a mount takes more than {MAX_MOUNT} bytes"
+        );
         let new = Mounted { mount: mount.clone(), session: entry.session.clone() };
         let clash = self.mounts.iter().find(|old| old.clashes_with(&new));
         clash.map_or(Ok(new), |old| {
@@ -168,6 +188,10 @@ impl State {
 
     fn check_grant(&self, grant: &Grant) -> Result<Effect, Invalid> {
         let terms = grant.terms();
+        ensure!(
+            self.mount(&terms.mount).is_none_or(|mounted| mounted.mount.site() != Some(Site::Web)) || terms.allow == Allow::default(),
+            "`web` can only be read"
+        );
         ensure!(
             self.grants.len() < MAX_GRANTS,
             "a computer can have at most {MAX_GRANTS} grants that are not revoked"
@@ -189,6 +213,10 @@ impl State {
     fn describe(&self, order: &Order) -> (Action, Option<WorldPath>, Option<GrantId>) {
         match order {
             Order::Lease(_) => (Action::LeaseStart, None, None),
+            Order::Approve(_) => (Action::RequestApprove, None, None),
+            Order::Deny(_) => (Action::RequestDeny, None, None),
+            Order::Settle { .. } => (Action::EffectSettle, None, None),
+            Order::Unmark(_) => (Action::ComputerUnmark, None, None),
             Order::Mount(mount) => (Action::MountAdd, Some(mount.path.clone()), None),
             Order::Unmount(id) => (
                 Action::MountRemove,

@@ -122,7 +122,7 @@ fn the_oldest_grant_that_can_pay_does() {
         let subject = arc_spec::Subject { actor: &host.did(), session: SESSION, time: host.time() };
         let (path, cost) = (&path("/m/f"), written(bytes));
         let request =
-            arc_spec::Request { action: FileWrite, path, to: None, is_folder: false, cost };
+            arc_spec::Request { cost, ..arc_spec::Request::new(FileWrite, path) };
         host.state.authorize(subject, &request)
     };
     assert_eq!((payer(10), payer(11)), (Ok(first), Ok(second)));

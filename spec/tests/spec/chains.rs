@@ -176,7 +176,8 @@ impl<'a> World<'a> {
     fn act(&mut self, index: usize, parts: &[&str], meter: Meter, bytes: u64) {
         let action = if meter == Meter::Read { Action::FileRead } else { Action::FileWrite };
         let (at, cost) = (format!("/{}", parts.join("/")), Cost::of(meter, bytes));
-        let request = Request { action, path: &path(&at), to: None, is_folder: false, cost };
+        let place = path(&at);
+let request = Request { cost, ..Request::new(action, &place) };
         let allowed: Vec<bool> =
             self.chain(index).map(|link| self.allows(link, &request)).collect();
         assert!(allowed.is_sorted(), "a grant allows what its parent does not: {allowed:?}");

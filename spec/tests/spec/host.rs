@@ -156,9 +156,9 @@ impl Host {
         is_folder: bool,
     ) -> Result<GrantId, Denial> {
         let to = names.get(1).map(|name| path(name));
-        let (path, cost) = (&path(names[0]), Cost::default());
+        let path = &path(names[0]);
         let subject = Subject { actor: &self.did(), session: SESSION, time: self.time() };
-        self.state.authorize(subject, &Request { action, path, to: to.as_ref(), is_folder, cost })
+        self.state.authorize(subject, &Request { to: to.as_ref(), is_folder, ..Request::new(action, path) })
     }
 
     pub(crate) fn checkpoint(&self) -> String {
@@ -202,7 +202,7 @@ pub(crate) fn hide(patterns: &[&str]) -> Hide {
 
 pub(crate) fn mount(name: &str) -> Mount {
     let source = Text::from_bytes(format!("/srv/{name}").as_bytes());
-    Mount { id: name.into(), path: path(&format!("/{name}")), source, run: None }
+    Mount { id: name.into(), path: path(&format!("/{name}")), source, run: None, options: Default::default() }
 }
 
 /// Reading `at`, on the mount that its first part names.
@@ -214,6 +214,7 @@ pub(crate) fn readable(at: &str) -> Terms {
         hide: Hide::default(),
         budgets: Vec::new(),
         expires: None,
+        ask: Allow::default(),
         purpose: None,
         parent: None,
     }

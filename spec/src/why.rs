@@ -1,0 +1,251 @@
+//! Explains one entry, by replaying the history up to it.
+//!
+//! The sandbox is the unit of authority, so whatever it had read, sent and spent by then counts.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use serde::Serialize;
+
+use crate::{Action, Cost, Did, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State, Text, Time, Url, Usage, WorldPath};
+
+/// The most inputs, and the most requests, that are given one by one. The latest are kept.
+const MAX_LISTED: usize = 10_000;
+
+/// A replay that looks out for one entry.
+pub struct Inquiry {
+    seq: u64,
+    state: Option<State>,
+    sandboxes: HashMap<Place, Activity>,
+    /// The owner's approvals, by the `seq` of the request that each answers.
+    approvals: BTreeMap<u64, Approval>,
+    /// The chain of each change that is under way, since its grant may end before it does.
+    chains: BTreeMap<u64, Vec<Grant>>,
+    answer: Option<Why>,
+}
+
+/// All that is known of one entry.
+#[derive(Debug, Clone)]
+pub struct Why {
+    /// The entry.
+    pub entry: Entry,
+    /// The computer's owner.
+    pub owner: Did,
+    /// The grants that allowed it, the owner's first.
+    pub chain: Vec<Grant>,
+    /// The approval that it used.
+    pub approval: Option<Approval>,
+    /// What its sandbox had done by then, this entry included.
+    pub activity: Activity,
+}
+
+/// The owner's yes to one action.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct Approval {
+    /// The `seq` of the request.
+    pub request: u64,
+    /// The `seq` of the yes.
+    pub seq: u64,
+    /// Its time.
+    pub time: Time,
+}
+
+/// What one sandbox did.
+#[derive(Debug, Clone, Default)]
+pub struct Activity {
+    /// Its root.
+    pub image: Option<String>,
+    /// The starts of its runs that were live, and of the last one if none was.
+    pub runs: Vec<Entry>,
+    /// The calls to each model, and their tokens.
+    pub models: BTreeMap<String, (u64, Usage)>,
+    /// What it read, oldest first.
+    pub inputs: Listed<Input>,
+    /// What it sent, oldest first.
+    pub outputs: Listed<Output>,
+    /// What it spent.
+    pub cost: Cost,
+    last_run: Option<Entry>,
+}
+
+/// The latest of some things, and how many earlier ones are left out.
+#[derive(Debug, Clone)]
+pub struct Listed<T> {
+    /// Oldest first.
+    pub items: VecDeque<T>,
+    /// How many came before them.
+    pub omitted: u64,
+}
+
+/// A file that was read, or a reply.
+#[derive(Debug, Clone, Serialize)]
+pub struct Input {
+    /// Its entry.
+    pub seq: u64,
+    /// Where it is in the world.
+    pub path: WorldPath,
+    /// Its hash.
+    pub content: Option<Digest>,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// A request that left, or may have.
+#[derive(Debug, Clone, Serialize)]
+pub struct Output {
+    /// Its first entry.
+    pub seq: u64,
+    /// Its method.
+    pub method: String,
+    /// Its URL.
+    pub url: String,
+    /// Its host.
+    pub host: String,
+    /// The hash of its body.
+    pub content: Option<Digest>,
+    /// The size of its body.
+    pub bytes: u64,
+}
+
+/// A session, and the way into it.
+type Place = (Option<String>, Option<String>);
+
+impl Inquiry {
+    /// Asks about the entry `seq`.
+    pub fn new(seq: u64) -> Self {
+        Self { seq, state: None, sandboxes: HashMap::new(), approvals: BTreeMap::new(), chains: BTreeMap::new(), answer: None }
+    }
+
+    /// Checks the next line of the log, as a verifier would, and takes note of it.
+    pub fn replay(&mut self, line: &[u8]) -> Result<&State, Invalid> {
+        let entry = Entry::parse(line)?;
+        let state = match self.state.take() {
+            None => {
+                let state = State::begin(line)?;
+                self.note(&state, &entry);
+                state
+            }
+            Some(mut state) => {
+                let step = state.check(entry.clone())?;
+                self.note(&state, &entry);
+                state.commit(step, line);
+                state
+            }
+        };
+        Ok(self.state.insert(state))
+    }
+
+    /// The answer, if the entry has come by.
+    pub fn finish(self) -> Option<Why> {
+        self.answer
+    }
+
+    fn note(&mut self, before: &State, entry: &Entry) {
+        if entry.seq > self.seq {
+            return;
+        }
+        if let Some(Order::Approve(hash)) = entry.order.as_ref().map(|order| &order.body) {
+            let asked = before.questions(entry.time).find(|question| question.hash == *hash).map(|question| question.entry.seq);
+            self.approvals.extend(asked.map(|request| (request, Approval { request, seq: entry.seq, time: entry.time })));
+        }
+        let earlier = entry.began.and_then(|began| self.chains.remove(&began));
+        let chain = earlier.or_else(|| Some(chain(before, entry.grant.filter(|_| entry.order.is_none())?))).unwrap_or_default();
+        let mut nowhere = Activity::default();
+        let activity = match &entry.session {
+            Some(_) if entry.order.is_none() => self.sandboxes.entry((entry.session.clone(), entry.via.clone())).or_default(),
+            _ => &mut nowhere,
+        };
+        activity.add(entry);
+        if entry.seq == self.seq {
+            let mut activity = activity.clone();
+            activity.runs.retain(|start| entry.run.is_none() || start.run == entry.run);
+            if activity.runs.is_empty() {
+                activity.runs.extend(activity.last_run.take());
+            }
+            let approval = entry.approval.and_then(|request| self.approvals.get(&request).copied());
+            self.answer = Some(Why { entry: entry.clone(), owner: before.identity().owner.clone(), chain, approval, activity });
+        } else if entry.outcome == Outcome::Pending {
+            self.chains.insert(entry.began.unwrap_or(entry.seq), chain);
+        }
+    }
+}
+
+impl Activity {
+    /// The command behind the entry: that of the latest of its runs.
+    pub fn command(&self) -> Option<&[Text]> {
+        self.runs.last()?.command.as_deref()
+    }
+
+    fn add(&mut self, entry: &Entry) {
+        self.cost = self.cost.plus(entry.cost);
+        match (entry.action, entry.outcome, &entry.net) {
+            (_, Outcome::Denied, _) => {}
+            (Action::SandboxStart, ..) => *self = Self { image: entry.image.clone(), ..Self::default() },
+            (Action::RunStart, ..) => self.runs.push(entry.clone()),
+            (Action::RunEnd, ..) => self.last_run = self.runs.extract_if(.., |start| start.run == entry.run).last(),
+            (Action::FileRead, ..) => self.read(entry, entry.content),
+            (Action::NetRequest, _, Some(net)) => self.exchange(entry, net),
+            _ => {}
+        }
+    }
+
+    /// A request counts as having left from its first entry on, unless its result says otherwise.
+    fn exchange(&mut self, entry: &Entry, net: &Net) {
+        let Some(began) = entry.began else {
+            let host = net.url.parse().map(|url: Url| url.host).unwrap_or_default();
+            return self.outputs.push(Output { seq: entry.seq, method: net.method.clone(), url: net.url.clone(), host, content: None, bytes: 0 });
+        };
+        if entry.outcome == Outcome::Pending {
+            return;
+        }
+        if let Ok(index) = self.outputs.items.binary_search_by_key(&began, |output| output.seq) {
+            let output = &mut self.outputs.items[index];
+            (output.content, output.bytes) = (net.sent, entry.cost[Meter::Write]);
+            if entry.cost[Meter::Calls] == 0 {
+                self.outputs.items.remove(index);
+            }
+        }
+        if net.received.is_some() {
+            self.read(entry, net.received);
+        }
+        if let Some(usage) = &net.usage {
+            let (calls, sum) = self.models.entry(usage.model.clone().unwrap_or_default()).or_default();
+            *calls += 1;
+            *sum = Usage {
+                model: usage.model.clone(),
+                input: sum.input.saturating_add(usage.input),
+                output: sum.output.saturating_add(usage.output),
+                cache_read: sum.cache_read.saturating_add(usage.cache_read),
+                cache_write: sum.cache_write.saturating_add(usage.cache_write),
+                estimated: sum.estimated || usage.estimated,
+            };
+        }
+    }
+
+    fn read(&mut self, entry: &Entry, content: Option<Digest>) {
+        if let Some(path) = entry.path.clone() {
+            self.inputs.push(Input { seq: entry.seq, path, content, bytes: entry.cost[Meter::Read] });
+        }
+    }
+}
+
+impl<T> Listed<T> {
+    fn push(&mut self, item: T) {
+        if self.items.len() == MAX_LISTED {
+            self.items.pop_front();
+            self.omitted += 1;
+        }
+        self.items.push_back(item);
+    }
+}
+
+impl<T> Default for Listed<T> {
+    fn default() -> Self {
+        Self { items: VecDeque::new(), omitted: 0 }
+    }
+}
+
+fn chain(state: &State, id: GrantId) -> Vec<Grant> {
+    let mut chain: Vec<Grant> = state.held(id).into_iter().flat_map(|held| state.chain(held)).map(|link| link.grant().clone()).collect();
+    chain.reverse();
+    chain
+}
