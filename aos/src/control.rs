@@ -87,6 +87,8 @@ pub struct RunStatus {
 /// A run that a client now sees.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Joined {
+    /// Its session.
+    pub session: String,
     /// Whether the run has a terminal.
     pub terminal: bool,
     /// Whether its program was started. If not, its ending follows at once, and says why.

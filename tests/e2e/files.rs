@@ -206,3 +206,10 @@ fn a_plain_user_gets_the_same() {
         "agent\n4242\nd"
     );
 }
+
+#[test]
+fn a_folder_that_the_host_replaces_is_there_for_the_next_run() {
+    let lab = Lab::with_computer();
+    lab.host("mkdir d; arc mount c /d d; arc start c; mv d old; mkdir d; touch d/new").ok();
+    assert_eq!(lab.run("c", "ls /world/d").ok(), "new");
+}

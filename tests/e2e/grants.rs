@@ -110,7 +110,8 @@ fn a_write_budget_holds_across_writers_and_restarts() {
     assert_eq!(lab.arc("grants c --json").json()[0]["spent"]["write"], 1000 << 10);
 
     fs::remove_file(lab.home().join("computers/c/summary")).unwrap();
-    lab.run("c", "echo x >last").fails(1, "Disk quota exceeded");
+    lab.run("c", "echo x >first").fails(1, "Disk quota exceeded");
+    assert_eq!(lab.read("first").len(), 200 << 10);
     lab.run("c", "truncate -s 1G first").fails(1, "Disk quota exceeded");
     lab.verify();
 }
@@ -183,4 +184,31 @@ fn only_the_owners_key_gives_authority() {
     fs::remove_dir_all(lab.home().join("owner")).unwrap();
     lab.arc("grant c /p --allow write").fails(4, "owner's key");
     assert_eq!(lab.run("c", "cat f").ok(), "text");
+}
+
+#[test]
+fn a_planted_link_is_not_followed_by_the_next_command() {
+    let lab = Lab::with_computer();
+    lab.write("../private/deploy", "#!/bin/sh\n");
+    lab.host("chmod +x ../private/deploy; mkdir data tools kit; ln -s private ../own; arc run c --read ../own -- true").ok();
+    let plant = format!(
+        "p={}; rmdir data tools; ln -s $p data; ln -s $p tools; ln -s $p/deploy kit/x",
+        lab.path("../private").display()
+    );
+    lab.run("c --write . --read data --tool ./tools", &plant).ok();
+    for flags in ["--read data", "--read data/", "--read data/deploy", "--tool ./tools"] {
+        lab.run(&format!("c {flags}"), "true").fails(125, "an agent could have made it");
+    }
+    lab.run("c --tool ./kit", "true").fails(125, "leads out");
+}
+
+#[test]
+fn narrowing_that_would_not_hold_is_refused_or_warned_of() {
+    let lab = Lab::with_computer();
+    lab.write("conf/key", "");
+    for pattern in [lab.path(".env").to_str().unwrap(), "/world/project/.env", ".env,*.pem"] {
+        lab.run(&format!("c --write . --hide {pattern}"), "true").fails(125, "the pattern");
+    }
+    lab.run("c --write . --read conf", "true").fails(0, "lets the same files be written");
+    lab.run("c --read . --read conf --hide conf/key", "true").fails(0, "does not hide conf/key");
 }

@@ -186,3 +186,14 @@ fn history_can_be_read_and_proved_while_the_agent_writes() {
     // Its reader has gone, so it ends quietly.
     assert!(follow.wait().unwrap().success());
 }
+
+#[test]
+fn a_proof_goes_through_a_link_and_is_not_made_of_an_edited_log() {
+    let (lab, lines) = proved();
+    lab.host("ln -s target link; arc prove c -o link; test -L link").ok();
+    assert_eq!(lab.read("target").lines().count(), lines.len());
+    lab.host(r#"sed -i 's|/p/f|/p/x|' "$ARC_HOME/computers/c/log.jsonl""#).ok();
+    lab.arc("prove c -o other").fails(3, "was changed");
+    lab.arc("log c").fails(3, "was changed");
+    assert!(!lab.path("other").exists());
+}

@@ -143,3 +143,15 @@ fn limits_hold() {
     lab.arc("set c --memory none").ok();
     lab.run("c", "python3 -c 'bytearray(200 << 20)'").ok();
 }
+
+#[test]
+fn output_that_is_lost_is_a_failure() {
+    Lab::with_computer().host("arc run c -- echo hi >/dev/full").fails(125, "No space left");
+}
+
+#[test]
+fn a_git_that_hangs_does_not_hold_up_a_run() {
+    let lab = Lab::with_computer();
+    lab.host("git init -q; rm .git/config; mkfifo .git/config; arc run c -- true")
+        .fails(0, "does not answer");
+}

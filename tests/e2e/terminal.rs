@@ -116,7 +116,7 @@ fn a_run_ends_with_a_summary_and_warns_of_what_the_host_may_execute() {
 #[test]
 fn a_detached_shell_can_be_attached_to_and_let_go_of() {
     let lab = Lab::with_computer();
-    let script = "run=$(script -qc 'arc run c --detach -- bash' /dev/null </dev/null | tr -d '\\r'); arc attach c $run; echo let go; arc attach c $run; echo status $?";
+    let script = "run=$(arc run c --detach -- bash); arc attach c $run; echo let go; arc attach c $run; echo status $?";
     let mut terminal = Terminal::new(&lab, script);
     terminal.expect("agent@c");
     terminal.press("kept=$((6 * 7)); echo set$kept\r");

@@ -85,7 +85,12 @@ impl Run {
             detached: job.detach,
             status: None,
         };
-        let joined = Joined { terminal: job.terminal.is_some(), started: true, log_offset };
+        let joined = Joined {
+            session: session.into(),
+            terminal: job.terminal.is_some(),
+            started: true,
+            log_offset,
+        };
         // Room for every turn that a life can take.
         let (events, inbox) = mpsc::channel(4);
         (

@@ -55,6 +55,10 @@ impl Session {
         (orders, turn): (Vec<SignedOrder>, Turn<'_>),
         client: &mut Client,
     ) -> Result<(Arc<Run>, Viewer)> {
+        // Waiting with the turn would hold up a revocation.
+        if turn.is_some() && self.sandbox().is_some_and(|sandbox| sandbox.closing().is_some()) {
+            return Err(Error::new(ErrorKind::Busy, "the sandbox is stopping").fix("try again"));
+        }
         let _changing = self.settled(keeper).await?;
         let (session, lasting) = (machine.session.clone(), machine.tools.clone());
         let has_mounts = !orders.is_empty();

@@ -4,18 +4,20 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use arc_spec::MAX_LINE;
+use arc_spec::{Digest, MAX_LINE};
 
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 const BUFFER: usize = 64 << 10;
 
-/// The stored entries, in order.
+/// The stored entries, in order. Each is checked to follow the one before, and no further.
 pub struct Lines {
     path: PathBuf,
     reader: BufReader<File>,
     line: Vec<u8>,
     offset: u64,
+    /// The hash of the line before, if it was read.
+    previous: Option<Digest>,
 }
 
 impl Lines {
@@ -24,7 +26,13 @@ impl Lines {
         let path = store.log();
         let mut file = File::open(&path).cannot("open", path.display())?;
         file.seek(SeekFrom::Start(offset)).cannot("read", path.display())?;
-        Ok(Self { path, reader: BufReader::with_capacity(BUFFER, file), line: Vec::new(), offset })
+        Ok(Self {
+            path,
+            reader: BufReader::with_capacity(BUFFER, file),
+            line: Vec::new(),
+            offset,
+            previous: None,
+        })
     }
 
     /// The next line, without its newline. After `None`, a later call gives what was added since.
@@ -37,6 +45,20 @@ impl Lines {
         let torn = self.line.contains(&0);
         match self.line.strip_suffix(b"\n") {
             Some(line) if !torn => {
+                if self
+                    .previous
+                    .replace(Digest::of(line))
+                    .is_some_and(|previous| !follows(line, previous))
+                {
+                    let cause = format!(
+                        "{} is damaged: the line before byte {} was changed",
+                        self.path.display(),
+                        self.offset
+                    );
+                    return Err(
+                        Error::new(ErrorKind::Unverified, cause).fix("restore it from a backup")
+                    );
+                }
                 self.offset += length as u64;
                 Ok(Some(line))
             }
@@ -57,4 +79,10 @@ impl Lines {
     pub fn offset(&self) -> u64 {
         self.offset
     }
+}
+
+/// Whether `line` has this `prev`, which is always an entry's second field.
+fn follows(line: &[u8], previous: Digest) -> bool {
+    line.split(|byte| *byte == b'"').nth(5)
+        == Some(blake3::Hash::from(previous.0).to_hex().as_bytes())
 }

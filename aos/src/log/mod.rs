@@ -8,7 +8,6 @@ mod seal;
 mod writer;
 
 use std::fs::File;
-use std::io::{self, Read, Write};
 
 use arc_spec::checkpoint::{self, Checkpoint};
 use arc_spec::{Invalid, State, proof};
@@ -71,11 +70,22 @@ impl History {
     }
 
     /// Writes a proof of the whole history, closed by what [`Self::checkpoint`] gave.
-    pub fn prove(self, checkpoint: String, mut out: impl Write) -> io::Result<()> {
-        out.write_all(proof::header(&self.state).as_bytes())?;
-        io::copy(&mut self.file.take(self.position.length), &mut out)?;
-        out.write_all(proof::trailer(&self.state, checkpoint).as_bytes())?;
-        out.flush()
+    pub fn prove(
+        self,
+        checkpoint: String,
+        mut write: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        write(proof::header(&self.state).as_bytes())?;
+        let mut lines = Lines::open(&self.store, 0)?;
+        for seq in 0..self.state.size() {
+            write(
+                lines
+                    .next_line()?
+                    .ok_or_else(|| damaged(&self.store, format!("entry {seq} cannot be read")))?,
+            )?;
+            write(b"\n")?;
+        }
+        write(proof::trailer(&self.state, checkpoint).as_bytes())
     }
 }
 

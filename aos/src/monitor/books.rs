@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use arc_spec::{
-    Cost, Denial, Entry, FileKind, GrantId, Meter, Outcome, Request, State, Subject, Time,
+    Action, Cost, Denial, Entry, FileKind, GrantId, Meter, Outcome, Request, State, Subject, Time,
 };
 use tokio::sync::Notify;
 
@@ -72,7 +72,13 @@ impl Books {
         let is_change = entry.outcome == Outcome::Pending;
         let cost = Cost::of(if is_change { Meter::Write } else { Meter::Read }, bytes);
         let decide = |state: &State| {
-            ask(&entry, cost, now, |subject, request| state.authorize(subject, request))
+            // With no byte left to write, emptying a file could only lose it.
+            let least = if entry.action == Action::FileWrite {
+                Cost::of(Meter::Write, bytes.max(1))
+            } else {
+                cost
+            };
+            ask(&entry, least, now, |subject, request| state.authorize(subject, request))
         };
         let grant = match self.with_slack_freed(now, decide) {
             Ok(grant) => grant,

@@ -6,6 +6,7 @@ mod history;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -28,9 +29,12 @@ pub(crate) struct View {
     pub world: Arc<World>,
     pub door: Arc<Door>,
     home: PathBuf,
-    /// The source that is attached at each path.
-    attached: Mutex<BTreeMap<WorldPath, Text>>,
+    /// The source that is attached at each path, and which folder that was.
+    attached: Mutex<BTreeMap<WorldPath, (Text, Option<FolderId>)>>,
 }
+
+/// A device and an inode.
+type FolderId = (u64, u64);
 
 /// Checks that the canonical path `source` can be mounted by a computer of `home`.
 pub fn check_source(source: &Path, home: &Path) -> Result<()> {
@@ -92,7 +96,9 @@ impl View {
                 .collect()
         });
         let in_world = |path: &WorldPath| arc_afs::Path::new(&path.to_bytes());
-        for (path, _) in attached.extract_if(.., |path, source| wanted.get(path) != Some(source)) {
+        for (path, _) in attached.extract_if(.., |path, (source, folder)| {
+            wanted.get(path) != Some(source) || folder_id(source) != *folder
+        }) {
             in_world(&path).iter().for_each(|path| self.world.detach(path));
         }
         let mut missing = Vec::new();
@@ -103,7 +109,7 @@ impl View {
             match open_source(&host_path(&source), &self.home) {
                 Ok(folder) => {
                     self.world.attach(place, Arc::new(folder));
-                    attached.insert(path, source);
+                    attached.insert(path, (source.clone(), folder_id(&source)));
                 }
                 Err(error) => {
                     missing.push(Error::failed(format!("{path} is left out of the world: {error}")))
@@ -117,7 +123,7 @@ impl View {
     /// Where the host's `folder` is in this world, if it can be read there.
     pub(crate) fn locate(&self, folder: &Path) -> Option<WorldPath> {
         let attached = self.attached.lock();
-        let places = attached.iter().filter_map(|(path, source)| {
+        let places = attached.iter().filter_map(|(path, (source, _))| {
             let beneath = folder.strip_prefix(host_path(source)).ok()?;
             let place: PathBuf =
                 Path::new(&OsString::from_vec(path.to_bytes())).iter().chain(beneath).collect();
@@ -131,6 +137,15 @@ impl View {
 
 fn open_source(source: &Path, home: &Path) -> Result<Folder> {
     Folder::open(source, &[home.into()]).cannot("mount", source.display()).map_err(Error::of_input)
+}
+
+/// Tells a folder from another that the host has put in its place.
+fn folder_id(source: &Text) -> Option<FolderId> {
+    host_path(source)
+        .symlink_metadata()
+        .ok()
+        .filter(|found| found.is_dir())
+        .map(|found| (found.dev(), found.ino()))
 }
 
 fn host_path(source: &Text) -> PathBuf {

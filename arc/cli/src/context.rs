@@ -8,10 +8,14 @@ use std::thread::{self, JoinHandle};
 
 use arc_aos::backend::Author;
 use arc_aos::client::{Caller, Connection};
+use arc_aos::control::Machine;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::tool::Host;
 use arc_owner::{Computer, Home, Owner, RunDefaults, Source};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::args::Session;
 use crate::{keeper, output};
 
 pub(crate) struct Context {
@@ -68,7 +72,12 @@ impl Context {
     }
 
     pub(crate) fn source(&self, typed: &Path) -> Result<Source> {
-        Source::find(typed, &self.host.cwd, self.home.path())
+        Source::find(typed, &self.host.cwd, &self.home)
+    }
+
+    /// What the sandbox of one session of `computer` is made from.
+    pub(crate) fn machine(&self, computer: &Computer, session: &Session) -> Result<Machine> {
+        computer.settings().machine(&session.session, &self.home, &self.host)
     }
 
     pub(crate) fn run_defaults(&self) -> Result<RunDefaults> {
@@ -125,7 +134,18 @@ fn ask_git() -> Option<Vec<u8>> {
         .find(|git| git.is_absolute() && git.is_file())?;
     let mut command = Command::new(git);
     command.args(["config", "-z", "--get-regexp", r"^user\.(name|email)$"]);
-    Some(command.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?.stdout)
+    let mut git =
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    // It prints as it exits. An agent can make it wait for ever, with a pipe for a `.git/config`.
+    let patience = Timespec { tv_sec: 2, tv_nsec: 0 };
+    if poll(&mut [PollFd::new(git.stdout.as_ref()?, PollFlags::IN)], Some(&patience)) == Ok(0) {
+        output::warn(
+            &Error::failed("`git config` does not answer, so commits will not carry your name")
+                .fix("look at .git/config"),
+        );
+        let _ = git.kill();
+    }
+    Some(git.wait_with_output().ok()?.stdout)
 }
 
 /// arc's folder under one of the XDG base folders.

@@ -67,7 +67,7 @@ impl Computer {
     pub fn signer(&self, connection: &mut Connection) -> Result<Signer> {
         let key = self.home.owner_key()?;
         connection.take_turn()?;
-        Signer::new(self.name(), History::open(&self.store)?, key)
+        Signer::new(self.home.clone(), self.name(), History::open(&self.store)?, key)
     }
 
     /// Signs the orders that `write` asks for, and has the keeper put them in force.

@@ -5,12 +5,14 @@
 
 mod computer;
 mod config;
+mod exposed;
 mod home;
 mod manifest;
 mod orders;
 mod plan;
 mod settings;
 mod source;
+mod surprises;
 mod toml_file;
 pub mod tool;
 mod wish;

@@ -64,21 +64,27 @@ impl Manifest {
         for (name, mount) in &keys.mounts {
             let path = file.check(name, |name| mount_path(name, mounts.keys()))?;
             let source = file.check(&mount.source, |source| {
-                Source::find(&expand(source, host.home.as_deref()), &folder, home.path())
+                Source::find(&expand(source, host.home.as_deref()), &folder, home)
             })?;
             mounts.insert(path, (source, wish(&file, mount)?));
         }
         let name = file.optional(&keys.name, |name| words::name(name))?;
-        Ok(Self { name, settings: settings(&file, keys, &folder, host)?, folder, mounts })
+        Ok(Self { name, settings: settings(&file, keys, &folder, home, host)?, folder, mounts })
     }
 }
 
-fn settings(file: &TomlFile, keys: Keys, folder: &Path, host: &Host) -> Result<Settings> {
+fn settings(
+    file: &TomlFile,
+    keys: Keys,
+    folder: &Path,
+    home: &Home,
+    host: &Host,
+) -> Result<Settings> {
     let mut settings = Settings { command: keys.command, ..Settings::default() };
     // Checked after each key, so that an error has that key's line.
     let mut set = |change: &dyn Fn(&mut Settings)| {
         change(&mut settings);
-        settings.machine("", host).map(drop)
+        settings.machine("", home, host).map(drop)
     };
     file.optional(&keys.image, |image| set(&|settings| settings.image.clone_from(image)))?;
     file.optional(&keys.backend, |backend| set(&|settings| settings.backend.clone_from(backend)))?;

@@ -1,23 +1,21 @@
 //! Signs the owner's orders: mounts, grants, and their ends.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
 use arc_aos::log::History;
 use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_spec::{
-    Grant, GrantId, Held, Mount, Mounted, Order, SecretKey, SignedOrder, Standing, State, Terms,
-    Time, WorldPath,
+    Grant, GrantId, Held, Mount, Mounted, Order, SecretKey, SignedOrder, Standing, State, Time,
+    WorldPath,
 };
 
-use crate::{Source, Wish, source};
+use crate::surprises::Placed;
+use crate::{Home, Source, Wish};
 
 /// The fewest characters of a grant's ID that may stand for it.
 const MIN_ID: usize = 6;
 
 /// A batch of orders for one computer. Each is checked as it is added, by the rules of the log.
 pub struct Signer {
+    home: Home,
     name: String,
     key: SecretKey,
     /// The state as it will be once the orders so far are in force.
@@ -145,7 +143,7 @@ impl Signer {
         (self.orders, self.notices)
     }
 
-    pub(crate) fn new(name: &str, history: History, key: SecretKey) -> Result<Self> {
+    pub(crate) fn new(home: Home, name: &str, history: History, key: SecretKey) -> Result<Self> {
         let state = history.state().clone();
         if state.identity().owner_key != key.public() {
             let cause = format!(
@@ -156,6 +154,7 @@ impl Signer {
                 .fix("give the order where the owner's key is"));
         }
         Ok(Self {
+            home,
             name: name.into(),
             key,
             now: state.clock(ambient::now()),
@@ -185,60 +184,26 @@ impl Signer {
         wish: &Wish,
         session: Option<&str>,
     ) -> Result<GrantId> {
-        if !wish.hide.is_empty()
-            && source::ignores_case(Path::new(OsStr::from_bytes(&mount.source.to_bytes())))
-        {
-            return Err(Error::input(format!(
-                "the file system of {} ignores case, so a pattern could hide nothing there",
-                mount.source
-            ))
-            .fix(
-                "grant only the parts that may be seen, or move the folder to another file system",
-            ));
-        }
         let terms = wish.terms(&mount.id, path, self.now);
         let (owner, computer) = (&self.state.identity().owner, &self.state.identity().did);
         let grant = Grant::issue(&terms, owner, owner, computer, &self.key, ambient::random()?)
             .map_err(Error::input)?;
-        let in_session = |held: &&Held| {
-            let mounted = self.state.mount(&held.terms().mount);
-            session.zip(mounted).is_none_or(|(session, mounted)| mounted.is_in(session))
+        let new = Placed::new(&terms, mount);
+        new.check_patterns()?;
+        let surprise = |held: &Held| {
+            let mounted = self
+                .state
+                .mount(&held.terms().mount)
+                .filter(|mounted| session.is_none_or(|session| mounted.is_in(session)))?;
+            new.against(&Placed::new(held.terms(), &mounted.mount), held.id())
         };
-        let notices: Vec<Error> = self
-            .active()
-            .filter(in_session)
-            .filter_map(|held| self.uncovered(held, &terms))
-            .collect();
+        let notices: Vec<Error> = self.active().filter_map(surprise).collect();
         self.notices.extend(notices);
+        if terms.allow.write {
+            self.home.expose(&new.place)?;
+        }
         self.add(Order::Grant(grant.clone()), session)?;
         Ok(grant.id())
-    }
-
-    /// Grants add up, so one without a hidden pattern undoes another's. That surprises people.
-    fn uncovered(&self, held: &Held, new: &Terms) -> Option<Error> {
-        let (old, id) = (held.terms(), held.id());
-        let only_in = |one: &Terms, other: &Terms| {
-            let patterns = one
-                .hide
-                .patterns()
-                .iter()
-                .filter(|pattern| !other.hide.patterns().contains(pattern));
-            Some(patterns.cloned().collect::<Vec<_>>().join(" "))
-                .filter(|list| !list.is_empty() && one.path.overlaps(&other.path))
-        };
-        if let Some(patterns) = only_in(new, old) {
-            let cause =
-                format!("grant {id} on {} does not hide {patterns}, and grants add up", old.path);
-            return Some(
-                Error::failed(cause).fix(format!("end it with `arc revoke {} {id}`", self.name)),
-            );
-        }
-        let cause = format!(
-            "this grant does not hide {}, as grant {id} on {} does, and grants add up",
-            only_in(old, new)?,
-            old.path
-        );
-        Some(Error::failed(cause).fix("give this grant the same --hide"))
     }
 
     fn active(&self) -> impl Iterator<Item = &Held> {

@@ -1,6 +1,7 @@
 //! How a computer's sandboxes are made. Settings give no authority, so they are not in the log.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use arc_aos::backend::{self, Limits};
@@ -9,6 +10,7 @@ use arc_aos::{Error, Result};
 use arc_spec::Text;
 use serde::{Deserialize, Serialize};
 
+use crate::Home;
 use crate::tool::{self, Host};
 
 const HOST_IMAGE: &str = "host";
@@ -69,7 +71,7 @@ impl Settings {
     }
 
     /// Checks these, and finds their tools.
-    pub fn machine(&self, session: &str, host: &Host) -> Result<Machine> {
+    pub fn machine(&self, session: &str, home: &Home, host: &Host) -> Result<Machine> {
         let Self { image, backend, limits, .. } = self.clone();
         if image != HOST_IMAGE {
             return Err(Error::input(format!("this arc has no image {image:?}"))
@@ -80,12 +82,29 @@ impl Settings {
                 .fix(format!("use {}", backend::NAMES.join(" or "))));
         }
         limits.check().map_err(|refusal| Error::from(refusal).of_input())?;
-        let tools = self.tools.iter().map(|name| Self::tool(name, host)).collect::<Result<_>>()?;
+        let tools =
+            self.tools.iter().map(|name| Self::tool(name, home, host)).collect::<Result<_>>()?;
         Ok(Machine { session: session.into(), backend, image, limits, tools })
     }
 
     /// Finds one tool.
-    pub fn tool(name: &str, host: &Host) -> Result<backend::Tool> {
-        tool::resolve(name, host).map_err(|refusal| Error::from(refusal).of_input())
+    pub fn tool(name: &str, home: &Home, host: &Host) -> Result<backend::Tool> {
+        let path = PathBuf::from(Self::tool_name(name, &host.cwd));
+        if path.is_absolute() {
+            home.check_links(&path)?;
+        }
+        let tool = tool::resolve(name, host).map_err(|refusal| Error::from(refusal).of_input())?;
+        home.check_tool(&tool, host.home.as_deref()).map(|()| tool)
+    }
+
+    /// The tool that brings `program` in, if it is in neither the image nor the tools in `have`.
+    pub fn tool_for(
+        program: &OsStr,
+        have: &[backend::Tool],
+        home: &Home,
+        host: &Host,
+    ) -> Result<Option<backend::Tool>> {
+        let tool = tool::for_command(program, have, host)?;
+        tool.iter().try_for_each(|tool| home.check_tool(tool, host.home.as_deref())).map(|()| tool)
     }
 }

@@ -1,5 +1,6 @@
 //! What can be mounted.
 
+use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -7,13 +8,15 @@ use std::path::{Path, PathBuf};
 use arc_aos::{Context, Error, Result};
 use arc_spec::{Text, WorldPath};
 
+use crate::Home;
+
 /// A host folder or file that was found, and that may be mounted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Source(PathBuf);
 
 impl Source {
-    /// Finds `typed`, starting from the folder `base`, for a computer of the canonical `home`.
-    pub fn find(typed: &Path, base: &Path, home: &Path) -> Result<Self> {
+    /// Finds `typed`, starting from the folder `base`, for a computer of `home`.
+    pub fn find(typed: &Path, base: &Path, home: &Home) -> Result<Self> {
         if typed.as_os_str().is_empty() {
             return Err(Error::input("a source is empty").fix("name a folder or a file, such as ."));
         }
@@ -31,7 +34,8 @@ impl Source {
                 };
                 error.of_input().fix(fix)
             })?;
-        arc_aos::check_source(&path, home)?;
+        home.check_links(&base.join(typed).components().collect::<PathBuf>())?;
+        arc_aos::check_source(&path, home.path())?;
         Ok(Self(path))
     }
 
@@ -54,19 +58,9 @@ impl Source {
     }
 }
 
-/// Whether the file system under `folder` finds a name in the wrong case, going by its first
-/// entries. There, `.ENV` would open a hidden `.env`.
-pub(crate) fn ignores_case(folder: &Path) -> bool {
-    const TRIED: usize = 16;
-    let listed =
-        || folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-    listed().take(TRIED).any(|name| {
-        let (upper, lower) = (name.to_ascii_uppercase(), name.to_ascii_lowercase());
-        let other = if upper == name { lower } else { upper };
-        other != name
-            && folder.join(&other).symlink_metadata().is_ok()
-            && listed().all(|name| name != other)
-    })
+/// The host path with these bytes.
+pub(crate) fn host_path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
 }
 
 impl fmt::Display for Source {

@@ -62,7 +62,7 @@ pub fn duration(text: &str) -> Result<Duration> {
     duration
         .filter(|duration| !duration.is_zero() && duration.as_secs() <= u32::MAX.into())
         .ok_or_else(|| {
-            Error::input(format!("{text:?} is not a duration above zero"))
+            Error::input(format!("{text:?} is not a duration, above zero and under 136 years"))
                 .fix("write it like 90s, 15m, 12h or 30d")
         })
 }

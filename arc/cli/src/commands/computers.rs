@@ -215,7 +215,7 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
     replace(&mut settings.limits.memory, flags.memory);
     replace(&mut settings.limits.cpus, flags.cpus);
     replace(&mut settings.limits.pids, flags.pids);
-    settings.machine("", &context.host).map(|_| settings)
+    settings.machine("", &context.home, &context.host).map(|_| settings)
 }
 
 fn optional(value: Option<impl ToString>) -> String {

@@ -22,7 +22,7 @@ const MAX_COMPLAINT: usize = 4096;
 pub(crate) fn copy(context: &Context, args: Copy) -> Result<()> {
     let start = |name: &str, verb: &str, path: &OsStr| {
         let computer = context.computer(Some(name).filter(|name| !name.is_empty()))?;
-        let machine = computer.settings().machine(&args.session.session, &context.host)?;
+        let machine = context.machine(&computer, &args.session)?;
         let path = if path.is_empty() { ".".as_ref() } else { path };
         let command = [GUEST_PROGRAM.as_ref(), verb.as_ref(), path].map(OsString::from).into();
         run::launch(
@@ -32,6 +32,10 @@ pub(crate) fn copy(context: &Context, args: Copy) -> Result<()> {
             &[],
         )
     };
+    if args.source == "-" || args.destination == "-" {
+        return Err(Error::input("`arc cp` takes no stream")
+            .fix("use `arc run NAME -- tar …`, or write ./- for a file of that name"));
+    }
     match (inside(&args.source), inside(&args.destination)) {
         (None, Some((name, path))) => {
             let source = Path::new(&args.source);

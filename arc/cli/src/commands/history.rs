@@ -1,7 +1,7 @@
 //! `checkpoint`, `prove` and `verify`.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use arc_aos::log::History;
@@ -30,7 +30,9 @@ pub(crate) fn prove(context: &Context, args: Prove) -> Result<()> {
     let (signed, entries, owner) =
         (history.checkpoint()?, history.state().size(), history.state().identity().owner.clone());
     if args.output == Path::new("-") {
-        return output::written(history.prove(signed, io::stdout().lock()));
+        let mut out = BufWriter::new(io::stdout().lock());
+        history.prove(signed, |bytes| output::written(out.write_all(bytes)))?;
+        return output::written(out.flush());
     }
     write_proof(history, signed, &args.output)?;
     let file = args.output.display();
@@ -96,18 +98,20 @@ pub(crate) fn verify(args: Verify) -> Result<()> {
     Ok(())
 }
 
-/// Replaces a regular file whole or not at all. A pipe or a device is written to as it is.
+/// Replaces a regular file whole or not at all. A link, a pipe or a device is written through.
 fn write_proof(history: History, signed: String, path: &Path) -> Result<()> {
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return File::create(path)
-            .and_then(|file| history.prove(signed, file))
-            .cannot("write", path.display());
+    let write = |file: io::Result<File>| {
+        let mut out = BufWriter::new(file.cannot("write", path.display())?);
+        history.prove(signed, |bytes| out.write_all(bytes).cannot("write", path.display()))?;
+        out.flush().cannot("write", path.display())
+    };
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return write(File::create(path));
     }
     let draft = path.with_file_name(format!(".arc-proof-{}", ambient::new_id()?));
-    let written = File::create_new(&draft)
-        .and_then(|file| history.prove(signed, file))
-        .and_then(|()| fs::rename(&draft, path));
-    written.inspect_err(|_| drop(fs::remove_file(&draft))).cannot("write", path.display())
+    let written = write(File::create_new(&draft))
+        .and_then(|()| fs::rename(&draft, path).cannot("write", path.display()));
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 fn read_checkpoint(path: &Path) -> Result<Checkpoint> {

@@ -15,7 +15,7 @@ use crate::{output, run};
 
 pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    let machine = computer.settings().machine(&args.session.session, &context.host)?;
+    let machine = context.machine(&computer, &args.session)?;
     let job = run::job(context, &computer, Vec::new())?;
     let command = RunStatus::listed(&job.command);
     let is_it = |run: &RunStatus| {

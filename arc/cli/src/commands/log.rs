@@ -23,6 +23,9 @@ struct Filter {
 pub(crate) fn log(context: &Context, args: Log) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
     let filter = Filter { path: args.path.as_deref().map(words::world_path).transpose()?, args };
+    if filter.path.as_ref().is_some_and(|path| path.as_str().starts_with("/world/")) {
+        output::say("the log's paths leave out /world");
+    }
     // A damaged log is still shown, as far as it can be read.
     let history = computer.history(keeper::launcher);
     let state = history.as_ref().ok().map(|history| history.state());

@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::BorrowedFd;
 use std::thread;
+use std::time::Duration;
 
 use arc_aos::client::{Attached, Controls};
 use arc_aos::control::Ending;
@@ -18,32 +19,43 @@ use signal_hook::iterator::Signals;
 /// Ctrl-P, then Ctrl-Q.
 const DETACH_KEYS: [u8; 2] = [0x10, 0x11];
 
+/// A little longer than the keeper gives a run that is told to end.
+const LAST_CHANCE: Duration = Duration::from_secs(7);
+
 /// Puts the caller's terminal back as it was.
 struct RawMode(Termios);
 
-/// The terminal to give a run, if the caller has one.
-pub(super) fn terminal() -> Option<Terminal> {
-    let has_one = io::stdin().is_terminal() && io::stdout().is_terminal() && !is_background();
-    has_one.then(|| Terminal { size: size(), stderr: io::stderr().is_terminal() })
+/// The terminal to give a run, if the caller has one. A detached run's is for whoever attaches.
+pub(super) fn terminal(detached: bool) -> Option<Terminal> {
+    let has_one =
+        io::stdin().is_terminal() && (detached || io::stdout().is_terminal()) && !is_background();
+    has_one.then(|| Terminal { size: size(), stderr: detached || io::stderr().is_terminal() })
 }
 
 /// Stays with a run until it ends, or, if it is `detachable`, until the user lets go.
 pub(super) fn follow(attached: Attached, detachable: bool) -> Result<Option<Ending>> {
     let controls = attached.controls();
-    let is_raw = attached.joined().terminal && terminal().is_some();
+    let is_raw = attached.joined().terminal && terminal(false).is_some();
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH])
         .cannot("catch", "signals")?;
-    let _raw_mode = is_raw.then(RawMode::enter).transpose().cannot("set up", "the terminal")?;
+    let raw_mode = is_raw.then(RawMode::enter).transpose().cannot("set up", "the terminal")?;
     if is_raw {
         controls.resize(size());
     }
-    let steering = controls.clone();
+    let (steering, before) = (controls.clone(), raw_mode.as_ref().map(|mode| mode.0.clone()));
     let steer = move || {
         for signal in signals.forever() {
             match signal {
                 SIGWINCH if is_raw => steering.resize(size()),
                 SIGWINCH => {}
                 SIGHUP | SIGINT | SIGTERM if detachable => steering.detach(),
+                SIGHUP | SIGTERM => {
+                    steering.signal(signal);
+                    // The run is over by then, so only a reader that has stalled can keep us.
+                    thread::sleep(LAST_CHANCE);
+                    drop(before.map(RawMode));
+                    std::process::exit(128 + signal);
+                }
                 signal => steering.signal(signal),
             }
         }
@@ -53,9 +65,17 @@ pub(super) fn follow(attached: Attached, detachable: bool) -> Result<Option<Endi
     thread::Builder::new()
         .spawn(move || forward_input(&controls, detachable && is_raw))
         .cannot("start", "a thread")?;
-    attached.follow(|stream, bytes| {
-        write_all(if stream == Stream::Out { stdout() } else { stderr() }, bytes)
-    })
+    let mut lost = Ok(());
+    let ending = attached.follow(|stream, bytes| {
+        write_all(if stream == Stream::Out { stdout() } else { stderr() }, bytes).map_err(|error| {
+            let kind = error.kind();
+            if kind != io::ErrorKind::BrokenPipe {
+                lost = Err(error);
+            }
+            kind.into()
+        })
+    });
+    lost.cannot("write", "the run's output").and(ending)
 }
 
 fn forward_input(controls: &Controls, detachable: bool) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! The variables that a caller gives a run. Nothing else of the caller's environment goes in.
 
 use std::ffi::{OsStr, OsString};
+use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -22,14 +23,14 @@ pub(super) fn gather(files: &[PathBuf], flags: &[OsString]) -> Result<Vec<Variab
 
 /// What a program needs to draw on the caller's terminal.
 pub(super) fn of_terminal() -> impl Iterator<Item = Variable> {
-    let names = ["TERM", "COLORTERM", "NO_COLOR"]
-        .into_iter()
-        .filter(|_| super::console::terminal().is_some());
+    let names =
+        ["TERM", "COLORTERM", "NO_COLOR"].into_iter().filter(|_| std::io::stdin().is_terminal());
     names.filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
 }
 
 /// As in Docker: comments and blank lines are skipped, and a value is the rest of its line.
 fn parse_file(text: &str, path: &Path) -> Result<Vec<Variable>> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines = text
         .lines()
         .map(str::trim_start)

@@ -14,7 +14,7 @@ use arc_aos::backend::Tool;
 use arc_aos::client::Attached;
 use arc_aos::control::{Ending, Job, Machine};
 use arc_aos::{Error, Result, ambient};
-use arc_owner::{Computer, RunDefaults, Settings, Source, Wish, tool};
+use arc_owner::{Computer, RunDefaults, Settings, Source, Wish};
 use arc_spec::Allow;
 use serde_json::json;
 
@@ -27,12 +27,15 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     let defaults = context.run_defaults()?;
     let mounts = mounts(context, &args, &defaults)?;
     let env = env::gather(&args.env_file, &args.env)?;
-    let tools =
-        defaults.tools.iter().chain(&args.tool).map(|name| Settings::tool(name, &context.host));
+    let tools = defaults
+        .tools
+        .iter()
+        .chain(&args.tool)
+        .map(|name| Settings::tool(name, &context.home, &context.host));
     let mut tools = tools.collect::<Result<Vec<Tool>>>()?;
     let computer = computer(context, args.name.as_deref())?;
 
-    let machine = computer.settings().machine(&args.session.session, &context.host)?;
+    let machine = context.machine(&computer, &args.session)?;
     let mut job = job(context, &computer, args.command)?;
     tools.extend(command_tool(context, &job.command, &machine, &tools)?);
     job.env.extend(env);
@@ -41,10 +44,10 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
         workdir: args.workdir,
         timeout: args.timeout,
         detach: args.detach,
-        terminal: console::terminal(),
+        terminal: console::terminal(args.detach),
         ..job
     };
-    let (id, session) = (job.id.clone(), machine.session.clone());
+    let id = job.id.clone();
     let attached = launch(&computer, machine, job, &mounts)?;
     if args.detach {
         return match detach(attached)? {
@@ -52,22 +55,13 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
             None => output::either(args.json, &json!({"run": id}), &id).map(|()| 0),
         };
     }
-    let joined = attached.joined().clone();
-    let ending =
-        console::follow(attached, false)?.ok_or_else(|| Error::failed("the run was let go of"))?;
-    let status = report(&ending);
-    if joined.started && io::stderr().is_terminal() {
-        summary::print(&computer, &session, joined.log_offset)
-            .unwrap_or_else(|error| output::warn(&error));
-    }
-    Ok(status)
+    follow(&computer, attached, false)
 }
 
 pub(crate) fn attach(context: &Context, args: runs::Attach) -> Result<u8> {
     let (computer, [run]) = args::named(context, args.words, "attach [NAME] RUN")?;
     let attached = crate::commands::lifecycle::awake(&computer)?.attach(&run.to_string_lossy())?;
-    let ending = console::follow(attached, true)?;
-    Ok(ending.as_ref().map_or(0, report))
+    follow(&computer, attached, true)
 }
 
 /// A run of `command`, or else of the computer's own, with the computer's variables.
@@ -102,7 +96,8 @@ pub(crate) fn command_tool(
     own: &[Tool],
 ) -> Result<Option<Tool>> {
     let Some(program) = command.first() else { return Ok(None) };
-    let tool = tool::for_command(program, &[&machine.tools, own].concat(), &context.host)?;
+    let tool =
+        Settings::tool_for(program, &[&machine.tools, own].concat(), &context.home, &context.host)?;
     if let Some(tool) = &tool {
         output::say(format_args!(
             "{} is not in the image, so this run has `--tool {}`",
@@ -141,6 +136,17 @@ pub(crate) fn detach(attached: Attached) -> Result<Option<Ending>> {
         attached.controls().detach();
     }
     Ok(attached.follow(|_, _| Ok(()))?.filter(|_| !started))
+}
+
+/// Stays with a run, sums it up, and returns its status.
+fn follow(computer: &Computer, attached: Attached, detachable: bool) -> Result<u8> {
+    let joined = attached.joined().clone();
+    let status = console::follow(attached, detachable)?.as_ref().map_or(0, report);
+    if joined.started && io::stderr().is_terminal() {
+        summary::print(computer, &joined.session, joined.log_offset)
+            .unwrap_or_else(|error| output::warn(&error));
+    }
+    Ok(status)
 }
 
 fn computer(context: &Context, name: Option<&str>) -> Result<Computer> {
@@ -193,9 +199,10 @@ fn mounts(
     let mut mounts = Vec::new();
     for (typed, write) in write.iter().zip(repeat(true)).chain(read.iter().zip(repeat(false))) {
         let source = context.source(typed)?;
-        // A second grant on one source would double its budget.
-        if mounts.iter().all(|(earlier, _)| *earlier != source) {
-            mounts.push((source, Wish { allow: Allow { write, exec: false }, ..wish.clone() }));
+        let mount = (source, Wish { allow: Allow { write, exec: false }, ..wish.clone() });
+        // The same grant twice would double its budget.
+        if !mounts.contains(&mount) {
+            mounts.push(mount);
         }
     }
     Ok(mounts)

@@ -25,17 +25,17 @@ pub(super) fn risk(path: &str, placed: bool) -> Option<&'static str> {
     if parts.iter().any(|part| matches!(*part, ".husky" | ".githooks")) {
         return Some(HOOK);
     }
-    let Some(repository) = parts.iter().rposition(|part| part.ends_with(".git")) else {
-        let folder = |file: &'static str| {
-            file.rsplit_once('/')
-                .map(|(folder, _)| folder)
-                .filter(|folder| placed && !folder.is_empty())
-        };
-        let matches = |file| {
-            path.ends_with(file) || folder(file).is_some_and(|folder| path.ends_with(folder))
-        };
-        return FILES.iter().find(|(file, _)| matches(file)).map(|(_, why)| *why);
+    let folder = |file: &'static str| {
+        file.rsplit_once('/')
+            .map(|(folder, _)| folder)
+            .filter(|folder| placed && !folder.is_empty())
     };
+    let matches =
+        |file| path.ends_with(file) || folder(file).is_some_and(|folder| path.ends_with(folder));
+    if let Some((_, why)) = FILES.iter().find(|(file, _)| matches(file)) {
+        return Some(why);
+    }
+    let repository = parts.iter().rposition(|part| part.ends_with(".git"))?;
     match parts[repository + 1..] {
         ["refs" | "logs" | "objects", ..] => None,
         // A `.git` file points to a repository anywhere.
@@ -57,7 +57,7 @@ mod tests {
             "/r/.git/config",
             "/r/.git",
             "/r/.git/modules/a/config",
-            "/r/a/.envrc",
+            "/r/a.git/.envrc",
             "/r/arc.toml",
             "/bare.git/hooks/update",
         ] {
