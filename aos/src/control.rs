@@ -7,13 +7,14 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use arc_guest::protocol::{Stream, Terminal, TerminalSize};
+use arc_guest::protocol::{Stream, TerminalSize};
 use arc_spec::{Text, Time};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::Error;
 use crate::backend::{Author, Limits, Tool};
+use crate::secrets::Secret;
 
 /// Raised whenever a message changes.
 pub(crate) const VERSION: u32 = 1;
@@ -31,6 +32,30 @@ pub struct Machine {
     pub limits: Limits,
     /// The tools that the computer always has.
     pub tools: Vec<Tool>,
+    /// How the host itself reaches the network.
+    pub uplink: Uplink,
+}
+
+/// What the gateway takes from the user's environment.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Uplink {
+    /// The host's proxy for HTTPS and tunnels.
+    pub https_proxy: Option<String>,
+    /// Its proxy for plain HTTP.
+    pub http_proxy: Option<String>,
+    /// What it dials directly.
+    pub no_proxy: Option<String>,
+    /// Files of roots that it believes besides the system's.
+    pub roots: Vec<OsString>,
+    /// The user's price table.
+    pub prices: Option<String>,
+}
+
+/// A proxy's URL may hold a password.
+impl std::fmt::Debug for Uplink {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Uplink")
+    }
 }
 
 /// A command to run.
@@ -47,9 +72,13 @@ pub struct Job {
     /// Where to start instead, or where to go from there if it is relative.
     pub workdir: Option<OsString>,
     /// Gives the run a terminal.
-    pub terminal: Option<Terminal>,
+    pub terminal: Option<TerminalSize>,
     /// Tools for this run alone.
     pub tools: Vec<Tool>,
+    /// Secrets from the caller's environment, by name. They serve this run's mounts alone.
+    pub secrets: Vec<(String, Secret)>,
+    /// Whether standard error goes where standard output does, in order.
+    pub merged: bool,
     /// How long it may take.
     pub timeout: Option<Duration>,
     /// Whether it outlives its client, and keeps the sandbox up.

@@ -10,11 +10,15 @@ pub mod control;
 mod error;
 pub mod files;
 pub mod keeper;
+mod kept;
 pub mod log;
 mod monitor;
+mod outside;
+pub mod secrets;
 mod store;
 mod worlds;
 
 pub use error::{Context, Error, ErrorKind, Result};
+pub use outside::{BUILT_IN_PRICES, check_prices};
 pub use store::Store;
-pub use worlds::{check_source, describe_grant};
+pub use worlds::{budget_kind, check_source, describe_cost, describe_grant};

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use arc_spec::SecretKey;
+use arc_spec::{Digest, SecretKey};
 
 use crate::{Context, Error, ErrorKind, Result, files};
 
@@ -80,6 +80,21 @@ impl Store {
 
     pub(crate) fn summary(&self) -> PathBuf {
         self.folder().join("summary")
+    }
+
+    /// Where a payload is, if its mount kept it.
+    pub fn kept(&self, content: Digest) -> PathBuf {
+        self.folder().join("kept").join(content.to_string())
+    }
+
+    /// Where a request that waits for approval is, whole.
+    pub fn asked(&self, content: Digest) -> PathBuf {
+        self.folder().join("asked").join(content.to_string())
+    }
+
+    /// The gateway's certificate authority in one epoch.
+    pub(crate) fn authority(&self, epoch: u64) -> PathBuf {
+        self.folder().join(format!("authority-{epoch}.json"))
     }
 
     /// Where a keeper's standard error goes.

@@ -14,7 +14,10 @@ pub trait Warden: Send + Sync + 'static {
 
     /// Checks and durably records a request or a tunnel, or records its refusal. Nothing is
     /// resolved, dialled or sent before it succeeds. It may wait long, and may be cancelled.
-    fn admit(&self, request: &mut Request) -> impl Future<Output = Result<Self::Pass, Refusal>> + Send;
+    fn admit(
+        &self,
+        request: &mut Request,
+    ) -> impl Future<Output = Result<Self::Pass, Refusal>> + Send;
 
     /// Records a refusal that the gateway made by itself, before any admission.
     fn refused(&self, target: &Target, refusal: &Refusal);

@@ -79,17 +79,10 @@ pub struct Spawn {
     pub env: Vec<(ByteBuf, ByteBuf)>,
     /// Where the run starts.
     pub workdir: ByteBuf,
-    /// Gives the run a terminal of its own.
-    pub terminal: Option<Terminal>,
-}
-
-/// A run's controlling terminal, which is its standard input and output.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Terminal {
-    /// Its first size.
-    pub size: TerminalSize,
-    /// Whether standard error is the terminal too. If not, it is a pipe of its own.
-    pub stderr: bool,
+    /// Gives the run a terminal of its own, of this size, as its standard input and output.
+    pub terminal: Option<TerminalSize>,
+    /// Whether standard error is the same pipe or terminal as standard output.
+    pub merged: bool,
 }
 
 /// A terminal's size in characters.

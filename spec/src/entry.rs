@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::Birth;
 use crate::{
-    Cost, Did, Digest, Grant, GrantId, Invalid, Net, Permission, Plea, SignedOrder, Text, Time, WorldPath,
-    ensure, stored_as_string,
+    Cost, Did, Digest, Grant, GrantId, Invalid, Net, Permission, Plea, SignedOrder, Text, Time,
+    WorldPath, ensure, stored_as_string,
 };
 
 /// The most bytes in an entry's line, or in any line of a proof.
@@ -247,7 +247,8 @@ impl Action {
         use Action::*;
         match self {
             FileRead | FileList => Some(Permission::Read),
-            FileWrite | FileCreate | FileAttr | FileLink | FileRename | FileExchange | FileDelete => Some(Permission::Write),
+            FileWrite | FileCreate | FileAttr | FileLink | FileRename | FileExchange
+            | FileDelete => Some(Permission::Write),
             _ => None,
         }
     }

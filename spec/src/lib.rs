@@ -35,7 +35,10 @@ pub use net::{Net, Plea, Usage};
 pub use order::{Lease, Mount, Options, Order, SignedOrder};
 pub use path::WorldPath;
 pub use site::{Scheme, Site, Url};
-pub use state::{Denial, Held, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Question, Reach, Request, Standing, State, Step, Subject};
+pub use state::{
+    Denial, Held, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Question, Reach, Request, Standing,
+    State, Step, Subject,
+};
 pub use text::{Text, printable};
 pub use time::Time;
 pub use tree::Tree;

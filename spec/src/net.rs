@@ -66,6 +66,15 @@ pub struct Plea {
     pub purpose: String,
 }
 
+impl Usage {
+    /// Every token.
+    pub fn total(&self) -> u64 {
+        [self.input, self.output, self.cache_read, self.cache_write]
+            .into_iter()
+            .fold(0, u64::saturating_add)
+    }
+}
+
 impl Net {
     /// The method of a WebSocket.
     pub const WEBSOCKET: &str = "WEBSOCKET";
@@ -74,12 +83,17 @@ impl Net {
 
     /// What a grant must allow.
     pub fn permission(&self) -> Permission {
-        if matches!(self.method.as_str(), "GET" | "HEAD") { Permission::Read } else { Permission::Write }
+        if matches!(self.method.as_str(), "GET" | "HEAD") {
+            Permission::Read
+        } else {
+            Permission::Write
+        }
     }
 
     /// Whether this is one request that changes something, and so has an outcome to know.
     pub fn is_effect(&self) -> bool {
-        self.permission() == Permission::Write && ![Self::WEBSOCKET, Self::TUNNEL, "OPTIONS"].contains(&self.method.as_str())
+        self.permission() == Permission::Write
+            && ![Self::WEBSOCKET, Self::TUNNEL, "OPTIONS"].contains(&self.method.as_str())
     }
 
     /// The part that is known before anything is sent.

@@ -47,9 +47,13 @@ pub enum Site {
 impl Site {
     /// The ports that this opens on `host`, and what is spoken at each.
     pub fn ports(&self, host: &str) -> Vec<(u16, Scheme)> {
-        let is_beneath = |domain: &str| host.strip_suffix(domain).is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'));
+        let is_beneath = |domain: &str| {
+            host.strip_suffix(domain).is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'))
+        };
         match self {
-            Self::Web if host.contains('.') && host.parse::<IpAddr>().is_err() => vec![(443, Scheme::Https), (80, Scheme::Http)],
+            Self::Web if host.contains('.') && host.parse::<IpAddr>().is_err() => {
+                vec![(443, Scheme::Https), (80, Scheme::Http)]
+            }
             Self::Beneath(url) if is_beneath(&url.host) => vec![(url.port, url.scheme)],
             Self::At(url) if url.host == host => vec![(url.port, url.scheme)],
             _ => Vec::new(),
@@ -60,9 +64,16 @@ impl Site {
     /// can vary, it is the first name beneath `top`.
     pub fn place(&self, url: &Url, top: &WorldPath) -> Option<WorldPath> {
         self.ports(&url.host).contains(&(url.port, url.scheme)).then_some(())?;
-        let rest = self.url().map_or(url.path.as_str().get(1..), |own| url.path.relative_to(&own.path))?;
+        let rest =
+            self.url().map_or(url.path.as_str().get(1..), |own| url.path.relative_to(&own.path))?;
         let host = if matches!(self, Self::At(_)) { "" } else { &url.host };
-        [top.as_str(), host, rest].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/").parse().ok()
+        [top.as_str(), host, rest]
+            .into_iter()
+            .filter(|part| !part.is_empty())
+            .collect::<Vec<_>>()
+            .join("/")
+            .parse()
+            .ok()
     }
 
     /// The URL that it was given as, without any `*.`.
@@ -89,8 +100,13 @@ impl Url {
     /// The scheme, host and port, as a URL spells them.
     pub fn origin(&self) -> String {
         let (name, usual) = self.scheme.describe();
-        let host = if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
-        if Some(self.port) == usual { format!("{name}://{host}") } else { format!("{name}://{host}:{}", self.port) }
+        let host =
+            if self.host.contains(':') { format!("[{}]", self.host) } else { self.host.clone() };
+        if Some(self.port) == usual {
+            format!("{name}://{host}")
+        } else {
+            format!("{name}://{host}:{}", self.port)
+        }
     }
 }
 
@@ -126,16 +142,21 @@ impl FromStr for Url {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let schemes = [Scheme::Https, Scheme::Http, Scheme::Tcp];
-        let split = schemes.into_iter().find_map(|scheme| Some((scheme, text.strip_prefix(scheme.describe().0)?.strip_prefix("://")?)));
-        let (scheme, rest) = split.ok_or_else(|| Invalid::new("a URL must start with https://, http:// or tcp://"))?;
+        let split = schemes.into_iter().find_map(|scheme| {
+            Some((scheme, text.strip_prefix(scheme.describe().0)?.strip_prefix("://")?))
+        });
+        let (scheme, rest) = split
+            .ok_or_else(|| Invalid::new("a URL must start with https://, http:// or tcp://"))?;
         let (authority, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
         // It is not quoted, since what stands before an `@` is likely a password.
         ensure!(!authority.contains('@'), "a URL may not have a user or a password");
-        let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')) {
+        let (host, port) = match authority.rsplit_once(':').filter(|(_, port)| !port.contains(']'))
+        {
             Some((host, port)) => (host, port.parse().ok().filter(|port| *port != 0)),
             None => (authority, scheme.describe().1),
         };
-        let port = port.ok_or_else(|| Invalid::new(format!("{authority:?} needs a port from 1 to 65535")))?;
+        let port = port
+            .ok_or_else(|| Invalid::new(format!("{authority:?} needs a port from 1 to 65535")))?;
         ensure!(scheme != Scheme::Tcp || path == "/", "a tunnel has no path");
         Ok(Self { scheme, host: canonical_host(host)?, port, path: path.parse()? })
     }
@@ -162,8 +183,14 @@ fn canonical_host(host: &str) -> Result<String, Invalid> {
     if let Some(address) = bracketed.and_then(|address| address.parse::<Ipv6Addr>().ok()) {
         return Ok(address.to_string());
     }
-    let is_label = |label: &str| (1..64).contains(&label.len()) && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c));
-    ensure!(host.len() <= MAX_HOST && host.split('.').all(is_label), "{host:?} is not a host name or an address");
+    let is_label = |label: &str| {
+        (1..64).contains(&label.len())
+            && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_".contains(&c))
+    };
+    ensure!(
+        host.len() <= MAX_HOST && host.split('.').all(is_label),
+        "{host:?} is not a host name or an address"
+    );
     Ok(host.to_ascii_lowercase())
 }
 
@@ -189,7 +216,8 @@ mod tests {
             ("web", "http://127.0.0.1", None),
             ("tcp://[0::1]:22", "tcp://[::1]:22", Some("/m")),
         ] {
-            let found = site.parse::<Site>().unwrap().place(&url.parse().unwrap(), &"/m".parse().unwrap());
+            let found =
+                site.parse::<Site>().unwrap().place(&url.parse().unwrap(), &"/m".parse().unwrap());
             assert_eq!(found.as_ref().map(WorldPath::as_str), place, "{url} in {site}");
         }
     }
@@ -199,7 +227,18 @@ mod tests {
         for text in ["web", "https://*.a.test:8443/v1", "http://[::1]:8080", "tcp://a.test:22"] {
             assert_eq!(text.parse::<Site>().unwrap().to_string(), text);
         }
-        for bad in ["ftp://a", "https://", "https://u:p@a", "https://a:0", "https://a/../b", "https://*", "https://a?b", "tcp://a", "tcp://a:1/b", "http://::1"] {
+        for bad in [
+            "ftp://a",
+            "https://",
+            "https://u:p@a",
+            "https://a:0",
+            "https://a/../b",
+            "https://*",
+            "https://a?b",
+            "tcp://a",
+            "tcp://a:1/b",
+            "http://::1",
+        ] {
             assert!(bad.parse::<Site>().is_err(), "{bad}");
         }
     }

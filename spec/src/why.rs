@@ -6,7 +6,10 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 
 use serde::Serialize;
 
-use crate::{Action, Cost, Did, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State, Text, Time, Url, Usage, WorldPath};
+use crate::{
+    Action, Cost, Did, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State,
+    Text, Time, Url, Usage, WorldPath,
+};
 
 /// The most inputs, and the most requests, that are given one by one. The latest are kept.
 const MAX_LISTED: usize = 10_000;
@@ -112,7 +115,14 @@ type Place = (Option<String>, Option<String>);
 impl Inquiry {
     /// Asks about the entry `seq`.
     pub fn new(seq: u64) -> Self {
-        Self { seq, state: None, sandboxes: HashMap::new(), approvals: BTreeMap::new(), chains: BTreeMap::new(), answer: None }
+        Self {
+            seq,
+            state: None,
+            sandboxes: HashMap::new(),
+            approvals: BTreeMap::new(),
+            chains: BTreeMap::new(),
+            answer: None,
+        }
     }
 
     /// Checks the next line of the log, as a verifier would, and takes note of it.
@@ -144,14 +154,25 @@ impl Inquiry {
             return;
         }
         if let Some(Order::Approve(hash)) = entry.order.as_ref().map(|order| &order.body) {
-            let asked = before.questions(entry.time).find(|question| question.hash == *hash).map(|question| question.entry.seq);
-            self.approvals.extend(asked.map(|request| (request, Approval { request, seq: entry.seq, time: entry.time })));
+            let asked = before
+                .questions(entry.time)
+                .find(|question| question.hash == *hash)
+                .map(|question| question.entry.seq);
+            self.approvals.extend(
+                asked.map(|request| {
+                    (request, Approval { request, seq: entry.seq, time: entry.time })
+                }),
+            );
         }
         let earlier = entry.began.and_then(|began| self.chains.remove(&began));
-        let chain = earlier.or_else(|| Some(chain(before, entry.grant.filter(|_| entry.order.is_none())?))).unwrap_or_default();
+        let chain = earlier
+            .or_else(|| Some(chain(before, entry.grant.filter(|_| entry.order.is_none())?)))
+            .unwrap_or_default();
         let mut nowhere = Activity::default();
         let activity = match &entry.session {
-            Some(_) if entry.order.is_none() => self.sandboxes.entry((entry.session.clone(), entry.via.clone())).or_default(),
+            Some(_) if entry.order.is_none() => {
+                self.sandboxes.entry((entry.session.clone(), entry.via.clone())).or_default()
+            }
             _ => &mut nowhere,
         };
         activity.add(entry);
@@ -162,7 +183,13 @@ impl Inquiry {
                 activity.runs.extend(activity.last_run.take());
             }
             let approval = entry.approval.and_then(|request| self.approvals.get(&request).copied());
-            self.answer = Some(Why { entry: entry.clone(), owner: before.identity().owner.clone(), chain, approval, activity });
+            self.answer = Some(Why {
+                entry: entry.clone(),
+                owner: before.identity().owner.clone(),
+                chain,
+                approval,
+                activity,
+            });
         } else if entry.outcome == Outcome::Pending {
             self.chains.insert(entry.began.unwrap_or(entry.seq), chain);
         }
@@ -179,9 +206,13 @@ impl Activity {
         self.cost = self.cost.plus(entry.cost);
         match (entry.action, entry.outcome, &entry.net) {
             (_, Outcome::Denied, _) => {}
-            (Action::SandboxStart, ..) => *self = Self { image: entry.image.clone(), ..Self::default() },
+            (Action::SandboxStart, ..) => {
+                *self = Self { image: entry.image.clone(), ..Self::default() }
+            }
             (Action::RunStart, ..) => self.runs.push(entry.clone()),
-            (Action::RunEnd, ..) => self.last_run = self.runs.extract_if(.., |start| start.run == entry.run).last(),
+            (Action::RunEnd, ..) => {
+                self.last_run = self.runs.extract_if(.., |start| start.run == entry.run).last()
+            }
             (Action::FileRead, ..) => self.read(entry, entry.content),
             (Action::NetRequest, _, Some(net)) => self.exchange(entry, net),
             _ => {}
@@ -192,7 +223,14 @@ impl Activity {
     fn exchange(&mut self, entry: &Entry, net: &Net) {
         let Some(began) = entry.began else {
             let host = net.url.parse().map(|url: Url| url.host).unwrap_or_default();
-            return self.outputs.push(Output { seq: entry.seq, method: net.method.clone(), url: net.url.clone(), host, content: None, bytes: 0 });
+            return self.outputs.push(Output {
+                seq: entry.seq,
+                method: net.method.clone(),
+                url: net.url.clone(),
+                host,
+                content: None,
+                bytes: 0,
+            });
         };
         if entry.outcome == Outcome::Pending {
             return;
@@ -208,7 +246,8 @@ impl Activity {
             self.read(entry, net.received);
         }
         if let Some(usage) = &net.usage {
-            let (calls, sum) = self.models.entry(usage.model.clone().unwrap_or_default()).or_default();
+            let (calls, sum) =
+                self.models.entry(usage.model.clone().unwrap_or_default()).or_default();
             *calls += 1;
             *sum = Usage {
                 model: usage.model.clone(),
@@ -223,7 +262,12 @@ impl Activity {
 
     fn read(&mut self, entry: &Entry, content: Option<Digest>) {
         if let Some(path) = entry.path.clone() {
-            self.inputs.push(Input { seq: entry.seq, path, content, bytes: entry.cost[Meter::Read] });
+            self.inputs.push(Input {
+                seq: entry.seq,
+                path,
+                content,
+                bytes: entry.cost[Meter::Read],
+            });
         }
     }
 }
@@ -245,7 +289,12 @@ impl<T> Default for Listed<T> {
 }
 
 fn chain(state: &State, id: GrantId) -> Vec<Grant> {
-    let mut chain: Vec<Grant> = state.held(id).into_iter().flat_map(|held| state.chain(held)).map(|link| link.grant().clone()).collect();
+    let mut chain: Vec<Grant> = state
+        .held(id)
+        .into_iter()
+        .flat_map(|held| state.chain(held))
+        .map(|link| link.grant().clone())
+        .collect();
     chain.reverse();
     chain
 }

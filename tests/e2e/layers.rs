@@ -8,8 +8,12 @@ use crate::lab::Done;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// From the ground up. Crates on one floor know nothing of each other.
-const FLOORS: [&[&str]; 4] =
-    [&["arc-afs", "arc-gateway", "arc-guest", "arc-spec"], &["arc-aos"], &["arc-owner"], &["arc", "arc-bench"]];
+const FLOORS: [&[&str]; 4] = [
+    &["arc-afs", "arc-gateway", "arc-guest", "arc-spec"],
+    &["arc-aos"],
+    &["arc-owner"],
+    &["arc", "arc-bench"],
+];
 
 #[test]
 fn dependencies_point_down() {

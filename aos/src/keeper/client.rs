@@ -66,12 +66,9 @@ impl Client {
             Request::Obey(orders) => {
                 keeper.monitor.obey(decode(&orders)?, None)?;
                 drop(turn);
-                keeper.granted.notify_one();
-                let enforce = |keeper: &Keeper| {
-                    keeper.worlds.refresh();
-                    keeper.monitor.seal()
-                };
-                keeper.blocking(enforce).await?;
+                keeper.enforce().await;
+                keeper.network.forget_answered();
+                keeper.blocking(|keeper| keeper.monitor.seal()).await?;
             }
             Request::Start(machine) => {
                 keeper.session(&machine.session).start(keeper, machine, self).await?

@@ -11,6 +11,7 @@ use serde_bytes::ByteBuf;
 
 use crate::backend::{AGENT_HOME, COMMANDS, IMAGE_ENV, IMAGE_PATH, Tool};
 use crate::control::Job;
+use crate::outside::variables;
 use crate::worlds::View;
 
 /// The most of a command that an entry gives, counting a byte for each word's end.
@@ -43,7 +44,12 @@ pub(super) fn spawn(job: &Job, lasting: &[Tool], view: &View) -> Spawn {
             .flat_map(|tool| &tool.env)
             .map(|(name, value)| (OsStr::new(name), OsStr::new(value))),
     );
+    let (settings, placeholders) = variables(&view.door);
+    env.extend(settings.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
     env.extend(job.env.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())));
+
+    // Last, so that `--env KEY` does not undo `--secret KEY`.
+    env.extend(placeholders.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
 
     let in_world = job.caller_folder.as_ref().and_then(|folder| view.locate(Path::new(folder)));
     let start = in_world.map_or(AGENT_HOME.into(), |path| {
@@ -55,6 +61,7 @@ pub(super) fn spawn(job: &Job, lasting: &[Tool], view: &View) -> Spawn {
         env: env.into_iter().map(|(name, value)| (bytes(name), bytes(value))).collect(),
         workdir: bytes(workdir.as_os_str()),
         terminal: job.terminal,
+        merged: job.merged,
     }
 }
 

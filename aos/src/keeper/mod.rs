@@ -4,7 +4,7 @@
 mod client;
 mod guest;
 mod job;
-mod net;
+pub(crate) mod net;
 mod run;
 mod sandbox;
 mod session;
@@ -29,6 +29,7 @@ use self::sandbox::Sandbox;
 use self::session::Session;
 use crate::control::{Hello, Reply, VERSION};
 use crate::monitor::Monitor;
+use crate::outside::Network;
 use crate::worlds::Worlds;
 use crate::{Context, Error, Result, Store, ambient};
 
@@ -43,6 +44,7 @@ struct Keeper {
     store: Store,
     monitor: Arc<Monitor>,
     worlds: Worlds,
+    network: Arc<Network>,
     sessions: Mutex<BTreeMap<String, Arc<Session>>>,
     /// Held by the one client that is signing orders.
     turn: tokio::sync::Mutex<()>,
@@ -67,6 +69,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
     let monitor = Monitor::open(&store).inspect_err(|error| turn_away(&listener, error))?;
     let keeper = Arc::new(Keeper {
         worlds: Worlds::new(store.clone(), monitor.clone()),
+        network: Arc::new(Network::new(store.clone(), monitor.clone())),
         store,
         monitor,
         sessions: Mutex::default(),
@@ -149,6 +152,17 @@ impl Keeper {
         self.stop(None, grace).await;
     }
 
+    /// Brings every world and every sandbox's network in line with the grants as they are now.
+    /// When it returns, nothing that has ended is still served.
+    async fn enforce(self: &Arc<Self>) {
+        self.monitor.narrow();
+        self.granted.notify_one();
+        self.blocking(|keeper| keeper.worlds.refresh()).await;
+        for sandbox in self.sandboxes() {
+            sandbox.refresh_network().await;
+        }
+    }
+
     /// Runs a call that blocks, without holding up the keeper.
     async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
@@ -182,7 +196,7 @@ impl Keeper {
             match self.monitor.read(|state| state.next_expiry(seen)) {
                 Some(expiry) if expiry <= now => {
                     seen = now;
-                    self.blocking(|keeper| keeper.worlds.refresh()).await;
+                    self.enforce().await;
                 }
                 Some(expiry) => {
                     let wait = expiry.timestamp().duration_since(now.timestamp()).unsigned_abs();

@@ -12,10 +12,11 @@ use tokio::sync::mpsc;
 
 use super::Keeper;
 use super::guest::Guest;
-use super::net::{Net, Nothing};
+use super::net::Net;
 use super::run::{Event, Run};
 use crate::backend::{self, AGENT_ID, Author, Plan, Tool};
 use crate::control::{Job, Machine};
+use crate::outside::Border;
 use crate::worlds::View;
 use crate::{Context, Error, ErrorKind, Result};
 
@@ -28,6 +29,7 @@ pub(super) struct Sandbox {
     pub view: Arc<View>,
     pub guest: Guest,
     pub net: Net,
+    border: Arc<Border>,
     /// The backend's calls block, so only worker threads take this.
     hold: Mutex<Option<Hold>>,
     life: Mutex<Life>,
@@ -61,7 +63,7 @@ impl Sandbox {
         author: Author,
         guest: Guest,
     ) -> Result<(Self, UnixStream)> {
-        let Machine { session, backend: name, image, limits, tools: lasting } = machine;
+        let Machine { session, backend: name, image, limits, tools: lasting, uplink } = machine;
         let backend = backend::named(&name)
             .ok_or_else(|| Error::input(format!("this arc has no backend {name}")))?;
         let shown = union(lasting.iter().chain(&tools));
@@ -72,7 +74,7 @@ impl Sandbox {
             tools: shown.clone(),
             limits,
             author,
-            authority: String::new(),
+            authority: keeper.network.certificate()?,
         };
         let booted = backend.boot(&plan)?;
         let view = keeper.worlds.open(&session, None);
@@ -81,9 +83,10 @@ impl Sandbox {
         let entry = keeper.monitor.entry(Action::SandboxStart, &session);
         keeper.monitor.record(Entry { backend: Some(name), image: Some(image), ..entry })?;
         let hold = Hold { sandbox: booted.sandbox, _served: served, lasting, shown };
-        let net = Net::new(Arc::new(Nothing), guest.clone());
+        let border = Arc::new(Border::new(keeper.network.clone(), view.door.clone(), uplink));
+        let net = Net::new(border.clone(), guest.clone());
         Ok((
-            Self { view, guest, net, hold: Mutex::new(Some(hold)), life: Mutex::default() },
+            Self { view, guest, net, border, hold: Mutex::new(Some(hold)), life: Mutex::default() },
             booted.channel,
         ))
     }
@@ -207,6 +210,7 @@ impl Sandbox {
         // The world serves until the last process is gone, so that mapped pages are written back.
         drop(self.hold.lock().take());
         self.view.world.close();
+        tokio::runtime::Handle::current().block_on(self.border.drain());
     }
 }
 

@@ -52,7 +52,7 @@ impl Session {
         self: Arc<Self>,
         keeper: &Arc<Keeper>,
         machine: Machine,
-        job: Job,
+        mut job: Job,
         (orders, turn): (Vec<SignedOrder>, Turn<'_>),
         client: &mut Client,
     ) -> Result<(Arc<Run>, Viewer)> {
@@ -94,6 +94,7 @@ impl Session {
             Err(error) => Err(error),
         };
         sandbox.net.push();
+        keeper.network.lend(run.id(), std::mem::take(&mut job.secrets));
         let viewer = run.attach()?;
         let supervisor = Supervisor {
             keeper: keeper.clone(),
@@ -165,6 +166,7 @@ impl Session {
         tools: Vec<Tool>,
         client: &mut Client,
     ) -> Result<Arc<Sandbox>> {
+        keeper.network.set_prices(machine.uplink.prices.as_deref())?;
         if let Some(sandbox) = self.sandbox() {
             return Ok(sandbox);
         }
@@ -233,7 +235,7 @@ async fn abandon(keeper: &Arc<Keeper>, session: &str, run: &str, error: Error) -
             reason: Some("it could not start".into()),
             ..entry
         });
-        keeper.blocking(|keeper| keeper.worlds.refresh()).await;
+        keeper.enforce().await;
     }
     error
 }

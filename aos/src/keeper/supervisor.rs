@@ -143,12 +143,14 @@ impl Supervisor {
             if recorded || has_mounts {
                 keeper.monitor.report(end)?;
             }
-            if has_mounts {
-                keeper.worlds.refresh();
-            }
             left.show_tools(None)
         };
-        if let Err(error) = keeper.blocking(clear).await {
+        let cleared = keeper.blocking(clear).await;
+        keeper.network.lend(run.id(), Vec::new());
+        if has_mounts {
+            keeper.enforce().await;
+        }
+        if let Err(error) = cleared {
             // What was there for this run alone must not outlast it.
             sandbox.close("what a run was given could not be taken back");
             let doomed = sandbox.clone();

@@ -66,7 +66,7 @@ impl Writer {
     /// Writes `entry` and returns its `seq`. It survives this process at once, and a power cut
     /// after the next seal.
     pub(crate) fn append(&mut self, entry: Entry, now: Time) -> Result<u64> {
-        self.broken.clone().map_or(Ok(()), Err)?;
+        self.check_sound()?;
         let entry = self.state.place(entry, now, ambient::random()?);
         let seq = entry.seq;
         let mut line = entry.to_line().map_err(Error::input)?;
@@ -94,6 +94,24 @@ impl Writer {
         }
         self.sealed = self.state.size();
         Seal::new(self.file.clone(), &self.state, self.position, &self.key).map(Some)
+    }
+
+    /// The file, to sync without holding the writer.
+    pub(crate) fn file(&self) -> Arc<File> {
+        self.file.clone()
+    }
+
+    /// Makes all entries durable now.
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        self.file
+            .sync_data()
+            .cannot("sync", self.store.log().display())
+            .inspect_err(|error| self.break_with(error.clone()))
+    }
+
+    /// Fails once the file can no longer be trusted.
+    pub(crate) fn check_sound(&self) -> Result<()> {
+        self.broken.clone().map_or(Ok(()), Err)
     }
 
     /// Refuses every later entry.

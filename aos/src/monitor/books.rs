@@ -1,12 +1,13 @@
 //! What the monitor's lock guards: the log, and the accounts of changes that are under way.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use arc_spec::{
-    Action, Cost, Denial, Entry, FileKind, GrantId, Meter, Outcome, Request, State, Subject, Time,
+    Action, Cost, Denial, Entry, GrantId, Meter, Outcome, Request, State, Subject, Time, WorldPath,
 };
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::tally::Tally;
 use crate::log::Writer;
@@ -18,15 +19,29 @@ const MIN_SLACK: u64 = 256 << 10;
 pub(super) struct Books {
     pub log: Writer,
     /// What each unsettled change has been allowed to cost so far, by the `seq` of its first entry.
-    allowed: BTreeMap<u64, u64>,
+    allowed: BTreeMap<u64, Cost>,
     /// Entries of things that have happened, which the log had no room for.
     owed: VecDeque<Entry>,
     tally: Tally,
     stirred: Arc<Notify>,
+    /// Told whenever what was allowed may have stopped being so, or the owner has answered.
+    pub narrowed: watch::Sender<()>,
+}
+
+/// What an action will cost.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Price {
+    /// What is known to be spent if it goes ahead.
+    pub sure: Cost,
+    /// What a grant must have left for it to begin.
+    pub least: Cost,
+    /// The most that a model is likely to use.
+    pub guess: Cost,
 }
 
 /// Why an action may not happen.
-pub(super) enum Stop {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Stop {
     Denied(Denial),
     Unrecorded,
 }
@@ -39,6 +54,7 @@ impl Books {
             owed: VecDeque::new(),
             tally: Tally::default(),
             stirred,
+            narrowed: watch::Sender::new(()),
         }
     }
 
@@ -65,76 +81,117 @@ impl Books {
         self.pay_owed(ambient::now())
     }
 
-    /// Finds a grant for the action that `entry` describes, charges or reserves `bytes`, and
-    /// records it. Or records the refusal.
-    pub(super) fn admit(&mut self, mut entry: Entry, bytes: u64) -> Result<u64, Stop> {
-        let now = self.now();
-        let is_change = entry.outcome == Outcome::Pending;
-        let cost = Cost::of(if is_change { Meter::Write } else { Meter::Read }, bytes);
-        let decide = |state: &State| {
-            // With no byte left to write, emptying a file could only lose it.
-            let least = if entry.action == Action::FileWrite {
-                Cost::of(Meter::Write, bytes.max(1))
-            } else {
-                cost
-            };
-            ask(&entry, least, now, |subject, request| state.authorize(subject, request))
-        };
-        let grant = match self.with_slack_freed(now, decide) {
-            Ok(grant) => grant,
-            Err(denial) => {
-                self.refuse(Entry { content: None, ..entry }, denial);
-                return Err(Stop::Denied(denial));
-            }
-        };
-        entry.grant = Some(grant);
-        if is_change {
-            entry.reserved = self.reservation(grant, bytes, bytes, now);
-        } else {
-            entry.cost = cost;
-        }
-        let seq = self.record(entry, now).map_err(|_| Stop::Unrecorded)?;
-        if is_change {
-            self.allowed.insert(seq, bytes);
-        }
-        Ok(seq)
+    /// The grant that would pay `least` for the action that `entry` describes.
+    pub(super) fn decide(
+        &mut self,
+        entry: &Entry,
+        least: Cost,
+        now: Time,
+    ) -> Result<GrantId, Denial> {
+        self.with_slack_freed(now, |state| {
+            ask(entry, least, now, |subject, request| state.authorize(subject, request))
+        })
     }
 
-    /// Whether the change that `began` may go on, to cost `bytes` in all.
-    pub(super) fn extend(&mut self, began: u64, bytes: u64) -> Option<()> {
+    /// Finds a grant for the action that `entry` describes, charges or reserves its price, and
+    /// records it. Or records the refusal.
+    pub(super) fn admit(&mut self, mut entry: Entry, price: Price) -> Result<(u64, GrantId), Stop> {
         let now = self.now();
-        self.pay_owed(now).ok()?;
-        let more = |state: &State| {
+        let grant = self.decide(&entry, price.least, now).map_err(|denial| {
+            self.refuse(entry.clone(), denial);
+            Stop::Denied(denial)
+        })?;
+        let state = self.state();
+        let mount =
+            state.held(grant).and_then(|held| state.mount_of(held)).map(|mounted| &mounted.mount);
+        if let Some(top) =
+            mount.filter(|mount| mount.options.sensitive).map(|mount| mount.path.clone())
+        {
+            self.mark(&entry, top, now).map_err(|_| Stop::Unrecorded)?;
+        }
+        entry.grant = Some(grant);
+        if entry.outcome != Outcome::Pending {
+            let seq = self.record(Entry { cost: price.sure, ..entry }, now);
+            return seq.map(|seq| (seq, grant)).map_err(|_| Stop::Unrecorded);
+        }
+        let mut allowed = price.sure;
+        for meter in Meter::ALL.into_iter().filter(|meter| meter.is_of_model()) {
+            allowed[meter] = self
+                .state()
+                .headroom(grant, meter, now)
+                .map_or(0, |left| left.min(price.guess[meter]));
+        }
+        entry.reserved = self.reservation(grant, Cost::default(), allowed, now);
+        let seq = self.record(entry, now).map_err(|_| Stop::Unrecorded)?;
+        self.allowed.insert(seq, allowed);
+        Ok((seq, grant))
+    }
+
+    /// Whether the change that `began` may go on, to cost `bytes` in all on `meter`.
+    pub(super) fn extend(&mut self, began: u64, meter: Meter, bytes: u64) -> Result<(), Stop> {
+        let now = self.now();
+        self.pay_owed(now).map_err(|_| Stop::Unrecorded)?;
+        let allowed = self.allowed.get(&began).ok_or(Stop::Denied(Denial::NotGranted))?;
+        let allowed = allowed.combine(Cost::of(meter, bytes), u64::max);
+        let decide = |state: &State| {
             let pending = state.pending(began).ok_or(Denial::NotGranted)?;
-            let (grant, more) = (
-                pending.grant.ok_or(Denial::NotGranted)?,
-                bytes.saturating_sub(pending.reserved[Meter::Write]),
-            );
-            ask(pending, Cost::of(Meter::Write, more), now, |subject, request| {
+            let grant = pending.grant.ok_or(Denial::NotGranted)?;
+            ask(pending, allowed.minus(pending.reserved), now, |subject, request| {
                 state.authorize_by(grant, subject, request)
             })?;
-            Ok((grant, more))
+            Ok((grant, pending.reserved))
         };
-        let (grant, more) = self.with_slack_freed(now, more).ok()?;
-        let reserved = self.reservation(grant, bytes, more, now);
-        if more > 0 && !reserved.is_zero() {
-            let raised =
-                Entry { reserved, ..self.state().pending(began)?.sequel(Outcome::Pending) };
-            self.record(raised, now).ok()?;
+        let (grant, before) = self.with_slack_freed(now, decide).map_err(Stop::Denied)?;
+        let reserved = self.reservation(grant, before, allowed, now);
+        if let Some(pending) = self.state().pending(began).filter(|_| reserved != before) {
+            let raised = Entry { reserved, ..pending.sequel(Outcome::Pending) };
+            self.record(raised, now).map_err(|_| Stop::Unrecorded)?;
         }
-        self.allowed.get_mut(&began).map(|allowed| *allowed = bytes.max(*allowed))
+        self.allowed.insert(began, allowed);
+        Ok(())
     }
 
-    /// The result of the change that `began`, at a cost of `bytes`, if it is still unsettled.
-    pub(super) fn close(&mut self, began: u64, outcome: Outcome, bytes: u64) -> Option<Entry> {
-        let cost = Cost::of(Meter::Write, bytes.min(self.allowed.remove(&began)?));
+    /// The result of the change that `began`, if it is still unsettled. Only what a model used can
+    /// be more than was allowed.
+    pub(super) fn close(&mut self, began: u64, outcome: Outcome, mut cost: Cost) -> Option<Entry> {
+        let allowed = self.allowed.remove(&began)?;
+        for meter in Meter::ALL.into_iter().filter(|meter| !meter.is_of_model()) {
+            cost[meter] = cost[meter].min(allowed[meter]);
+        }
         Some(Entry { cost, ..self.state().pending(began)?.sequel(outcome) })
     }
 
+    /// Marks the computer, durably, because of what `cause` is about to see of the mount at `top`.
+    pub(super) fn mark(&mut self, cause: &Entry, top: WorldPath, now: Time) -> Result<()> {
+        self.log.check_sound()?;
+        if self.state().mark().is_some() {
+            return Ok(());
+        }
+        let Entry { actor, session, run, via, .. } = cause.clone();
+        self.record(
+            Entry {
+                session,
+                run,
+                via,
+                path: Some(top),
+                ..Entry::new(actor, Action::ComputerMark, Outcome::Ok)
+            },
+            now,
+        )?;
+        self.narrowed.send_replace(());
+        self.log.sync()
+    }
+
     /// Records that the action which `entry` describes was refused, or counts it if it is a repeat.
-    pub(super) fn refuse(&mut self, entry: Entry, denial: Denial) {
+    pub(super) fn refuse(&mut self, entry: Entry, reason: impl Display) {
         self.stir();
-        let entry = Entry { outcome: Outcome::Denied, reason: Some(denial.to_string()), ..entry };
+        let entry = Entry {
+            outcome: Outcome::Denied,
+            reason: Some(reason.to_string()),
+            content: None,
+            approval: None,
+            ..entry
+        };
         if let Some(first) = self.tally.count(entry) {
             // Nothing happened, so nothing is lost if there is no room to say so.
             let _ = self.record(first, ambient::now());
@@ -173,13 +230,22 @@ impl Books {
         Ok(())
     }
 
-    /// What to reserve for a change that costs `bytes`, `more` of them not reserved before.
+    /// What to reserve for a change that has reserved `before`, and may now cost `allowed`.
     ///
-    /// It doubles, so that a long file takes few entries, and is nothing without a budget.
-    fn reservation(&self, grant: GrantId, bytes: u64, more: u64, now: Time) -> Cost {
-        let headroom = self.state().headroom(grant, Meter::Write, now).filter(|_| bytes > 0);
-        let slack = headroom.map(|left| left.saturating_sub(more).min(bytes.max(MIN_SLACK)));
-        Cost::of(Meter::Write, slack.map_or(0, |slack| bytes.saturating_add(slack)))
+    /// Bytes double, so that a long stream takes few entries, and are nothing without a budget.
+    fn reservation(&self, grant: GrantId, before: Cost, allowed: Cost, now: Time) -> Cost {
+        let mut reserved = before.combine(allowed, u64::max);
+        for meter in
+            [Meter::Read, Meter::Write].into_iter().filter(|meter| allowed[*meter] > before[*meter])
+        {
+            let (bytes, more) = (allowed[meter], allowed[meter] - before[meter]);
+            let slack = self
+                .state()
+                .headroom(grant, meter, now)
+                .map(|left| left.saturating_sub(more).min(bytes.max(MIN_SLACK)));
+            reserved[meter] = slack.map_or(0, |slack| bytes.saturating_add(slack));
+        }
+        reserved
     }
 
     /// Asks again, if a budget said no, once no change holds more than it has used.
@@ -192,15 +258,11 @@ impl Books {
             Err(Denial::Budget) => {}
             decided => return decided,
         }
-        let trim = |(&began, &used): (&u64, &u64)| {
-            let pending = self
-                .state()
-                .pending(began)
-                .filter(|pending| pending.reserved[Meter::Write] > used)?;
-            Some(Entry {
-                reserved: Cost::of(Meter::Write, used),
-                ..pending.sequel(Outcome::Pending)
-            })
+        let trim = |(&began, &allowed): (&u64, &Cost)| {
+            let pending = self.state().pending(began)?;
+            let reserved = pending.reserved.combine(allowed, u64::min);
+            (reserved != pending.reserved)
+                .then(|| Entry { reserved, ..pending.sequel(Outcome::Pending) })
         };
         for entry in self.allowed.iter().filter_map(trim).collect::<Vec<_>>() {
             self.record(entry, now).map_err(|_| Denial::Budget)?;
@@ -216,10 +278,8 @@ pub(super) fn ask<T>(
     time: Time,
     decide: impl FnOnce(Subject<'_>, &Request<'_>) -> Result<T, Denial>,
 ) -> Result<T, Denial> {
-    let (Some(session), Some(path)) = (&entry.session, &entry.path) else {
-        return Err(Denial::NotGranted);
+    let (Some(session), Some(request)) = (&entry.session, Request::of(entry, cost)) else {
+        return Err(Denial::NotMounted);
     };
-    let is_folder = entry.kind == Some(FileKind::Folder);
-    let request = Request { action: entry.action, path, to: entry.to.as_ref(), is_folder, cost };
     decide(Subject { actor: &entry.actor, session, time }, &request)
 }

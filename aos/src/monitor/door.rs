@@ -3,14 +3,18 @@
 use std::sync::Arc;
 
 use arc_afs::{Act, Change, Gate, Kind, Path, Reach, Reading, Refusal, Settlement, Ticket};
-use arc_spec::{Action, Cost, Denial, Digest, Entry, FileKind, Outcome, State, Subject, WorldPath};
+use arc_spec::{
+    Action, Cost, Denial, Did, Digest, Entry, FileKind, GrantId, Meter, Mount, Mounted, Outcome,
+    State, Subject, WorldPath,
+};
 use parking_lot::Mutex;
 
 use super::Monitor;
-use super::books::{Stop, ask};
+use super::books::{Price, Stop, ask};
+use crate::kept::Body;
 
 pub(crate) struct Door {
-    monitor: Arc<Monitor>,
+    pub(super) monitor: Arc<Monitor>,
     session: String,
     via: Option<&'static str>,
     /// The runs that are live behind this door.
@@ -25,6 +29,10 @@ impl Door {
 
     pub(crate) fn session(&self) -> &str {
         &self.session
+    }
+
+    pub(crate) fn actor(&self) -> &Did {
+        &self.monitor.did
     }
 
     /// Looks at the state as the one behind this door, now.
@@ -44,6 +52,15 @@ impl Door {
         self.runs.lock().retain(|live| live != run);
     }
 
+    /// The start of an entry about something that was done behind this door.
+    pub(crate) fn blank(&self, action: Action) -> Entry {
+        let run = match self.runs.lock().as_slice() {
+            [only] => Some(only.clone()),
+            _ => None,
+        };
+        Entry { run, via: self.via.map(String::from), ..self.monitor.entry(action, &self.session) }
+    }
+
     fn entry(&self, action: Action, path: &Path, kind: Kind) -> Result<Entry, Refusal> {
         let kind = match kind {
             Kind::File => None,
@@ -51,33 +68,84 @@ impl Door {
             Kind::Symlink => Some(FileKind::Symlink),
             Kind::Special => Some(FileKind::Special),
         };
-        let run = match self.runs.lock().as_slice() {
-            [only] => Some(only.clone()),
-            _ => None,
-        };
-        let entry = self.monitor.entry(action, &self.session);
-        Ok(Entry { run, via: self.via.map(String::from), path: Some(spell(path)?), kind, ..entry })
+        Ok(Entry { path: Some(spell(path)?), kind, ..self.blank(action) })
     }
 
-    fn admit(&self, entry: Entry, bytes: u64) -> Result<u64, Refusal> {
-        self.monitor.books.lock().admit(entry, bytes).map_err(|stop| match stop {
-            Stop::Denied(
-                Denial::NotMounted | Denial::NotGranted | Denial::Expired | Denial::Hidden,
-            ) => Refusal::Absent,
-            Stop::Denied(Denial::ReadOnly) => Refusal::ReadOnly,
-            Stop::Denied(Denial::Across) => Refusal::Across,
-            Stop::Denied(Denial::Pinned) => Refusal::Pinned,
-            Stop::Denied(Denial::Budget) => Refusal::Budget,
-            Stop::Unrecorded => Refusal::Unrecorded,
-        })
+    fn admit(&self, entry: Entry, sure: Cost) -> Result<(u64, GrantId), Refusal> {
+        // With no byte left to write, emptying a file could only lose it.
+        let least = sure
+            .combine(Cost::of(Meter::Write, (entry.action == Action::FileWrite).into()), u64::max);
+        self.monitor.books.lock().admit(entry, Price { sure, least, ..Price::default() }).map_err(
+            |stop| match stop {
+                Stop::Denied(
+                    Denial::NotMounted | Denial::NotGranted | Denial::Expired | Denial::Hidden,
+                ) => Refusal::Absent,
+                Stop::Denied(Denial::ReadOnly | Denial::Marked | Denial::Unapproved) => {
+                    Refusal::ReadOnly
+                }
+                Stop::Denied(Denial::Across) => Refusal::Across,
+                Stop::Denied(Denial::Pinned) => Refusal::Pinned,
+                Stop::Denied(Denial::Budget) => Refusal::Budget,
+                Stop::Unrecorded => Refusal::Unrecorded,
+            },
+        )
+    }
+
+    /// A name beneath a sensitive mount is as sensitive as a byte.
+    fn reach_marking(&self, path: &WorldPath, is_folder: bool) -> Result<arc_spec::Reach, Refusal> {
+        let mut books = self.monitor.books.lock();
+        let (state, time) = (books.state(), books.now());
+        let reach = state.reach(
+            Subject { actor: &self.monitor.did, session: &self.session, time },
+            path,
+            is_folder,
+        );
+        let is_beneath = |mounted: &&Mounted| {
+            let Mount { options, path: top, .. } = &mounted.mount;
+            options.sensitive && mounted.is_in(&self.session) && top != path && path.is_within(top)
+        };
+        if let Some(mounted) =
+            state.mounts().iter().find(is_beneath).filter(|_| reach != arc_spec::Reach::None)
+        {
+            let top = mounted.mount.path.clone();
+            books
+                .mark(&self.blank(Action::FileRead), top, time)
+                .map_err(|_| Refusal::Unrecorded)?;
+        }
+        Ok(reach)
+    }
+
+    /// Stores the file that is about to be read, if its mount keeps such things.
+    fn keep(&self, reading: &Reading<'_>, grant: GrantId) -> Result<(), Refusal> {
+        const STEP: usize = 128 << 10;
+        let keeps = self.monitor.read(|state| {
+            state
+                .held(grant)
+                .and_then(|held| state.mount_of(held))
+                .is_some_and(|mounted| mounted.mount.options.keep)
+        });
+        let Some(content) =
+            reading.content.map(Digest).filter(|_| keeps && reading.kind == Kind::File)
+        else {
+            return Ok(());
+        };
+        let mut copy = Body::new(Some(&self.monitor.store));
+        for offset in (0..reading.bytes).step_by(STEP) {
+            copy.add(&(reading.read_at)(offset, STEP).unwrap_or_default())
+                .map_err(|_| Refusal::Unrecorded)?;
+        }
+        // If the host has changed the file since, there is nothing of this version to keep.
+        if copy.digest() == Some(content) {
+            copy.finish().map_err(|_| Refusal::Unrecorded)
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Gate for Door {
     fn reach(&self, path: &Path, is_folder: bool) -> Reach {
-        match spell(path)
-            .map(|path| self.read(|state, subject| state.reach(subject, &path, is_folder)))
-        {
+        match spell(path).and_then(|path| self.reach_marking(&path, is_folder)) {
             Err(_) | Ok(arc_spec::Reach::None) => Reach::None,
             Ok(arc_spec::Reach::Passage) => Reach::Passage,
             Ok(arc_spec::Reach::Read) => Reach::Read,
@@ -99,7 +167,9 @@ impl Gate for Door {
     fn read(&self, reading: &Reading<'_>) -> Result<(), Refusal> {
         let action = if reading.kind == Kind::Folder { Action::FileList } else { Action::FileRead };
         let entry = self.entry(action, reading.path, reading.kind)?;
-        self.admit(Entry { content: reading.content.map(Digest), ..entry }, reading.bytes).map(drop)
+        let entry = Entry { content: reading.content.map(Digest), ..entry };
+        let (_, grant) = self.admit(entry, Cost::of(Meter::Read, reading.bytes))?;
+        self.keep(reading, grant)
     }
 
     fn begin(&self, change: &Change<'_>) -> Result<Ticket, Refusal> {
@@ -114,18 +184,22 @@ impl Gate for Door {
         };
         let (entry, to) =
             (self.entry(action, change.path, change.kind)?, change.to.map(spell).transpose()?);
-        self.admit(Entry { outcome: Outcome::Pending, to, ..entry }, change.bytes).map(Ticket)
+        self.admit(
+            Entry { outcome: Outcome::Pending, to, ..entry },
+            Cost::of(Meter::Write, change.bytes),
+        )
+        .map(|(seq, _)| Ticket(seq))
     }
 
     fn extend(&self, ticket: &Ticket, bytes: u64) -> bool {
-        self.monitor.books.lock().extend(ticket.0, bytes).is_some()
+        self.monitor.books.lock().extend(ticket.0, Meter::Write, bytes).is_ok()
     }
 
     fn settle(&self, ticket: Ticket, settlement: Settlement) {
         let Settlement { bytes, content, failure } = settlement;
         let outcome = if failure.is_some() { Outcome::Failed } else { Outcome::Ok };
         let mut books = self.monitor.books.lock();
-        if let Some(entry) = books.close(ticket.0, outcome, bytes) {
+        if let Some(entry) = books.close(ticket.0, outcome, Cost::of(Meter::Write, bytes)) {
             // If there is no room, the entry is owed, and that stops every later action.
             let _ = books.report(Entry { content: content.map(Digest), reason: failure, ..entry });
         }

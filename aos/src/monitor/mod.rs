@@ -3,18 +3,21 @@
 
 mod books;
 mod door;
+mod egress;
 mod tally;
 
 use std::sync::Arc;
 
 use arc_spec::{Action, Did, Entry, Outcome, SignedOrder, State};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use self::books::Books;
+pub(crate) use self::books::{Price, Stop};
 pub(crate) use self::door::Door;
+pub(crate) use self::egress::Choice;
 use crate::log::Writer;
-use crate::{Error, Result, Store, ambient};
+use crate::{Context, Error, Result, Store, ambient};
 
 pub(crate) struct Monitor {
     store: Store,
@@ -23,6 +26,10 @@ pub(crate) struct Monitor {
     /// Keeps seals in order, without holding up actions while the disk syncs.
     sealing: Mutex<()>,
     stirred: Arc<Notify>,
+    /// How many entries are known to be durable. Its holder is the one who syncs.
+    durable: tokio::sync::Mutex<u64>,
+    /// Told when a request has given back what it had reserved for a model.
+    freed: watch::Sender<()>,
 }
 
 impl Monitor {
@@ -40,6 +47,8 @@ impl Monitor {
             did,
             books: Mutex::new(books),
             sealing: Mutex::new(()),
+            durable: tokio::sync::Mutex::new(0),
+            freed: watch::Sender::new(()),
             stirred,
         }))
     }
@@ -81,6 +90,41 @@ impl Monitor {
             entries.push(trial.rehearse(order, session, now).map_err(Error::input)?);
         }
         entries.into_iter().try_for_each(|entry| books.record(entry, now).map(drop))
+    }
+
+    /// Waits until the entry `seq` would survive a power cut. One sync serves all who wait.
+    pub(crate) async fn durable(&self, seq: u64) -> Result<()> {
+        let mut durable = self.durable.lock().await;
+        if *durable <= seq {
+            let (size, file) = {
+                let books = self.books.lock();
+                (books.state().size(), books.log.file())
+            };
+            let synced = tokio::task::spawn_blocking(move || file.sync_data()).await;
+            let synced = synced
+                .unwrap_or_else(|error| Err(error.into()))
+                .cannot("sync", self.store.log().display());
+            let mut books = self.books.lock();
+            synced.inspect_err(|error| books.log.break_with(error.clone()))?;
+            books.log.check_sound()?;
+            *durable = size;
+        }
+        Ok(())
+    }
+
+    /// Has every request in flight, and every one that waits, look at its grant again.
+    pub(crate) fn narrow(&self) {
+        self.books.lock().narrowed.send_replace(());
+    }
+
+    /// Changes at each [`Self::narrow`], and when the computer is marked.
+    pub(crate) fn narrowings(&self) -> watch::Receiver<()> {
+        self.books.lock().narrowed.subscribe()
+    }
+
+    /// Changes when a budget for a model may have room again.
+    pub(crate) fn freeings(&self) -> watch::Receiver<()> {
+        self.freed.subscribe()
     }
 
     /// Makes all entries so far durable, and signs them. It blocks.

@@ -17,14 +17,15 @@ pub(super) struct Tally {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key(Action, [Option<WorldPath>; 2], [Option<String>; 4]);
+struct Key(Action, [Option<WorldPath>; 2], [Option<String>; 5]);
 
 impl Tally {
     /// Gives the refusal back if it is the first of its kind, and so to be written now.
     pub(super) fn count(&mut self, mut refusal: Entry) -> Option<Entry> {
         self.since.get_or_insert_with(Instant::now);
         if self.repeats.len() >= MAX_DISTINCT && !self.repeats.contains_key(&Key::of(&refusal)) {
-            refusal = Entry { path: None, to: None, kind: None, ..refusal };
+            let net = refusal.net.as_ref().map(|_| Box::default());
+            refusal = Entry { path: None, to: None, kind: None, net, ..refusal };
         }
         let mut first = None;
         self.repeats
@@ -50,8 +51,13 @@ impl Tally {
 
 impl Key {
     fn of(entry: &Entry) -> Self {
-        let Entry { action, path, to, session, run, via, reason, .. } = entry;
-        Self(*action, [path, to].map(Clone::clone), [session, run, via, reason].map(Clone::clone))
+        let Entry { action, path, to, session, run, via, reason, net, .. } = entry;
+        let request = &net.as_ref().map(|net| format!("{} {}", net.method, net.url));
+        Self(
+            *action,
+            [path, to].map(Clone::clone),
+            [session, run, via, reason, request].map(Clone::clone),
+        )
     }
 }
 

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use arc_afs::Document;
-use arc_spec::{Held, Meter, State, Subject, Time, printable};
+use arc_spec::{Cost, Held, Meter, Mount, Site, State, Subject, Time, printable};
 use serde_json::{Value, json};
 
 use crate::monitor::Door;
@@ -22,7 +22,8 @@ struct Rendered(Arc<Door>, Render);
 pub fn describe_grant(held: &Held, now: Time) -> Value {
     let terms = held.terms();
     let budgets = held.budgets(now).map(|(budget, used)| {
-        json!({"kind": budget.meter, "limit": budget.limit, "period": budget.period, "used": used})
+        let [limit, used] = [budget.limit, used].map(|figure| amount(budget.meter, figure));
+        json!({"kind": kind(budget.meter), "limit": limit, "period": budget.period, "used": used})
     });
     json!({
         "id": held.id(),
@@ -30,7 +31,8 @@ pub fn describe_grant(held: &Held, now: Time) -> Value {
         "allow": terms.allow.names(),
         "expires": terms.expires.map(Time::from_seconds),
         "budgets": budgets.collect::<Value>(),
-        "spent": Meter::ALL.into_iter().map(|meter| (meter.name(), held.spent()[meter])).collect::<Value>(),
+        "spent": describe_cost(held.spent()),
+        "ask": terms.ask.names()[1..],
         "purpose": terms.purpose,
     })
 }
@@ -52,28 +54,73 @@ pub(super) fn grants(state: &State, subject: Subject<'_>) -> String {
 }
 
 pub(super) fn readme(state: &State, subject: Subject<'_>) -> String {
-    let mut list = String::new();
-    for held in state.usable(subject) {
-        let terms = held.terms();
-        let access = if terms.allow.write { "read and write" } else { "read only" };
-        let _ = write!(list, "- `/world{}`: {access}", printable(terms.path.as_str()));
-        if let Some(expires) = terms.expires {
-            let _ = write!(list, ", until {:.0}", Time::from_seconds(expires).timestamp());
-        }
-        for budget in &terms.budgets {
-            let period =
-                budget.period.map_or("in all".into(), |seconds| format!("every {seconds} seconds"));
-            let _ = write!(list, ", {} budget of {} bytes {period}", budget.meter, budget.limit);
-        }
-        if let Some(purpose) = &terms.purpose {
-            let _ = write!(list, ". Purpose: {}", printable(purpose));
-        }
-        list.push('\n');
-    }
+    let lines = state.usable(subject).filter_map(|held| {
+        Some(format!("- {}\n", printable(&explain(held, &state.mount_of(held)?.mount))))
+    });
+    let mut list: String = lines.collect();
     if list.is_empty() {
         list.push_str("Nothing is granted at present.\n");
     }
+    if state.mark().is_some() {
+        list.push_str("\nThis computer has read sensitive material. Until your owner says otherwise, only what is sensitive or cleared can be written or reached.\n");
+    }
     GUIDE.replacen("{grants}\n", &list, 1)
+}
+
+fn explain(held: &Held, mount: &Mount) -> String {
+    let (terms, options) = (held.terms(), &mount.options);
+    let beneath = terms
+        .path
+        .relative_to(&mount.path)
+        .filter(|rest| !rest.is_empty())
+        .map_or(String::new(), |rest| format!("/{rest}"));
+    let mut text = match (mount.site(), terms.allow.write) {
+        (None, true) => format!("`/world{}`: read and write", terms.path),
+        (None, false) => format!("`/world{}`: read only", terms.path),
+        (Some(Site::Web), _) => format!("The public web{beneath}: GET and HEAD"),
+        (Some(site), _) if site.is_tunnel() => format!("`{site}`: a plain connection"),
+        (Some(site), true) => format!("`{site}{beneath}`: any method"),
+        (Some(site), false) => format!("`{site}{beneath}`: GET and HEAD"),
+    };
+    let notes = [
+        (terms.ask.write, "each change waits for your owner's approval"),
+        (options.sensitive, "sensitive: looking in it closes what is not cleared"),
+        (options.cleared, "cleared"),
+    ];
+    text.extend(notes.iter().filter(|(holds, _)| *holds).map(|(_, note)| format!(", {note}")));
+    text.extend(
+        options.secret.iter().map(|name| format!(", with `${name}` as the key in a header")),
+    );
+    text.extend(
+        terms.expires.map(|end| format!(", until {:.0}", Time::from_seconds(end).timestamp())),
+    );
+    for budget in &terms.budgets {
+        let period =
+            budget.period.map_or("in all".into(), |seconds| format!("every {seconds} seconds"));
+        let unit = if matches!(budget.meter, Meter::Read | Meter::Write) { " bytes" } else { "" };
+        let _ = write!(
+            text,
+            ", {} budget of {}{unit} {period}",
+            kind(budget.meter),
+            amount(budget.meter, budget.limit)
+        );
+    }
+    text.extend(terms.purpose.iter().map(|purpose| format!(". Purpose: {purpose}")));
+    text
+}
+
+/// A meter's name in flags and in JSON, where money is in dollars.
+pub fn kind(meter: Meter) -> &'static str {
+    if meter == Meter::MicroUsd { "usd" } else { meter.name() }
+}
+
+/// A cost in JSON.
+pub fn describe_cost(cost: Cost) -> Value {
+    Meter::ALL.into_iter().map(|meter| (kind(meter), amount(meter, cost[meter]))).collect()
+}
+
+fn amount(meter: Meter, amount: u64) -> Value {
+    if meter == Meter::MicroUsd { json!(amount as f64 / 1e6) } else { json!(amount) }
 }
 
 impl Document for Rendered {

@@ -14,7 +14,7 @@ use arc_afs::{Document, Folder, World};
 use arc_spec::{Reach, Text, WorldPath};
 use parking_lot::Mutex;
 
-pub use self::about::describe_grant;
+pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
 use crate::monitor::{Door, Monitor};
 use crate::{Context, Error, Result, Store};
 
@@ -90,7 +90,10 @@ impl View {
     pub(crate) fn refresh(&self) -> Vec<Error> {
         let mut attached = self.attached.lock();
         let wanted: BTreeMap<WorldPath, Text> = self.door.read(|state, subject| {
-            let mounts = state.mounts().iter().filter(|mounted| mounted.is_in(subject.session));
+            let mounts = state
+                .mounts()
+                .iter()
+                .filter(|mounted| mounted.is_in(subject.session) && !mounted.mount.is_site());
             mounts
                 .map(|mounted| (mounted.mount.path.clone(), mounted.mount.source.clone()))
                 .collect()

@@ -8,10 +8,11 @@ use std::thread::{self, JoinHandle};
 
 use arc_aos::backend::Author;
 use arc_aos::client::{Caller, Connection};
-use arc_aos::control::Machine;
+use arc_aos::control::{Machine, Uplink};
+use arc_aos::secrets::Secrets;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::tool::Host;
-use arc_owner::{Computer, Home, Owner, RunDefaults, Source};
+use arc_owner::{Computer, Home, Owner, Preset, RunDefaults, Source};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -77,13 +78,55 @@ impl Context {
 
     /// What the sandbox of one session of `computer` is made from.
     pub(crate) fn machine(&self, computer: &Computer, session: &Session) -> Result<Machine> {
-        computer.settings().machine(&session.session, &self.home, &self.host)
+        let either = |name: &str| {
+            variable(name)
+                .or_else(|| variable(&name.to_uppercase()))
+                .map(|value| value.to_string_lossy().into_owned())
+        };
+        let prices = self.config("prices.toml").filter(|path| path.exists()).map(|path| {
+            let table = arc_owner::read_text(&path)?;
+            let placed = |error: Error| Error {
+                cause: format!("{}: {}", path.display(), error.cause),
+                ..error
+            };
+            arc_aos::check_prices(&table).map(|()| table).map_err(placed)
+        });
+        let uplink = Uplink {
+            https_proxy: either("https_proxy").or_else(|| either("all_proxy")),
+            http_proxy: either("http_proxy").or_else(|| either("all_proxy")),
+            no_proxy: either("no_proxy"),
+            roots: variable("SSL_CERT_FILE")
+                .map(|path| self.host.cwd.join(path).into())
+                .into_iter()
+                .collect(),
+            prices: prices.transpose()?,
+        };
+        Ok(Machine {
+            uplink,
+            ..computer.settings().machine(&session.session, &self.home, &self.host)?
+        })
+    }
+
+    pub(crate) fn preset(&self, name: &str) -> Result<Preset> {
+        Preset::load(name, self.config("presets").as_deref(), &self.home, &self.host)
+    }
+
+    /// Whether the secret `name` is stored for `computer`, or for all.
+    pub(crate) fn has_secret(&self, computer: Option<&Computer>, name: &str) -> bool {
+        let own = computer.map(|computer| Secrets::of(computer.store()));
+        own.into_iter()
+            .chain([Secrets::shared(self.home.path())])
+            .any(|secrets| secrets.names().iter().any(|stored| stored == name))
+    }
+
+    /// A file or a folder of the user's configuration.
+    pub(crate) fn config(&self, name: &str) -> Option<PathBuf> {
+        Some(xdg("XDG_CONFIG_HOME", ".config", &self.host)?.join(name))
     }
 
     pub(crate) fn run_defaults(&self) -> Result<RunDefaults> {
-        let folder = xdg("XDG_CONFIG_HOME", ".config", &self.host);
-        folder.map_or(Ok(RunDefaults::default()), |folder| {
-            RunDefaults::read(&folder.join("config.toml"), self.host.home.as_deref())
+        self.config("config.toml").map_or(Ok(RunDefaults::default()), |path| {
+            RunDefaults::read(&path, self.host.home.as_deref())
         })
     }
 }

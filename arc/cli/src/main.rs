@@ -13,7 +13,10 @@ use arc_aos::{ErrorKind, Result};
 use clap::Parser;
 
 use crate::args::{Cli, Command};
-use crate::commands::{apply, computers, copy, doctor, grants, history, lifecycle, log, world};
+use crate::commands::{
+    apply, computers, copy, doctor, grants, history, lifecycle, log, presets, requests, secrets,
+    why, world,
+};
 use crate::context::Context;
 
 /// The status of `arc run` when arc itself failed, as in Docker.
@@ -56,6 +59,15 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Grants(args) => grants::list(&context()?, args),
         Command::Revoke(args) => grants::revoke(&context()?, args),
         Command::World(args) => world::world(&context()?, args),
+        Command::Secret(command) => secrets::secret(&context()?, command),
+        Command::Presets(args) => presets::presets(&context()?, args),
+        Command::Prices => presets::prices(),
+        Command::Requests(args) => requests::list(&context()?, args),
+        Command::Approve(args) => requests::approve(&context()?, args),
+        Command::Deny(args) => requests::deny(&context()?, args),
+        Command::Effects(args) => requests::effects(&context()?, args),
+        Command::Unmark(args) => requests::unmark(&context()?, args),
+        Command::Why(args) => why::why(&context()?, args),
         Command::Log(args) => log::log(&context()?, args),
         Command::Checkpoint(args) => history::checkpoint(&context()?, args),
         Command::Prove(args) => history::prove(&context()?, args),

@@ -7,7 +7,8 @@ use std::io::{self, BufRead, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use arc_aos::{Context, Error, Result};
-use arc_spec::{Text, Time, printable};
+use arc_owner::words;
+use arc_spec::{Cost, Meter, Text, Time, printable};
 use serde::Serialize;
 
 pub(crate) const PLAIN: Style = Style::new();
@@ -146,8 +147,37 @@ pub(crate) fn time(time: Time) -> String {
 }
 
 /// `1 file`, `2 files`.
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+pub(crate) fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// What `cost` has on these meters, such as `2 kB read, 3 calls, $0.02`.
+pub(crate) fn cost(cost: Cost, meters: &[Meter]) -> String {
+    let part = |meter: &Meter| match (meter, words::show_amount(*meter, cost[*meter])) {
+        (Meter::Read, size) => format!("{size} read"),
+        (Meter::Write, size) => format!("{size} written"),
+        (Meter::Calls, number) => count(number, "call"),
+        (Meter::Tokens, number) => count(number, "token"),
+        (Meter::MicroUsd, dollars) => dollars,
+    };
+    let parts: Vec<String> = meters.iter().filter(|meter| cost[**meter] > 0).map(part).collect();
+    if parts.is_empty() { "nothing".into() } else { parts.join(", ") }
+}
+
+/// The first of `items`, and a last line for how many more there are.
+pub(crate) fn first(mut items: Vec<String>, most: usize) -> Vec<String> {
+    let more = items.len().saturating_sub(most);
+    items.truncate(most);
+    items.extend((more > 0).then(|| format!("and {more} more")));
+    items
+}
+
+/// `text`, cut to `most` characters.
+pub(crate) fn abridge(text: &str, most: usize) -> String {
+    text.char_indices()
+        .nth(most)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
 fn hint(error: &Error) {

@@ -21,6 +21,10 @@ pub struct RunDefaults {
     pub hide: Vec<String>,
     /// Budgets on each of a run's sources.
     pub budgets: Vec<Budget>,
+    /// Presets.
+    pub presets: Vec<String>,
+    /// Secrets, as `KEY@HOST`.
+    pub secrets: Vec<String>,
     /// Tools.
     pub tools: Vec<String>,
 }
@@ -36,6 +40,10 @@ struct Keys {
     budget: Option<Spanned<Pairs>>,
     #[serde(default)]
     tool: List,
+    #[serde(default)]
+    preset: List,
+    #[serde(default)]
+    secret: List,
 }
 
 impl RunDefaults {
@@ -57,6 +65,8 @@ impl RunDefaults {
         Ok(Self {
             read: paths(keys.read),
             write: paths(keys.write),
+            presets: keys.preset.0,
+            secrets: keys.secret.0,
             hide: hide.patterns().into(),
             budgets: budgets.unwrap_or_default(),
             tools: paths(keys.tool).iter().map(|tool| tool.to_string_lossy().into()).collect(),

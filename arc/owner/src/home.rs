@@ -204,7 +204,8 @@ impl Home {
         })
     }
 
-    fn host_key(&self) -> Result<SecretKey> {
+    /// The host's key, which is made at first use.
+    pub fn host_key(&self) -> Result<SecretKey> {
         let path = Store::host_key_file(&self.0);
         if let (false, Some(folder), Some(name)) = (path.exists(), path.parent(), path.file_name())
         {

@@ -3,6 +3,8 @@
 //! Everything that gives authority is signed here, in the owner's own process. A keeper is handed
 //! signed orders, and never the owner's key.
 
+mod answers;
+mod attachment;
 mod computer;
 mod config;
 mod exposed;
@@ -10,6 +12,7 @@ mod home;
 mod manifest;
 mod orders;
 mod plan;
+mod preset;
 mod settings;
 mod source;
 mod surprises;
@@ -18,12 +21,14 @@ pub mod tool;
 mod wish;
 pub mod words;
 
+pub use attachment::Attachment;
 pub use computer::Computer;
 pub use config::RunDefaults;
 pub use home::{Home, Owner};
-pub use manifest::Manifest;
+pub use manifest::{Manifest, Mounts};
 pub use orders::Signer;
 pub use plan::{Plan, Step};
+pub use preset::Preset;
 pub use settings::Settings;
 pub use source::Source;
 pub use toml_file::read_text;

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Error, Result};
-use arc_spec::WorldPath;
+use arc_spec::{Options, WorldPath};
 use serde::Deserialize;
 use toml::Spanned;
 
 use crate::toml_file::{List, Pairs, TomlFile, Word, expand};
 use crate::tool::Host;
-use crate::{Home, Settings, Source, Wish, words};
+use crate::{Attachment, Home, Settings, Source, Wish, words};
 
 /// A manifest that was read and checked. It changes nothing until it is applied.
 #[derive(Debug)]
@@ -21,8 +21,14 @@ pub struct Manifest {
     pub folder: PathBuf,
     /// The computer's settings.
     pub settings: Settings,
-    pub(crate) mounts: BTreeMap<WorldPath, (Source, Option<Wish>)>,
+    /// Its mounts.
+    pub mounts: Mounts,
 }
+
+/// What is to be mounted at each path.
+pub type Mounts = BTreeMap<WorldPath, Attachment>;
+/// The `mounts` of a file.
+pub(crate) type MountTable = BTreeMap<Spanned<String>, MountKeys>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,39 +44,93 @@ struct Keys {
     cpus: Option<Spanned<f64>>,
     pids: Option<Spanned<u32>>,
     disk: Option<Spanned<Word>>,
+    preset: Option<Spanned<List>>,
     #[serde(default)]
-    mounts: BTreeMap<Spanned<String>, MountKeys>,
+    mounts: MountTable,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct MountKeys {
+pub(crate) struct MountKeys {
     source: Spanned<String>,
     allow: Option<Spanned<List>>,
     hide: Option<Spanned<List>>,
     expires: Option<Spanned<Word>>,
     budget: Option<Spanned<Pairs>>,
     purpose: Option<String>,
+    ask: Option<Spanned<List>>,
+    secret: Option<String>,
+    ca: Option<Spanned<String>>,
+    #[serde(rename = "connect-to", alias = "connect_to")]
+    connect_to: Option<Spanned<String>>,
+    #[serde(default)]
+    sensitive: bool,
+    #[serde(default)]
+    cleared: bool,
+    #[serde(default)]
+    keep: bool,
+    env: Option<Spanned<Pairs>>,
 }
 
 impl Manifest {
-    /// Reads the file at `path`, and finds its sources and tools.
-    pub fn read(path: &Path, home: &Home, host: &Host) -> Result<Self> {
+    /// Reads the file at `path`, and finds its sources and tools. `preset` gives a preset's mounts.
+    pub fn read(
+        path: &Path,
+        home: &Home,
+        host: &Host,
+        preset: impl Fn(&str) -> Result<Mounts>,
+    ) -> Result<Self> {
         let file = TomlFile::read(path)?;
         let keys: Keys = file.parse()?;
         let beside = host.cwd.join(path.parent().unwrap_or(path));
         let folder = beside.canonicalize().cannot("find", beside.display())?;
-        let mut mounts = BTreeMap::new();
-        for (name, mount) in &keys.mounts {
-            let path = file.check(name, |name| mount_path(name, mounts.keys()))?;
-            let source = file.check(&mount.source, |source| {
-                Source::find(&expand(source, host.home.as_deref()), &folder, home)
-            })?;
-            mounts.insert(path, (source, wish(&file, mount)?));
+        let mut mounts = read_mounts(&file, &keys.mounts, &folder, home, host)?;
+        // A mount of the manifest's own takes the place of a preset's at the same path.
+        let presets = file.optional(&keys.preset, |List(names)| {
+            names.iter().map(|name| preset(name)).collect::<Result<Vec<_>>>()
+        })?;
+        for (path, attachment) in presets.into_iter().flatten().flatten() {
+            mounts.entry(path).or_insert(attachment);
         }
         let name = file.optional(&keys.name, |name| words::name(name))?;
         Ok(Self { name, settings: settings(&file, keys, &folder, home, host)?, folder, mounts })
     }
+}
+
+/// Checks the `mounts` of a file in `folder`.
+pub(crate) fn read_mounts(
+    file: &TomlFile,
+    table: &MountTable,
+    folder: &Path,
+    home: &Home,
+    host: &Host,
+) -> Result<Mounts> {
+    let mut mounts = Mounts::new();
+    let typed = |path: &str| expand(path, host.home.as_deref());
+    for (name, keys) in table {
+        let path = file.check(name, |name| mount_path(name, mounts.keys()))?;
+        let source =
+            file.check(&keys.source, |source| Source::find(&typed(source), folder, home))?;
+        let options = Options {
+            secret: keys.secret.clone(),
+            ca: file.optional(&keys.ca, |ca| Attachment::read_ca(&folder.join(typed(ca))))?,
+            connect_to: file.optional(&keys.connect_to, |address| Attachment::address(address))?,
+            sensitive: keys.sensitive,
+            cleared: keys.cleared,
+            keep: keys.keep,
+            env: variables(file, &keys.env)?,
+        };
+        let attachment = Attachment { wish: wish(file, keys, &source)?, source, options };
+        file.check(name, |_| attachment.check())?;
+        mounts.insert(path, attachment);
+    }
+    Ok(mounts)
+}
+
+fn variables(file: &TomlFile, env: &Option<Spanned<Pairs>>) -> Result<BTreeMap<String, String>> {
+    Ok(file
+        .optional(env, |Pairs(pairs)| pairs.iter().map(|pair| words::variable(pair)).collect())?
+        .unwrap_or_default())
 }
 
 fn settings(
@@ -99,10 +159,7 @@ fn settings(
         let names = || tools.iter().map(|tool| expand(tool, host.home.as_deref()));
         set(&|settings| names().for_each(|name| settings.add_tool(&name.to_string_lossy(), folder)))
     })?;
-    let env = file.optional(&keys.env, |Pairs(pairs)| {
-        pairs.iter().map(|pair| words::variable(pair)).collect()
-    })?;
-    Ok(Settings { env: env.unwrap_or_default(), ..settings })
+    Ok(Settings { env: variables(file, &keys.env)?, ..settings })
 }
 
 fn mount_path<'a>(
@@ -121,7 +178,7 @@ fn mount_path<'a>(
     }
 }
 
-fn wish(file: &TomlFile, keys: &MountKeys) -> Result<Option<Wish>> {
+fn wish(file: &TomlFile, keys: &MountKeys, source: &Source) -> Result<Option<Wish>> {
     let budgets = file.optional(&keys.budget, |Pairs(budgets)| {
         budgets.iter().map(|budget| words::budget(budget)).collect()
     })?;
@@ -131,6 +188,7 @@ fn wish(file: &TomlFile, keys: &MountKeys) -> Result<Option<Wish>> {
             .unwrap_or_default(),
         budgets: budgets.unwrap_or_default(),
         expires: file.optional(&keys.expires, |Word(expires)| words::duration(expires))?,
+        ask: file.optional(&keys.ask, |List(actions)| words::ask(actions))?.unwrap_or_default(),
         purpose: keys.purpose.clone(),
         ..Wish::default()
     };
@@ -141,5 +199,6 @@ fn wish(file: &TomlFile, keys: &MountKeys) -> Result<Option<Wish>> {
             wish.clone().allowing(words::allow(actions)?)
         }
     };
-    Ok(file.optional(&keys.allow, allowed)?.unwrap_or(Some(wish)))
+    file.optional(&keys.allow, allowed)?
+        .map_or_else(|| wish.clone().allowing(Some(Attachment::usual_actions(source))), Ok)
 }

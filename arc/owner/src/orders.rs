@@ -7,8 +7,9 @@ use arc_spec::{
     WorldPath,
 };
 
+use crate::source::host_path;
 use crate::surprises::Placed;
-use crate::{Home, Source, Wish};
+use crate::{Attachment, Home, Source, Wish};
 
 /// The fewest characters of a grant's ID that may stand for it.
 const MIN_ID: usize = 6;
@@ -26,15 +27,9 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// Attaches `source` at `path`, and grants it if there is a wish.
-    pub fn mount(
-        &mut self,
-        path: &WorldPath,
-        source: &Source,
-        wish: Option<&Wish>,
-    ) -> Result<Option<GrantId>> {
-        let mount =
-            Mount { id: ambient::new_id()?, path: path.clone(), source: source.text(), run: None };
+    /// Makes a mount at `path`, and grants it if it comes with a wish.
+    pub fn mount(&mut self, path: &WorldPath, attachment: &Attachment) -> Result<Option<GrantId>> {
+        let mount = self.draft(path.clone(), attachment, None)?;
         let clash = self
             .clash(&Mounted { mount: mount.clone(), session: None })
             .map(|old| old.mount.clone());
@@ -51,37 +46,40 @@ impl Signer {
             );
         }
         self.add(Order::Mount(mount.clone()), None)?;
-        wish.map(|wish| self.issue(&mount, path, wish, None)).transpose()
+        attachment.wish.as_ref().map(|wish| self.issue(&mount, path, wish, None)).transpose()
     }
 
-    /// Attaches and grants `source` for one run, at a path that is named after it.
+    /// Mounts and grants for one run: at `path` if that is free, else at one named after the source.
     pub fn mount_for_run(
         &mut self,
-        source: &Source,
-        wish: &Wish,
+        path: Option<&WorldPath>,
+        attachment: &Attachment,
         session: &str,
         run: &str,
     ) -> Result<()> {
-        let id = ambient::new_id()?;
+        let source = &attachment.source;
+        let no_path = || Error::input(format!("there is no free path for {source}"));
+        let draft =
+            self.draft(source.names().next().ok_or_else(no_path)?, attachment, Some(run))?;
         let at = |path| Mounted {
-            mount: Mount { id: id.clone(), path, source: source.text(), run: Some(run.into()) },
+            mount: Mount { path, ..draft.clone() },
             session: Some(session.into()),
         };
-        let free = source
-            .names()
-            .map(at)
-            .enumerate()
-            .find(|(_, new)| !new.mount.path.is_reserved() && self.clash(new).is_none());
-        let (tries, Mounted { mount, .. }) =
-            free.ok_or_else(|| Error::input(format!("there is no free path for {source}")))?;
-        if tries > 0 {
+        let mut paths = path.cloned().into_iter().chain(source.names()).map(at).enumerate();
+        let (tries, Mounted { mount, .. }) = paths
+            .find(|(_, new)| !new.mount.path.is_reserved() && self.clash(new).is_none())
+            .ok_or_else(no_path)?;
+        if tries > 0 && source.site().is_none() {
             self.notices.push(Error::failed(format!(
                 "{source} is at /world{}, since its own name is taken",
                 mount.path
             )));
         }
         self.add(Order::Mount(mount.clone()), Some(session))?;
-        self.issue(&mount, &mount.path, wish, Some(session)).map(drop)
+        attachment
+            .wish
+            .iter()
+            .try_for_each(|wish| self.issue(&mount, &mount.path, wish, Some(session)).map(drop))
     }
 
     /// Grants `path`, which is on a mount.
@@ -177,6 +175,50 @@ impl Signer {
         Ok(())
     }
 
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A second mount of sensitive files must not be a way round the mark.
+    fn draft(
+        &mut self,
+        path: WorldPath,
+        attachment: &Attachment,
+        run: Option<&str>,
+    ) -> Result<Mount> {
+        attachment.check()?;
+        let Attachment { source, options, .. } = attachment;
+        let mut mount = Mount {
+            id: ambient::new_id()?,
+            path,
+            source: source.text(),
+            run: run.map(String::from),
+            options: options.clone(),
+        };
+        let place = |mount: &Mount| host_path(&mount.source.to_bytes());
+        let shares_files = |old: &&Mounted| {
+            place(&old.mount).starts_with(place(&mount))
+                || place(&mount).starts_with(place(&old.mount))
+        };
+        let other = self
+            .state
+            .mounts()
+            .iter()
+            .filter(shares_files)
+            .find(|old| old.mount.options.sensitive != options.sensitive);
+        match other.map(|old| &old.mount) {
+            Some(old) if old.options.sensitive => {
+                self.notices.push(Error::failed(format!("{source} shares what is at {}, so it is sensitive too", old.path)));
+                mount.options.sensitive = true;
+            }
+            Some(old) => self.notices.push(Error::failed(format!("the mount at {} shares what is in {source}, and reading it there marks nothing", old.path))
+                .fix("hide it there, or unmount that"),
+            ),
+            None => {}
+        }
+        Ok(mount)
+    }
+
     fn issue(
         &mut self,
         mount: &Mount,
@@ -184,6 +226,7 @@ impl Signer {
         wish: &Wish,
         session: Option<&str>,
     ) -> Result<GrantId> {
+        wish.check(&Source::of(mount))?;
         let terms = wish.terms(&mount.id, path, self.now);
         let (owner, computer) = (&self.state.identity().owner, &self.state.identity().did);
         let grant = Grant::issue(&terms, owner, owner, computer, &self.key, ambient::random()?)
@@ -199,14 +242,14 @@ impl Signer {
         };
         let notices: Vec<Error> = self.active().filter_map(surprise).collect();
         self.notices.extend(notices);
-        if terms.allow.write {
+        if terms.allow.write && !mount.is_site() {
             self.home.expose(&new.place)?;
         }
         self.add(Order::Grant(grant.clone()), session)?;
         Ok(grant.id())
     }
 
-    fn active(&self) -> impl Iterator<Item = &Held> {
+    pub(crate) fn active(&self) -> impl Iterator<Item = &Held> {
         self.state
             .grants()
             .into_iter()

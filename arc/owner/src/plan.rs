@@ -6,7 +6,7 @@ use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_spec::{GrantId, Held, Mounted, Order, Standing, State, Text, WorldPath};
 use serde_json::{Value, json};
 
-use crate::{Manifest, Settings, Signer, Source, Wish};
+use crate::{Attachment, Manifest, Settings, Signer, Wish, words};
 
 /// The changes, in the order in which they are made.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,7 +22,7 @@ pub enum Step {
     /// The mount with this ID, path and source is detached.
     Unmount(String, WorldPath, Text),
     /// A source is attached.
-    Mount(WorldPath, Source),
+    Mount(WorldPath, Attachment),
     /// A grant is issued.
     Grant(WorldPath, Wish),
 }
@@ -48,7 +48,7 @@ impl Plan {
             let wanted = manifest
                 .mounts
                 .get(&mount.path)
-                .filter(|(source, _)| source.text() == mount.source);
+                .filter(|new| new.source.text() == mount.source && new.options == mount.options);
             let now = state.clock(ambient::now());
             let is_active = |held: &&Held| {
                 held.terms().mount == mount.id && state.standing(held, now) == Standing::Active
@@ -60,7 +60,7 @@ impl Plan {
                 .filter(|held| held.terms().parent.is_none())
             {
                 let is_wished = wanted
-                    .and_then(|(_, wish)| wish.as_ref())
+                    .and_then(|new| new.wish.as_ref())
                     .is_some_and(|wish| wish.is_met_by(held));
                 if is_wished && held.terms().path == mount.path && !granted.contains(&&mount.path) {
                     granted.push(&mount.path);
@@ -81,12 +81,14 @@ impl Plan {
                 )),
             }
         }
-        for (path, (source, wish)) in &manifest.mounts {
+        for (path, attachment) in &manifest.mounts {
+            steps.extend((!attached.contains(&path)).then(|| {
+                Step::Mount(path.clone(), Attachment { wish: None, ..attachment.clone() })
+            }));
             steps.extend(
-                (!attached.contains(&path)).then(|| Step::Mount(path.clone(), source.clone())),
-            );
-            steps.extend(
-                wish.clone()
+                attachment
+                    .wish
+                    .clone()
                     .filter(|_| !granted.contains(&path))
                     .map(|wish| Step::Grant(path.clone(), wish)),
             );
@@ -112,7 +114,7 @@ impl Plan {
             Step::Set(..) => Ok(()),
             Step::Revoke(id, ..) => signer.add(Order::Revoke(*id), None),
             Step::Unmount(id, ..) => signer.add(Order::Unmount(id.clone()), None),
-            Step::Mount(path, source) => signer.mount(path, source, None).map(drop),
+            Step::Mount(path, attachment) => signer.mount(path, attachment).map(drop),
             Step::Grant(path, wish) => signer.grant(path, wish).map(drop),
         })
     }
@@ -148,7 +150,9 @@ impl fmt::Display for Step {
         match self {
             Self::Set(_, value) => value.fmt(f),
             Self::Unmount(_, _, source) => source.fmt(f),
-            Self::Mount(_, source) => source.fmt(f),
+            Self::Mount(_, Attachment { source, options, .. }) => {
+                write!(f, "{source}{}", words::show_options(options))
+            }
             Self::Revoke(_, _, wish) | Self::Grant(_, wish) => wish.fmt(f),
         }
     }

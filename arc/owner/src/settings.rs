@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use arc_aos::backend::{self, Limits};
-use arc_aos::control::Machine;
+use arc_aos::control::{Machine, Uplink};
 use arc_aos::{Error, Result};
 use arc_spec::Text;
 use serde::{Deserialize, Serialize};
@@ -84,7 +84,14 @@ impl Settings {
         limits.check().map_err(|refusal| Error::from(refusal).of_input())?;
         let tools =
             self.tools.iter().map(|name| Self::tool(name, home, host)).collect::<Result<_>>()?;
-        Ok(Machine { session: session.into(), backend, image, limits, tools })
+        Ok(Machine {
+            session: session.into(),
+            backend,
+            image,
+            limits,
+            tools,
+            uplink: Uplink::default(),
+        })
     }
 
     /// Finds one tool.

@@ -6,54 +6,77 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Error, Result};
-use arc_spec::{Text, WorldPath};
+use arc_spec::{Mount, Site, Text, WorldPath};
 
 use crate::Home;
 
-/// A host folder or file that was found, and that may be mounted.
+/// Something that may be mounted.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Source(PathBuf);
+pub enum Source {
+    /// A host folder or file that was found, by its canonical path.
+    Host(PathBuf),
+    /// A place on the network.
+    Site(Site),
+}
 
 impl Source {
     /// Finds `typed`, starting from the folder `base`, for a computer of `home`.
     pub fn find(typed: &Path, base: &Path, home: &Home) -> Result<Self> {
-        if typed.as_os_str().is_empty() {
-            return Err(Error::input("a source is empty").fix("name a folder or a file, such as ."));
+        let text = typed.to_string_lossy();
+        if text.is_empty() {
+            return Err(Error::input("a source is empty").fix("name a folder, a file or a URL"));
         }
-        let path =
-            base.join(typed).canonicalize().cannot("mount", typed.display()).map_err(|error| {
-                let has_scheme = typed
-                    .to_string_lossy()
-                    .split('/')
-                    .next()
-                    .is_some_and(|first| first.contains(':'));
-                let fix = if has_scheme {
-                    "name a folder or a file: this arc mounts nothing else"
-                } else {
-                    "check the path"
-                };
-                error.of_input().fix(fix)
-            })?;
+        if text == "web" && base.join(typed).exists() {
+            return Err(Error::input("`web` is the public web, and also a name in this folder")
+                .fix("write ./web for the folder, or web: for the web"));
+        }
+        if matches!(&*text, "web" | "web:") {
+            return Ok(Self::Site(Site::Web));
+        }
+        if text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
+            return site(&text).map(Self::Site);
+        }
+        let path = base.join(typed).canonicalize().cannot("mount", typed.display());
+        let path = path.map_err(|error| {
+            error
+                .of_input()
+                .fix("name a folder or a file that exists, a URL with its https://, or `web`")
+        })?;
         home.check_links(&base.join(typed).components().collect::<PathBuf>())?;
         arc_aos::check_source(&path, home.path())?;
-        Ok(Self(path))
+        Ok(Self::Host(path))
+    }
+
+    /// The source of a mount that was made.
+    pub(crate) fn of(mount: &Mount) -> Self {
+        mount.site().map_or_else(|| Self::Host(host_path(&mount.source.to_bytes())), Self::Site)
+    }
+
+    /// Where it is on the network, if it is.
+    pub fn site(&self) -> Option<&Site> {
+        if let Self::Site(site) = self { Some(site) } else { None }
     }
 
     /// How a mount's order spells it.
     pub fn text(&self) -> Text {
-        Text::from_bytes(self.0.as_os_str().as_bytes())
+        match self {
+            Self::Host(path) => Text::from_bytes(path.as_os_str().as_bytes()),
+            Self::Site(site) => site.to_string().parse().unwrap_or_else(|_| Text::from_bytes(b"")),
+        }
     }
 
     /// The paths to try for a mount that is named after this: `/notes.md`, `/notes-2.md` and so on.
     pub(crate) fn names(&self) -> impl Iterator<Item = WorldPath> {
-        let stem = self.0.file_stem().map_or(&b"root"[..], OsStrExt::as_bytes);
-        let extension = self
-            .0
-            .extension()
-            .map_or(Vec::new(), |extension| [b".", extension.as_bytes()].concat());
+        let (stem, extension) = match self {
+            Self::Host(path) => (path.file_stem().unwrap_or("root".as_ref()), path.extension()),
+            Self::Site(site) => (site.url().map_or("web", |url| &url.host).as_ref(), None),
+        };
+        let extension =
+            extension.map_or(Vec::new(), |extension| [b".", extension.as_bytes()].concat());
         (1..=u16::MAX).filter_map(move |number| {
             let suffix = if number == 1 { String::new() } else { format!("-{number}") };
-            WorldPath::from_bytes(&[b"/", stem, suffix.as_bytes(), &extension].concat()).ok()
+            WorldPath::from_bytes(&[b"/", stem.as_bytes(), suffix.as_bytes(), &extension].concat())
+                .ok()
         })
     }
 }
@@ -61,6 +84,17 @@ impl Source {
 /// The host path with these bytes.
 pub(crate) fn host_path(bytes: &[u8]) -> PathBuf {
     OsStr::from_bytes(bytes).into()
+}
+
+/// Reads a URL as people copy it: with escapes, and perhaps a final slash.
+fn site(text: &str) -> Result<Site> {
+    if text.contains(['?', '#']) {
+        return Err(Error::input("a mount's URL can have no query and no fragment")
+            .fix("end it with its path, and give a key with --secret"));
+    }
+    let decoded: Vec<u8> =
+        percent_encoding::percent_decode_str(text.trim_end_matches('/')).collect();
+    Text::from_bytes(&decoded).as_str().parse().map_err(Error::input)
 }
 
 impl fmt::Display for Source {

@@ -22,7 +22,7 @@ impl<'a> Placed<'a> {
     /// Refuses a pattern that would hide nothing, and leave the owner believing otherwise.
     pub(crate) fn check_patterns(&self) -> Result<()> {
         let (place, patterns) = (self.place.display(), self.terms.hide.patterns());
-        if !patterns.is_empty() && ignores_case(&self.place) {
+        if !patterns.is_empty() && self.place.is_absolute() && ignores_case(&self.place) {
             return Err(Error::input(format!(
                 "the file system of {place} ignores case, so a pattern could hide nothing there"
             ))

@@ -54,6 +54,14 @@ impl TomlFile {
         Ok(Self { path: path.into(), text: read_text(path)? })
     }
 
+    pub(crate) fn built_in(name: &str, text: &str) -> Self {
+        Self { path: name.into(), text: text.into() }
+    }
+
+    pub(crate) fn into_text(self) -> String {
+        self.text
+    }
+
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         toml::from_str(&self.text)
             .map_err(|error| self.at(error.span().unwrap_or(0..0), explain(error.message())))

@@ -15,6 +15,8 @@ pub struct Wish {
     pub allow: Allow,
     /// What does not exist.
     pub hide: Hide,
+    /// What needs the owner's approval each time.
+    pub ask: Allow,
     /// Ceilings.
     pub budgets: Vec<Budget>,
     /// How long it lasts from when it is issued.
@@ -37,18 +39,23 @@ impl Wish {
             )
             .fix("give those terms to `arc grant` instead"));
         }
-        Ok(allow.map(|allow| Self { allow, ..self }))
+        // What is asked about each time is allowed in the sense of the log.
+        let with_asked = |allow: Allow| Allow {
+            write: allow.write || self.ask.write,
+            exec: allow.exec || self.ask.exec,
+        };
+        Ok(allow.map(with_asked).map(|allow| Self { allow, ..self }))
     }
 
     /// What was wished for when a grant with `terms` was `issued`.
     pub fn of(terms: &Terms, issued: Time) -> Self {
-        let Terms { allow, hide, budgets, expires, purpose, .. } = terms.clone();
+        let Terms { allow, hide, ask, budgets, expires, purpose, .. } = terms.clone();
         let lifetime = |end: i64| {
             Duration::from_secs(
                 end.saturating_sub(nearest_second(issued, Duration::ZERO)).try_into().unwrap_or(0),
             )
         };
-        Self { allow, hide, budgets, expires: expires.map(lifetime), purpose }
+        Self { allow, hide, ask, budgets, expires: expires.map(lifetime), purpose }
     }
 
     /// Whether issuing this again would give `held`, but for a later expiry.
@@ -64,13 +71,14 @@ impl Wish {
     }
 
     pub(crate) fn terms(&self, mount: &str, path: &WorldPath, now: Time) -> Terms {
-        let Self { allow, hide, budgets, expires, purpose } = self.clone();
+        let Self { allow, hide, ask, budgets, expires, purpose } = self.clone();
         let end = |lifetime| nearest_second(now, lifetime);
         Terms {
             mount: mount.into(),
             path: path.clone(),
             allow,
             hide,
+            ask,
             budgets,
             expires: expires.map(end),
             purpose,
@@ -90,6 +98,9 @@ impl fmt::Display for Wish {
         f.write_str(&self.allow.names().join(","))?;
         if !self.hide.is_empty() {
             write!(f, "; hides {}", self.hide.patterns().join(" "))?;
+        }
+        if self.ask != Allow::default() {
+            write!(f, "; asks before {}", self.ask.names()[1..].join(","))?;
         }
         for budget in &self.budgets {
             write!(f, "; budget {}", words::show_budget(budget))?;

@@ -4,8 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use arc_aos::{Error, Result};
-use arc_spec::{Allow, Budget, Meter, WorldPath};
+use arc_aos::{Error, Result, budget_kind};
+use arc_spec::{Allow, Budget, Meter, Options, WorldPath};
 use bytesize::ByteSize;
 use jiff::{Span, SpanRelativeTo};
 
@@ -82,16 +82,23 @@ pub fn allow(lists: &[String]) -> Result<Option<Allow>> {
     }
 }
 
+/// The actions that need the owner's approval.
+pub fn ask(lists: &[String]) -> Result<Allow> {
+    match allow(lists)? {
+        Some(ask) if lists.iter().all(|list| !list.contains("read")) => Ok(ask),
+        _ => Err(Error::input("only write and exec can wait for approval")),
+    }
+}
+
 /// A budget, as `KIND=N[/PERIOD]`.
 pub fn budget(text: &str) -> Result<Budget> {
-    let example = "write it like write=10MB or read=1GB/day";
+    let example = "write it like write=10MB, calls=100 or usd=5/day";
     let malformed = || Error::input(format!("{text:?} is not a budget")).fix(example);
     let (kind, amount) = text.split_once('=').ok_or_else(malformed)?;
-    let meter = Meter::named(kind.trim()).ok_or_else(|| {
-        Error::input(format!(
-            "folders and files have no {kind:?} to count, only `read` and `write`"
-        ))
-        .fix(example)
+    let meter = Meter::ALL.into_iter().find(|meter| budget_kind(*meter) == kind.trim());
+    let meter = meter.ok_or_else(|| {
+        Error::input(format!("there is no budget of kind {kind:?}"))
+            .fix("use read, write, calls, tokens or usd")
     })?;
     let (limit, period) = amount
         .split_once('/')
@@ -111,7 +118,11 @@ pub fn budget(text: &str) -> Result<Budget> {
                 .fix("use minute, hour, day, week, month, or a duration such as 12h")
         })
     };
-    Ok(Budget { meter, period: period.map(seconds).transpose()?, limit: size(limit)? })
+    Ok(Budget {
+        meter,
+        period: period.map(seconds).transpose()?,
+        limit: quantity(meter, limit.trim())?,
+    })
 }
 
 /// A variable, as `KEY=VALUE`.
@@ -122,6 +133,18 @@ pub fn variable(text: &str) -> Result<(String, String)> {
         Error::input("a variable lacks its name or its `=`").fix("write it like KEY=VALUE")
     })?;
     Ok((name.into(), value.into()))
+}
+
+/// How an amount on a meter is shown.
+pub fn show_amount(meter: Meter, amount: u64) -> String {
+    match meter {
+        Meter::Read | Meter::Write => show_size(amount),
+        Meter::Calls | Meter::Tokens => amount.to_string(),
+        Meter::MicroUsd => {
+            let (cents, rest) = (amount / 10_000, format!("{:04}", amount % 10_000));
+            format!("${}.{:02}{}", cents / 100, cents % 100, rest.trim_end_matches('0'))
+        }
+    }
 }
 
 /// How a size is shown.
@@ -147,7 +170,28 @@ pub fn show_seconds(seconds: u64) -> String {
 pub fn show_budget(budget: &Budget) -> String {
     let period =
         budget.period.map_or(String::new(), |seconds| format!("/{}", show_seconds(seconds.into())));
-    format!("{}={}{period}", budget.meter, show_size(budget.limit))
+    format!("{}={}{period}", budget_kind(budget.meter), show_amount(budget.meter, budget.limit))
+}
+
+/// How a mount's options are shown, after its source. All are, since each can send a secret astray.
+pub fn show_options(options: &Options) -> String {
+    let Options { secret, ca, connect_to, sensitive, cleared, keep, env } = options;
+    let flags = [
+        (ca.is_some(), "its own CA"),
+        (*sensitive, "sensitive"),
+        (*cleared, "cleared"),
+        (*keep, "kept"),
+    ];
+    let parts = secret
+        .iter()
+        .map(|name| format!("secret {name}"))
+        .chain(connect_to.iter().map(|address| format!("connects to {address}")));
+    let parts =
+        parts.chain(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| (*flag).into()));
+    parts
+        .chain(env.iter().map(|(name, value)| format!("{name}={value}")))
+        .map(|part| format!("; {part}"))
+        .collect()
 }
 
 /// The one of `known` that `word` is probably a slip for.
@@ -156,6 +200,27 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     known
         .into_iter()
         .min_by_key(|candidate| strsim::damerau_levenshtein(&word, &candidate.to_lowercase()))
+}
+
+/// Bytes, dollars to a millionth, or a count that may end in `k` or `M`.
+fn quantity(meter: Meter, text: &str) -> Result<u64> {
+    let (number, places) = match meter {
+        Meter::Read | Meter::Write => return size(text),
+        Meter::MicroUsd => (text.trim_start_matches('$'), 6),
+        _ => [("k", 3), ("K", 3), ("M", 6)]
+            .into_iter()
+            .find_map(|(unit, places)| Some((text.strip_suffix(unit)?, places)))
+            .unwrap_or((text, 0)),
+    };
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits = Some(format!("{whole}{fraction:0<places$}").replace('_', ""))
+        .filter(|_| fraction.len() <= places && number.contains(|c: char| c.is_ascii_digit()));
+    let amount =
+        digits.and_then(|digits| digits.parse().ok()).filter(|amount| *amount <= Budget::MAX_LIMIT);
+    amount.ok_or_else(|| {
+        Error::input(format!("{text:?} is not an amount of {}", budget_kind(meter)))
+            .fix("write it like calls=100, tokens=2M or usd=1.50")
+    })
 }
 
 pub(crate) fn fits_name(c: char) -> bool {
@@ -173,6 +238,8 @@ mod tests {
         assert_eq!(parsed("write=10MB"), Some((Meter::Write, 10_000_000, None)));
         assert_eq!(parsed("read=1GiB/day"), Some((Meter::Read, 1 << 30, Some(86_400))));
         assert_eq!(parsed("read=0/90s"), Some((Meter::Read, 0, Some(90))));
+        assert_eq!(parsed("usd=1.5/day"), Some((Meter::MicroUsd, 1_500_000, Some(86_400))));
+        assert_eq!(parsed("tokens=2.5M"), Some((Meter::Tokens, 2_500_000, None)));
         for bad in [
             "",
             "write",
@@ -180,7 +247,11 @@ mod tests {
             "write=-1",
             "write=1/0s",
             "write=1/fortnight",
-            "usd=5",
+            "usd=5.1234567",
+            "usd=",
+            "calls=1.5",
+            "calls=1MB",
+            "euros=5",
             "read=99999PB",
         ] {
             assert_eq!(parsed(bad), None, "{bad:?}");

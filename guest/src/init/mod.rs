@@ -131,7 +131,7 @@ impl Init {
     fn obey(&mut self, message: ToGuest) {
         match message {
             ToGuest::Prepare(slot, spawn) => {
-                let mut run = Run::new(slot, spawn.terminal);
+                let mut run = Run::new(slot, spawn.terminal, spawn.merged);
                 if let Err(failure) = self.finder.find(slot, spawn) {
                     run.prepared(Err(failure), &mut self.channel);
                 }

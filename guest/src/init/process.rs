@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 
-use arc_guest::protocol::{Failure, Terminal, TerminalSize};
+use arc_guest::protocol::{Failure, TerminalSize};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::{DumpableBehavior, Pid, Signal, set_dumpable_behavior};
 use rustix::pty::{self, OpenptFlags};
@@ -54,19 +54,20 @@ impl Spawner {
     pub(super) fn spawn(
         &self,
         program: Program,
-        terminal: Option<Terminal>,
+        terminal: Option<TerminalSize>,
+        merged: bool,
     ) -> io::Result<(Process, Ends)> {
         let pipe = || pipe_with(PipeFlags::CLOEXEC);
         let ((stdin, input), (out, stdout)) = match terminal {
-            Some(terminal) => {
-                let (outer, inner) = open_terminal(terminal.size)?;
+            Some(size) => {
+                let (outer, inner) = open_terminal(size)?;
                 ((inner.try_clone()?, outer.try_clone()?), (outer, inner))
             }
             None => (pipe()?, pipe()?),
         };
-        let (err, stderr) = match terminal {
-            Some(Terminal { stderr: true, .. }) => (None, stdout.try_clone()?),
-            _ => pipe().map(|(err, stderr)| (Some(err), stderr))?,
+        let (err, stderr) = match merged {
+            true => (None, stdout.try_clone()?),
+            false => pipe().map(|(err, stderr)| (Some(err), stderr))?,
         };
         for end in [&input, &out].into_iter().chain(&err) {
             rustix::io::ioctl_fionbio(end, true)?;

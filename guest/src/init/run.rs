@@ -4,9 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::os::fd::OwnedFd;
 
-use arc_guest::protocol::{
-    Failure, FromGuest, MAX_CHUNK, Slot, Stream, Terminal, TerminalSize, WINDOW,
-};
+use arc_guest::protocol::{Failure, FromGuest, MAX_CHUNK, Slot, Stream, TerminalSize, WINDOW};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::process::Pid;
@@ -22,7 +20,8 @@ const TERMINAL_BUFFER: usize = 128 << 10;
 pub(super) struct Run {
     slot: Slot,
     state: State,
-    terminal: Option<Terminal>,
+    terminal: Option<TerminalSize>,
+    merged: bool,
     input: Input,
     outputs: [Output; 2],
     /// How many more bytes of output the keeper will take.
@@ -55,13 +54,14 @@ struct Output {
 }
 
 impl Run {
-    pub(super) fn new(slot: Slot, terminal: Option<Terminal>) -> Self {
+    pub(super) fn new(slot: Slot, terminal: Option<TerminalSize>, merged: bool) -> Self {
         let output = |stream| Output { stream, fd: None, wanted: true, tail: VecDeque::new() };
         let (input, outputs) = (Input::default(), [Stream::Out, Stream::Err].map(output));
         Self {
             slot,
             state: State::Preparing,
             terminal,
+            merged,
             input,
             outputs,
             credit: WINDOW,
@@ -82,7 +82,7 @@ impl Run {
 
     pub(super) fn start(&mut self, spawner: &Spawner) {
         self.state = match mem::replace(&mut self.state, State::Preparing) {
-            State::Prepared(program) => match spawner.spawn(program, self.terminal) {
+            State::Prepared(program) => match spawner.spawn(program, self.terminal, self.merged) {
                 Ok((process, ends)) => {
                     self.input.fd = Some(ends.input);
                     for (output, fd) in self.outputs.iter_mut().zip([Some(ends.out), ends.err]) {
@@ -117,7 +117,7 @@ impl Run {
 
     pub(super) fn resize(&mut self, size: TerminalSize) {
         let Some(terminal) = &mut self.terminal else { return };
-        terminal.size = size;
+        *terminal = size;
         if let Some(fd) = &self.outputs[0].fd {
             // It fails only on a terminal that has hung up, whose size no longer matters.
             let _ = process::resize(fd, size);

@@ -57,9 +57,9 @@ impl Meter {
         match self {
             Self::Read => "read",
             Self::Write => "write",
-Self::Calls => "calls",
-Self::Tokens => "tokens",
-Self::MicroUsd => "microusd",
+            Self::Calls => "calls",
+            Self::Tokens => "tokens",
+            Self::MicroUsd => "microusd",
         }
     }
 
@@ -143,9 +143,9 @@ impl Index<Meter> for Cost {
         match meter {
             Meter::Read => &self.read,
             Meter::Write => &self.write,
-Meter::Calls => &self.calls,
-Meter::Tokens => &self.tokens,
-Meter::MicroUsd => &self.microusd,
+            Meter::Calls => &self.calls,
+            Meter::Tokens => &self.tokens,
+            Meter::MicroUsd => &self.microusd,
         }
     }
 }
@@ -155,9 +155,9 @@ impl IndexMut<Meter> for Cost {
         match meter {
             Meter::Read => &mut self.read,
             Meter::Write => &mut self.write,
-Meter::Calls => &mut self.calls,
-Meter::Tokens => &mut self.tokens,
-Meter::MicroUsd => &mut self.microusd,
+            Meter::Calls => &mut self.calls,
+            Meter::Tokens => &mut self.tokens,
+            Meter::MicroUsd => &mut self.microusd,
         }
     }
 }

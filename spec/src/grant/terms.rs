@@ -131,7 +131,9 @@ impl Terms {
         if !self.hide.is_empty() {
             policy.push(ipld!(["all", ".hidden_by", ["!=", ".", self.hide.patterns().join("\n")]]));
         }
-        let asked = [Permission::Write, Permission::Exec].into_iter().filter(|action| self.ask.includes(*action));
+        let asked = [Permission::Write, Permission::Exec]
+            .into_iter()
+            .filter(|action| self.ask.includes(*action));
         policy.extend(asked.map(needs_approval));
         policy.extend(
             self.budgets.iter().map(|budget| ipld!(["<=", budget.selector(), budget.limit])),

@@ -51,7 +51,8 @@ impl State {
     pub fn loose_ends(&self, reason: &str) -> Vec<Entry> {
         let failed = |entry| Entry { reason: Some(reason.into()), ..entry };
         let changes = self.pending.values().map(|Change { latest, .. }| {
-            let net = latest.net.clone().map(|net| Box::new(Net { unknown: net.is_effect(), ..*net }));
+            let net =
+                latest.net.clone().map(|net| Box::new(Net { unknown: net.is_effect(), ..*net }));
             failed(Entry { cost: latest.reserved, net, ..latest.sequel(Outcome::Failed) })
         });
         // A run's mounts come before its start, so they can be all that there is of it.
@@ -139,7 +140,11 @@ impl State {
         );
         let Request { path, is_folder, .. } = request;
         ensure!(
-            !(is_folder && matches!(entry.action, Action::FileRead | Action::FileWrite | Action::NetRequest)),
+            !(is_folder
+                && matches!(
+                    entry.action,
+                    Action::FileRead | Action::FileWrite | Action::NetRequest
+                )),
             "a folder has no bytes for `{}`",
             entry.action
         );
@@ -156,7 +161,10 @@ impl State {
                 self.check_approval(entry)?;
                 let mounted = self.held(grant).and_then(|held| self.mount_of(held));
                 mounted.map_or(Ok(()), |mounted| self.check_source(entry, mounted))?;
-                ensure!(entry.net.is_none() || entry.reserved[Meter::Calls] == 1, "a request reserves one call");
+                ensure!(
+                    entry.net.is_none() || entry.reserved[Meter::Calls] == 1,
+                    "a request reserves one call"
+                );
                 ensure!(
                     is_change == (entry.outcome == Outcome::Pending),
                     "a change, and only a change, starts as pending"

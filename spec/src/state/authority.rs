@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Held, Standing, State};
-use crate::{Action, Cost, Did, Entry, FileKind, Grant, GrantId, Meter, Mount, Permission, Time, WorldPath};
+use crate::{
+    Action, Cost, Did, Entry, FileKind, Grant, GrantId, Meter, Mount, Permission, Time, WorldPath,
+};
 
 /// A mount that is attached.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -96,14 +98,25 @@ impl<'a> Request<'a> {
     /// An action on one file, at no cost.
     pub fn new(action: Action, path: &'a WorldPath) -> Self {
         let permission = action.permission().unwrap_or(Permission::Write);
-        Self { action, permission, approved: false, path, to: None, is_folder: false, cost: Cost::default() }
+        Self {
+            action,
+            permission,
+            approved: false,
+            path,
+            to: None,
+            is_folder: false,
+            cost: Cost::default(),
+        }
     }
 
     /// The action that `entry` describes, at `cost`.
     pub fn of(entry: &'a Entry, cost: Cost) -> Option<Self> {
         Some(Self {
             action: entry.action,
-            permission: entry.action.permission().or(entry.net.as_ref().map(|net| net.permission()))?,
+            permission: entry
+                .action
+                .permission()
+                .or(entry.net.as_ref().map(|net| net.permission()))?,
             approved: entry.approval.is_some(),
             path: entry.path.as_ref()?,
             to: entry.to.as_ref(),
@@ -123,8 +136,8 @@ impl Mounted {
     /// Whether one world cannot hold both. Runs may share a path if they agree on what is there.
     pub fn clashes_with(&self, other: &Self) -> bool {
         let (a, b) = (&self.mount, &other.mount);
-        let shared =
-            (&a.path, &a.source, &a.options) == (&b.path, &b.source, &b.options) && (a.run.is_some() || b.run.is_some());
+        let shared = (&a.path, &a.source, &a.options) == (&b.path, &b.source, &b.options)
+            && (a.run.is_some() || b.run.is_some());
         a.path.overlaps(&b.path)
             && !shared
             && other.session.as_ref().is_none_or(|session| self.is_in(session))
@@ -162,7 +175,8 @@ impl State {
             }
             _ => Reach::None,
         };
-        let has_files = |held: &&Held| self.mount_of(held).is_some_and(|mounted| !mounted.mount.is_site());
+        let has_files =
+            |held: &&Held| self.mount_of(held).is_some_and(|mounted| !mounted.mount.is_site());
         self.usable(subject).filter(has_files).map(reach).max().unwrap_or(Reach::None)
     }
 
@@ -235,7 +249,10 @@ impl State {
         request: &Request<'_>,
     ) -> Result<(), Denial> {
         let (permission, is_net) = (request.permission, request.action == Action::NetRequest);
-        let mounted = self.mount_of(held).filter(|mounted| mounted.mount.is_site() == is_net).ok_or(Denial::NotGranted)?;
+        let mounted = self
+            .mount_of(held)
+            .filter(|mounted| mounted.mount.is_site() == is_net)
+            .ok_or(Denial::NotGranted)?;
         let paths = || std::iter::once(request.path).chain(request.to);
         if !paths().all(|path| path.is_within(&held.terms().path)) {
             return Err(Denial::NotGranted);
@@ -280,8 +297,13 @@ impl State {
         if !Meter::ALL.into_iter().all(affordable) {
             return Err(Denial::Budget);
         }
-        let asks = |link: &Grant| permission != Permission::Read && link.terms().ask.includes(permission);
-        if request.approved || !self.links(held).any(asks) { Ok(()) } else { Err(Denial::Unapproved) }
+        let asks =
+            |link: &Grant| permission != Permission::Read && link.terms().ask.includes(permission);
+        if request.approved || !self.links(held).any(asks) {
+            Ok(())
+        } else {
+            Err(Denial::Unapproved)
+        }
     }
 
     /// Whether `held` may move a folder without any grant showing more of it afterwards.

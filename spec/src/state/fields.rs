@@ -37,11 +37,15 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
             entry.cost.is_zero()
                 && entry.reserved.is_zero()
                 && entry.began.is_none()
-                && entry.to.is_none() && entry.approval.is_none(),
+                && entry.to.is_none()
+                && entry.approval.is_none(),
             "`{}` has fields that belong to an action in the world",
             entry.action
         );
     }
-    ensure!(entry.plea.is_some() == (entry.action == Action::GrantRequest), "only a `grant.request` has a `plea`, and it must");
+    ensure!(
+        entry.plea.is_some() == (entry.action == Action::GrantRequest),
+        "only a `grant.request` has a `plea`, and it must"
+    );
     super::outside::check_fields(entry)
 }

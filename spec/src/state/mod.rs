@@ -94,9 +94,9 @@ impl State {
             revoked: Vec::new(),
             pending: BTreeMap::new(),
             running: Vec::new(),
-mark: None,
-questions: Vec::new(),
-unknown: Vec::new(),
+            mark: None,
+            questions: Vec::new(),
+            unknown: Vec::new(),
         })
     }
 

@@ -3,8 +3,8 @@
 use super::fields::MAX_NAME;
 use super::{Effect, Held, Mounted, Standing, State};
 use crate::{
-    Action, Allow, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Site, Time,
-    WorldPath, ensure,
+    Action, Allow, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Site,
+    Time, WorldPath, ensure,
 };
 
 const MAX_MOUNTS: usize = 256;
@@ -89,11 +89,17 @@ impl State {
             Order::Approve(hash) => self.check_answer(*hash, true, entry.time)?,
             Order::Deny(hash) => self.check_answer(*hash, false, entry.time)?,
             Order::Settle { began, .. } => {
-                ensure!(self.unknown.iter().any(|effect| effect.began == Some(*began)), "entry {began} is no unknown effect");
+                ensure!(
+                    self.unknown.iter().any(|effect| effect.began == Some(*began)),
+                    "entry {began} is no unknown effect"
+                );
                 Effect::Settle(*began)
             }
             Order::Unmark(seq) => {
-                ensure!(self.mark.as_ref().is_some_and(|mark| mark.seq == *seq), "entry {seq} is not the computer's mark");
+                ensure!(
+                    self.mark.as_ref().is_some_and(|mark| mark.seq == *seq),
+                    "entry {seq} is not the computer's mark"
+                );
                 Effect::Mark(None)
             }
         })
@@ -169,7 +175,8 @@ impl State {
             "a mount has a session exactly if it is for one run"
         );
         ensure!(
-            !mount.is_site() || mount.source.as_str().parse::<Site>()?.to_string() == mount.source.as_str(),
+            !mount.is_site()
+                || mount.source.as_str().parse::<Site>()?.to_string() == mount.source.as_str(),
             "a site has one spelling"
         );
         ensure!(
@@ -189,7 +196,8 @@ impl State {
     fn check_grant(&self, grant: &Grant) -> Result<Effect, Invalid> {
         let terms = grant.terms();
         ensure!(
-            self.mount(&terms.mount).is_none_or(|mounted| mounted.mount.site() != Some(Site::Web)) || terms.allow == Allow::default(),
+            self.mount(&terms.mount).is_none_or(|mounted| mounted.mount.site() != Some(Site::Web))
+                || terms.allow == Allow::default(),
             "`web` can only be read"
         );
         ensure!(

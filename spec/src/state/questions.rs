@@ -26,10 +26,12 @@ pub struct Question {
 impl Question {
     /// Whether `action` is exactly what this asks about.
     pub fn is_about(&self, action: &Entry) -> bool {
-        let target = |entry: &Entry| entry.net.as_ref().map(|net| (net.method.clone(), net.url.clone()));
+        let target =
+            |entry: &Entry| entry.net.as_ref().map(|net| (net.method.clone(), net.url.clone()));
         let asked = &self.entry;
         asked.content.is_some()
-            && (&asked.actor, &asked.session, &asked.path, asked.content) == (&action.actor, &action.session, &action.path, action.content)
+            && (&asked.actor, &asked.session, &asked.path, asked.content)
+                == (&action.actor, &action.session, &action.path, action.content)
             && target(asked) == target(action)
     }
 
@@ -55,14 +57,26 @@ impl State {
             "it does not have the fields of a `{}`, or is too long",
             entry.action
         );
-        let open = self.questions(entry.time).filter(|question| question.entry.action == entry.action);
-        ensure!(open.count() < MAX_QUESTIONS, "more than {MAX_QUESTIONS} requests wait for the owner");
+        let open =
+            self.questions(entry.time).filter(|question| question.entry.action == entry.action);
+        ensure!(
+            open.count() < MAX_QUESTIONS,
+            "more than {MAX_QUESTIONS} requests wait for the owner"
+        );
         Ok(Effect::Ask)
     }
 
-    pub(super) fn check_answer(&self, hash: Digest, approves: bool, time: Time) -> Result<Effect, Invalid> {
+    pub(super) fn check_answer(
+        &self,
+        hash: Digest,
+        approves: bool,
+        time: Time,
+    ) -> Result<Effect, Invalid> {
         let question = self.questions(time).find(|question| question.hash == hash);
-        ensure!(question.is_some_and(|question| !(approves && question.approved)), "it answers no open request");
+        ensure!(
+            question.is_some_and(|question| !(approves && question.approved)),
+            "it answers no open request"
+        );
         Ok(Effect::Answer(hash, approves))
     }
 

@@ -121,8 +121,7 @@ fn the_oldest_grant_that_can_pay_does() {
     let payer = |bytes| {
         let subject = arc_spec::Subject { actor: &host.did(), session: SESSION, time: host.time() };
         let (path, cost) = (&path("/m/f"), written(bytes));
-        let request =
-            arc_spec::Request { cost, ..arc_spec::Request::new(FileWrite, path) };
+        let request = arc_spec::Request { cost, ..arc_spec::Request::new(FileWrite, path) };
         host.state.authorize(subject, &request)
     };
     assert_eq!((payer(10), payer(11)), (Ok(first), Ok(second)));

@@ -177,7 +177,7 @@ impl<'a> World<'a> {
         let action = if meter == Meter::Read { Action::FileRead } else { Action::FileWrite };
         let (at, cost) = (format!("/{}", parts.join("/")), Cost::of(meter, bytes));
         let place = path(&at);
-let request = Request { cost, ..Request::new(action, &place) };
+        let request = Request { cost, ..Request::new(action, &place) };
         let allowed: Vec<bool> =
             self.chain(index).map(|link| self.allows(link, &request)).collect();
         assert!(allowed.is_sorted(), "a grant allows what its parent does not: {allowed:?}");

@@ -158,7 +158,10 @@ impl Host {
         let to = names.get(1).map(|name| path(name));
         let path = &path(names[0]);
         let subject = Subject { actor: &self.did(), session: SESSION, time: self.time() };
-        self.state.authorize(subject, &Request { to: to.as_ref(), is_folder, ..Request::new(action, path) })
+        self.state.authorize(
+            subject,
+            &Request { to: to.as_ref(), is_folder, ..Request::new(action, path) },
+        )
     }
 
     pub(crate) fn checkpoint(&self) -> String {
@@ -202,7 +205,13 @@ pub(crate) fn hide(patterns: &[&str]) -> Hide {
 
 pub(crate) fn mount(name: &str) -> Mount {
     let source = Text::from_bytes(format!("/srv/{name}").as_bytes());
-    Mount { id: name.into(), path: path(&format!("/{name}")), source, run: None, options: Default::default() }
+    Mount {
+        id: name.into(),
+        path: path(&format!("/{name}")),
+        source,
+        run: None,
+        options: Default::default(),
+    }
 }
 
 /// Reading `at`, on the mount that its first part names.

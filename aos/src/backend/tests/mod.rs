@@ -76,6 +76,7 @@ pub(crate) fn spawn(command: &[&str]) -> Spawn {
         env: env.map(|(key, value)| (bytes(key), bytes(value))).collect(),
         workdir: bytes(AGENT_HOME),
         terminal: None,
+        merged: false,
     }
 }
 

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::net::Shutdown;
 
 use arc_guest::archive;
-use arc_guest::protocol::{GUEST_PROGRAM, Terminal, TerminalSize};
+use arc_guest::protocol::{GUEST_PROGRAM, TerminalSize};
 use rustix::fs::{FlockOperation, flock};
 use rustix::process::Signal;
 
@@ -15,7 +15,7 @@ const NAMES_OF_PROCESSES: &str = "cat /proc/[0-9]*/comm 2>/dev/null || true";
 
 fn on_terminal(script: &str) -> Spawn {
     let size = TerminalSize { rows: 24, columns: 80 };
-    Spawn { terminal: Some(Terminal { size, stderr: true }), ..shell(script) }
+    Spawn { terminal: Some(size), merged: true, ..shell(script) }
 }
 
 #[test]

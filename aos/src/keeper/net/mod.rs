@@ -47,25 +47,6 @@ pub(crate) trait Outside: Send + Sync {
     fn call(&self, arguments: Vec<Vec<u8>>) -> Answer;
 }
 
-/// The outside of a sandbox that is granted nothing.
-pub(crate) struct Nothing;
-
-impl Outside for Nothing {
-    fn resolve(&self, _: &str) -> Vec<u16> {
-        Vec::new()
-    }
-
-    fn literals(&self) -> Vec<(String, u16)> {
-        Vec::new()
-    }
-
-    fn connected(self: Arc<Self>, _: String, _: u16, _: Stream) {}
-
-    fn call(&self, _: Vec<Vec<u8>>) -> Answer {
-        Answer { status: 2, out: String::new(), err: "arc: unknown command\n".into() }
-    }
-}
-
 /// One sandbox's network.
 pub(super) struct Net {
     outside: Arc<dyn Outside>,

@@ -42,6 +42,19 @@ pub(crate) struct Log {
 }
 
 #[derive(Args)]
+pub(crate) struct Why {
+    /// The computer, and an entry's number or a path in the world
+    #[arg(value_name = "NAME SEQ", required = true)]
+    pub words: Vec<OsString>,
+    /// Also show what was read and sent, where the mount has --keep
+    #[arg(long)]
+    pub payloads: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct Prove {
     /// The computer
     pub name: Option<String>,

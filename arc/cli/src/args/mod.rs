@@ -2,6 +2,7 @@
 
 pub(crate) mod computers;
 pub(crate) mod history;
+pub(crate) mod outside;
 #[cfg(test)]
 mod reference;
 pub(crate) mod runs;
@@ -59,8 +60,8 @@ pub(crate) enum Command {
     Kill(runs::Kill),
     /// Copy files into or out of a computer
     Cp(runs::Copy),
-    /// Attach a folder or a file at /world/PATH, and grant it
-    #[command(override_usage = "arc mount [OPTIONS] [NAME] </PATH> <SOURCE>")]
+    /// Attach a folder, a file or a URL at /PATH, and grant it
+    #[command(override_usage = "arc mount [OPTIONS] [NAME] (</PATH> <SOURCE> | --preset <P>)")]
     Mount(world::Mount),
     /// Detach a mount, and end its grants
     #[command(override_usage = "arc unmount [OPTIONS] [NAME] </PATH>")]
@@ -76,6 +77,29 @@ pub(crate) enum Command {
     /// Mount a computer's world on this machine, until interrupted
     #[command(override_usage = "arc world [OPTIONS] [NAME] <DIR>")]
     World(world::World),
+    /// Store, list and delete secrets
+    #[command(subcommand)]
+    Secret(outside::Secret),
+    /// List the presets, or print one
+    Presets(outside::Presets),
+    /// Print the built-in price table
+    Prices,
+    /// List what waits for you, or show one request whole
+    #[command(override_usage = "arc requests [OPTIONS] [NAME] [ID]")]
+    Requests(outside::Request),
+    /// Approve one action, or give the grant that an agent asked for
+    #[command(override_usage = "arc approve [OPTIONS] [NAME] [ID]")]
+    Approve(outside::Approve),
+    /// Refuse a request, or take back an approval that has not been used
+    #[command(override_usage = "arc deny [OPTIONS] [NAME] [ID]")]
+    Deny(outside::Request),
+    /// List the requests whose outcome is unknown, and settle them
+    Effects(outside::Effects),
+    /// Lift the mark that reading something sensitive put on a computer
+    Unmark(Named),
+    /// Explain an entry, or the last change to a path
+    #[command(override_usage = "arc why [OPTIONS] [NAME] (<SEQ> | </PATH>)")]
+    Why(history::Why),
     /// Show what a computer did
     Log(history::Log),
     /// Print the signed head of a computer's log

@@ -10,11 +10,18 @@ use super::Cli;
 const MARKER: &str = "<!-- The rest is generated from the command definitions. -->\n";
 
 fn render(command: &mut Command) -> String {
+    if command.has_subcommands() {
+        return command
+            .get_subcommands_mut()
+            .filter(|command| command.get_name() != "help")
+            .map(render)
+            .collect();
+    }
     let usage = command.render_usage().to_string().replace("Usage: ", "");
     let about = command.get_about().map(ToString::to_string).unwrap_or_default();
     let mut page = format!(
-        "\n### arc {}\n\n{about}.\n\n    {usage}\n\n| Argument | Meaning |\n|---|---|\n",
-        command.get_name()
+        "\n### {}\n\n{about}.\n\n    {usage}\n\n| Argument | Meaning |\n|---|---|\n",
+        command.get_bin_name().unwrap()
     );
     let help = |argument: &Arg| argument.get_help().map(ToString::to_string).unwrap_or_default();
     for argument in command.get_arguments().filter(|argument| argument.get_id() != "help") {

@@ -10,22 +10,34 @@ use arc_spec::Budget;
 use clap::Args;
 use signal_hook::low_level::signal_name;
 
+use super::world::Upstream;
 use super::{Session, parser};
 
 #[derive(Args)]
 pub(crate) struct Run {
     /// The computer. Without it, that of the current folder, which is made at first use
     pub name: Option<String>,
-    /// Mount a folder or a file for this run, read-only, at /world/ITS_NAME
+    /// Mount a folder, a file, a URL or `web` for this run, to read
     #[arg(long, value_name = "SOURCE")]
     pub read: Vec<PathBuf>,
-    /// Mount a folder or a file for this run, to read and write, at /world/ITS_NAME
+    /// Mount a folder, a file or a URL for this run, to read and write
     #[arg(long, value_name = "SOURCE")]
     pub write: Vec<PathBuf>,
-    /// Hide what matches in this run's mounts, in gitignore syntax
+    /// Mount https://HOST with a secret, from the store or else from your environment
+    #[arg(long, value_name = "KEY@HOST")]
+    pub secret: Vec<String>,
+    /// Mount what a known agent or package manager needs. See `arc presets`
+    #[arg(long, value_name = "P")]
+    pub preset: Vec<String>,
+    #[command(flatten)]
+    pub upstream: Upstream,
+    /// Store what is read and sent on this run's mounts, for `arc why --payloads`
+    #[arg(long)]
+    pub keep: bool,
+    /// Hide what matches in this run's folders, in gitignore syntax
     #[arg(long, value_name = "GLOB")]
     pub hide: Vec<String>,
-    /// Limit each of this run's mounts, as in write=10MB or read=1GB/day
+    /// Limit each of this run's mounts that it fits, as in write=10MB, calls=100 or usd=5
     #[arg(long, value_name = "KIND=N[/PERIOD]", value_parser = parser(words::budget))]
     pub budget: Vec<Budget>,
     /// Show a host program, a toolchain (rust, node, python) or a folder, read-only

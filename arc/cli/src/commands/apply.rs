@@ -10,7 +10,9 @@ use crate::context::Context;
 use crate::{keeper, output};
 
 pub(crate) fn apply(context: &Context, args: Apply) -> Result<()> {
-    let manifest = Manifest::read(&args.file, &context.home, &context.host)?;
+    let preset =
+        |name: &str| Ok(context.preset(name)?.with_secrets(|name| context.has_secret(None, name)));
+    let manifest = Manifest::read(&args.file, &context.home, &context.host, preset)?;
     let resident = context.home.computer_of(&manifest.folder)?;
     let is_vacant = resident.is_none();
     let existing = manifest.name.as_ref().map_or(Ok(resident), |name| context.home.find(name))?;
@@ -49,6 +51,7 @@ pub(crate) fn apply(context: &Context, args: Apply) -> Result<()> {
     if is_vacant && computer.settings().folder.is_none() {
         context.home.assign(&manifest.folder, &mut computer)?;
     }
+    grants::warn_of_secrets(context, &computer, &manifest.mounts);
     output::say(format_args!("{} matches {}", computer.name(), args.file.display()));
     let describe = |step: &Step| json!({"change": step.verb(), "subject": step.subject(), "detail": step.to_string()});
     output::done(

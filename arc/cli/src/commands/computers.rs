@@ -1,8 +1,8 @@
 //! `create`, `set`, `ls`, `show`, `rm` and `id`.
 
-use arc_aos::{Error, Result};
+use arc_aos::{Error, Result, ambient};
 use arc_owner::{Computer, Settings, words};
-use arc_spec::{Did, Digest, Text, WorldPath};
+use arc_spec::{Did, Digest, Mark, Options, Text, WorldPath};
 use serde::Serialize;
 use serde_json::json;
 
@@ -23,6 +23,10 @@ struct Shown<'a> {
     /// Those whose sandboxes are up.
     sessions: Vec<String>,
     log: Head,
+    mark: Option<Mark>,
+    /// How many requests wait for the owner, and how many effects are unknown.
+    requests: usize,
+    effects: usize,
     #[serde(flatten)]
     settings: &'a Settings,
     mounts: Vec<ShownMount>,
@@ -39,6 +43,7 @@ struct ShownMount {
     path: WorldPath,
     source: Text,
     run: Option<String>,
+    options: Options,
 }
 
 pub(crate) fn create(context: &Context, args: Create) -> Result<()> {
@@ -122,30 +127,52 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
     }
     let Settings { image, backend, tools, env, limits, command, folder } = shown.settings;
     let command: Vec<Text> = command.iter().map(|word| Text::from_bytes(word.as_bytes())).collect();
-    let mut rows = vec![
-        ("name", shown.name.into()),
-        ("did", shown.did.to_string()),
-        ("owner", shown.owner.to_string()),
-        ("state", shown.state.into()),
-        ("sessions", shown.sessions.join(", ")),
-        ("keeper", optional(shown.keeper_pid)),
-        ("epoch", optional(shown.epoch)),
-        ("log", format!("{} entries, head {}", shown.log.size, shown.log.head)),
-        ("backend", backend.clone()),
-        ("image", image.clone()),
-        ("folder", optional(folder.as_ref())),
-        ("command", output::command(&command)),
-        ("tools", tools.join(", ")),
-        ("env", env.keys().cloned().collect::<Vec<_>>().join(", ")),
-        ("memory", optional(limits.memory.map(words::show_size))),
-        ("cpus", optional(limits.cpus)),
-        ("pids", optional(limits.pids)),
-    ];
-    for ShownMount { path, source, run } in &shown.mounts {
+    let mut rows =
+        vec![
+            ("name", shown.name.into()),
+            ("did", shown.did.to_string()),
+            ("owner", shown.owner.to_string()),
+            ("state", shown.state.into()),
+            ("sessions", shown.sessions.join(", ")),
+            ("keeper", optional(shown.keeper_pid)),
+            ("epoch", optional(shown.epoch)),
+            ("log", format!("{} entries, head {}", shown.log.size, shown.log.head)),
+            (
+                "marked",
+                optional(shown.mark.as_ref().map(|mark| {
+                    format!("by reading {} at {}", mark.path, output::time(mark.time))
+                })),
+            ),
+            (
+                "requests",
+                optional(
+                    (shown.requests > 0)
+                        .then(|| format!("{} waiting; see `arc requests`", shown.requests)),
+                ),
+            ),
+            (
+                "effects",
+                optional(
+                    (shown.effects > 0)
+                        .then(|| format!("{} unknown; see `arc effects`", shown.effects)),
+                ),
+            ),
+            ("backend", backend.clone()),
+            ("image", image.clone()),
+            ("folder", optional(folder.as_ref())),
+            ("command", output::command(&command)),
+            ("tools", tools.join(", ")),
+            ("env", env.keys().cloned().collect::<Vec<_>>().join(", ")),
+            ("memory", optional(limits.memory.map(words::show_size))),
+            ("cpus", optional(limits.cpus)),
+            ("pids", optional(limits.pids)),
+        ];
+    for ShownMount { path, source, run, options } in &shown.mounts {
         rows.push((
             "mount",
             format!(
-                "{path} is {source}{}",
+                "{path} is {source}{}{}",
+                words::show_options(&Options { env: Default::default(), ..options.clone() }),
                 optional(run.as_ref().map(|run| format!(", for run {run}")))
             ),
         ));
@@ -187,9 +214,20 @@ impl<'a> Shown<'a> {
             keeper_pid,
             sessions,
             log: Head { size: state.size(), head: state.head() },
+            mark: state.mark().cloned(),
+            requests: state
+                .questions(state.clock(ambient::now()))
+                .filter(|question| !question.approved)
+                .count(),
+            effects: state.unknown_effects().len(),
             settings: computer.settings(),
             mounts: mounts
-                .map(|mount| ShownMount { path: mount.path, source: mount.source, run: mount.run })
+                .map(|mount| ShownMount {
+                    path: mount.path,
+                    source: mount.source,
+                    run: mount.run,
+                    options: mount.options,
+                })
                 .collect(),
         })
     }

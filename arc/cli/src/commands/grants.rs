@@ -1,23 +1,65 @@
 //! `mount`, `unmount`, `grant`, `grants` and `revoke`.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use arc_aos::{Error, Result, ambient};
-use arc_owner::{Computer, Signer, words};
-use arc_spec::{Held, Meter, State, Time};
+use arc_owner::{Attachment, Computer, Mounts, Signer, Wish, words};
+use arc_spec::{Held, Meter, Options, State, Time};
 use serde_json::{Value, json};
 
 use crate::args::{self, Named, world};
 use crate::context::Context;
 use crate::{keeper, output};
 
-pub(crate) fn mount(context: &Context, args: world::Mount) -> Result<()> {
-    let (computer, [path, source]) = args::named(context, args.words, "mount [NAME] /PATH SOURCE")?;
-    let (path, source, wish) =
-        (words::world_path(&path)?, context.source(Path::new(&source))?, args.terms.wish()?);
-    match order(&computer, |signer| signer.mount(&path, &source, wish.as_ref()))? {
-        Some(grant) => output::either(args.json, &json!({"grant": grant}), grant),
-        None => output::done(args.json, &json!({"grant": null})),
+pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
+    let (words, usage) =
+        (std::mem::take(&mut args.words), "mount [NAME] (/PATH SOURCE | --preset P)");
+    let (computer, mounts) = match &args.preset {
+        Some(name) => {
+            let (computer, []) = args::named(context, words, usage)?;
+            let mounts = context
+                .preset(name)?
+                .with_secrets(|name| context.has_secret(Some(&computer), name));
+            (computer, mounts)
+        }
+        None => {
+            let (computer, [path, source]) = args::named(context, words, usage)?;
+            let mount = Attachment {
+                source: context.source(Path::new(&source))?,
+                options: Options::default(),
+                wish: None,
+            };
+            (computer, Mounts::from([(words::world_path(&path)?, mount)]))
+        }
+    };
+    let mounts = mounts
+        .into_iter()
+        .map(|(path, mount)| Ok((path, args.apply(mount)?)))
+        .collect::<Result<Mounts>>()?;
+    let grants = order(&computer, |signer| {
+        mounts.iter().map(|(path, mount)| signer.mount(path, mount)).collect::<Result<Vec<_>>>()
+    })?;
+    warn_of_secrets(context, &computer, &mounts);
+    let grants: Vec<_> = grants.into_iter().flatten().collect();
+    if args.json {
+        output::json(&json!({"grant": grants.first(), "grants": grants}))
+    } else {
+        grants.iter().try_for_each(output::line)
+    }
+}
+
+/// Says which of the secrets that `mounts` name are not stored yet.
+pub(super) fn warn_of_secrets(context: &Context, computer: &Computer, mounts: &Mounts) {
+    let names: BTreeSet<&String> =
+        mounts.values().filter_map(|mount| mount.options.secret.as_ref()).collect();
+    for name in names.into_iter().filter(|name| !context.has_secret(Some(computer), name)) {
+        output::warn(
+            &Error::failed(format!(
+                "the secret {name} is not set, so its requests will be refused"
+            ))
+            .fix(format!("arc secret set {} {name}", computer.name())),
+        );
     }
 }
 
@@ -32,7 +74,8 @@ pub(crate) fn grant(context: &Context, args: world::Grant) -> Result<()> {
     let (computer, [path]) = args::named(context, args.words, "grant [NAME] /PATH")?;
     let nothing =
         || Error::input("a grant cannot allow `none`").fix("take a grant away with `arc revoke`");
-    let (path, wish) = (words::world_path(&path)?, args.terms.wish()?.ok_or_else(nothing)?);
+    let (path, wish) =
+        (words::world_path(&path)?, args.terms.apply(Wish::default())?.ok_or_else(nothing)?);
     let grant = order(&computer, |signer| signer.grant(&path, &wish))?;
     output::either(args.json, &json!({"grant": grant}), grant)
 }
@@ -52,17 +95,18 @@ pub(crate) fn list(context: &Context, args: Named) -> Result<()> {
     }
     let row = |held: &Held| {
         let terms = held.terms();
-        let spent = Meter::ALL.map(|meter| words::show_size(held.spent()[meter]));
+
         let mut notes: Vec<String> =
             terms.parent.iter().map(|parent| format!("from {parent}")).collect();
         notes.extend(
             (!terms.hide.is_empty()).then(|| format!("hides {}", terms.hide.patterns().join(" "))),
         );
+        notes.extend((terms.ask != Default::default()).then(|| "asks first".into()));
         notes.extend(held.budgets(now).map(|(budget, used)| {
             format!(
                 "{} ({} left)",
                 words::show_budget(budget),
-                words::show_size(budget.limit.saturating_sub(used))
+                words::show_amount(budget.meter, budget.limit.saturating_sub(used))
             )
         }));
         notes.extend(
@@ -70,19 +114,17 @@ pub(crate) fn list(context: &Context, args: Named) -> Result<()> {
         );
         notes.extend(run_of(state, held).map(|run| format!("for run {run}")));
         notes.extend(terms.purpose.as_ref().map(|purpose| format!("{purpose:?}")));
-        let ([read, written], standing) =
-            (spent, json!(state.standing(held, now)).as_str().unwrap_or_default().into());
+        let standing = json!(state.standing(held, now)).as_str().unwrap_or_default().into();
         [
             held.id().to_string(),
             standing,
             terms.path.to_string(),
             terms.allow.names().join(","),
-            read,
-            written,
+            output::cost(held.spent(), &Meter::ALL),
             notes.join("; "),
         ]
     };
-    output::table(["GRANT", "STATE", "PATH", "ALLOW", "READ", "WRITTEN", "TERMS"], grants.map(row))
+    output::table(["GRANT", "STATE", "PATH", "ALLOW", "SPENT", "TERMS"], grants.map(row))
 }
 
 /// Gives orders, and passes on what the owner should know about them.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use arc_aos::log::Lines;
 use arc_aos::{Error, ErrorKind, Result};
 use arc_owner::{Wish, words};
-use arc_spec::{Action, Entry, Meter, Order, Outcome, State, WorldPath, printable};
+use arc_spec::{Action, Entry, Meter, Options, Order, Outcome, State, WorldPath, printable};
 
 use crate::args::history::Log;
 use crate::context::Context;
@@ -110,17 +110,28 @@ fn write_row(out: &mut impl Write, entry: &Entry, colour: bool) -> io::Result<()
     )
 }
 
-fn detail(entry: &Entry) -> String {
-    let mut parts: Vec<String> = entry.path.iter().map(ToString::to_string).collect();
+/// What an entry is about, in a line.
+pub(super) fn detail(entry: &Entry) -> String {
+    let request = Some(super::requests::headline(entry)).filter(|headline| !headline.is_empty());
+    let mut parts: Vec<String> =
+        request.or(entry.path.as_ref().map(ToString::to_string)).into_iter().collect();
     parts.extend(entry.to.iter().map(|to| format!("-> {to}")));
     match entry.order.as_ref().map(|order| &order.body) {
         Some(Order::Lease(lease)) => parts.push(format!("epoch {} on {}", lease.epoch, lease.host)),
-        Some(Order::Mount(mount)) => parts.push(mount.source.to_string()),
+        Some(Order::Mount(mount)) => parts.push(format!(
+            "{}{}",
+            mount.source,
+            words::show_options(&Options { env: Default::default(), ..mount.options.clone() })
+        )),
         Some(Order::Grant(grant)) => {
             parts.extend([Wish::of(grant.terms(), entry.time).to_string(), grant.id().to_string()])
         }
         Some(Order::Revoke(id)) => parts.push(id.to_string()),
-        Some(Order::Unmount(_)) | None => {}
+        Some(Order::Settle { began, happened }) => parts.push(format!(
+            "entry {began} {}",
+            if *happened { "took effect" } else { "had no effect" }
+        )),
+        Some(Order::Unmount(_) | Order::Approve(_) | Order::Deny(_) | Order::Unmark(_)) | None => {}
     }
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),
@@ -131,13 +142,27 @@ fn detail(entry: &Entry) -> String {
     parts.extend(entry.backend.clone());
     parts.extend(entry.command.as_deref().map(output::command));
     parts.extend(entry.status.map(|status| format!("status {status}")));
-    parts.extend(
-        Meter::ALL
-            .map(|meter| entry.cost[meter])
-            .into_iter()
-            .filter(|bytes| *bytes > 0)
-            .map(words::show_size),
-    );
+    match &entry.net {
+        Some(net) => {
+            parts.extend(net.status.map(|status| status.to_string()));
+            parts.extend(net.usage.as_ref().and_then(|usage| usage.model.clone()));
+            let meters = [Meter::Write, Meter::Read, Meter::Tokens, Meter::MicroUsd];
+            parts.extend(
+                meters
+                    .iter()
+                    .any(|meter| entry.cost[*meter] > 0)
+                    .then(|| output::cost(entry.cost, &meters)),
+            );
+            parts.extend(net.unknown.then(|| "effect unknown".into()));
+        }
+        None => parts.extend(
+            [Meter::Read, Meter::Write]
+                .map(|meter| entry.cost[meter])
+                .into_iter()
+                .filter(|bytes| *bytes > 0)
+                .map(words::show_size),
+        ),
+    }
     parts.extend(entry.reason.iter().map(|reason| format!("({reason})")));
     parts.extend(entry.count.map(|count| format!("{count} more")));
     parts.extend(entry.via.iter().map(|via| format!("through `arc {via}`")));

@@ -8,4 +8,8 @@ pub(crate) mod grants;
 pub(crate) mod history;
 pub(crate) mod lifecycle;
 pub(crate) mod log;
+pub(crate) mod presets;
+pub(crate) mod requests;
+pub(crate) mod secrets;
+pub(crate) mod why;
 pub(crate) mod world;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use arc_aos::client::{Attached, Controls};
 use arc_aos::control::Ending;
 use arc_aos::{Context, Result};
-use arc_guest::protocol::{MAX_CHUNK, Stream, Terminal, TerminalSize};
+use arc_guest::protocol::{MAX_CHUNK, Stream, TerminalSize};
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::stdio::{stderr, stdin, stdout};
@@ -26,10 +26,16 @@ const LAST_CHANCE: Duration = Duration::from_secs(7);
 struct RawMode(Termios);
 
 /// The terminal to give a run, if the caller has one. A detached run's is for whoever attaches.
-pub(super) fn terminal(detached: bool) -> Option<Terminal> {
+pub(super) fn terminal(detached: bool) -> Option<TerminalSize> {
     let has_one =
         io::stdin().is_terminal() && (detached || io::stdout().is_terminal()) && !is_background();
-    has_one.then(|| Terminal { size: size(), stderr: detached || io::stderr().is_terminal() })
+    has_one.then(size)
+}
+
+/// Whether the caller's two outputs are one, as after `2>&1`. Then a run's must stay in order.
+pub(super) fn is_merged() -> bool {
+    let identity = |stream| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino));
+    identity(stdout()).is_ok_and(|out| identity(stderr()) == Ok(out))
 }
 
 /// Stays with a run until it ends, or, if it is `detachable`, until the user lets go.

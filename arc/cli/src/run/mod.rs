@@ -2,20 +2,19 @@
 
 mod console;
 mod env;
+mod mounts;
 mod risk;
 mod summary;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::iter::repeat;
-use std::path::PathBuf;
 
 use arc_aos::backend::Tool;
 use arc_aos::client::Attached;
 use arc_aos::control::{Ending, Job, Machine};
 use arc_aos::{Error, Result, ambient};
-use arc_owner::{Computer, RunDefaults, Settings, Source, Wish};
-use arc_spec::Allow;
+use arc_owner::{Attachment, Computer, Settings};
+use arc_spec::WorldPath;
 use serde_json::json;
 
 use crate::args::{self, runs};
@@ -25,7 +24,9 @@ use crate::output;
 pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     // Whatever can be wrong is found before anything is made.
     let defaults = context.run_defaults()?;
-    let mounts = mounts(context, &args, &defaults)?;
+    let existing = existing(context, args.name.as_deref())?;
+    let mounts = mounts::gather(context, existing.as_ref(), &args, &defaults)?;
+    let secrets = mounts::secrets(context, existing.as_ref(), &mounts)?;
     let env = env::gather(&args.env_file, &args.env)?;
     let tools = defaults
         .tools
@@ -33,18 +34,21 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
         .chain(&args.tool)
         .map(|name| Settings::tool(name, &context.home, &context.host));
     let mut tools = tools.collect::<Result<Vec<Tool>>>()?;
-    let computer = computer(context, args.name.as_deref())?;
+    let computer = existing.map_or_else(|| make_for_folder(context), Ok)?;
 
     let machine = context.machine(&computer, &args.session)?;
     let mut job = job(context, &computer, args.command)?;
     tools.extend(command_tool(context, &job.command, &machine, &tools)?);
     job.env.extend(env);
+    let terminal = console::terminal(args.detach);
     let job = Job {
         tools,
         workdir: args.workdir,
         timeout: args.timeout,
         detach: args.detach,
-        terminal: console::terminal(args.detach),
+        terminal,
+        merged: if args.detach { terminal.is_some() } else { console::is_merged() },
+        secrets,
         ..job
     };
     let id = job.id.clone();
@@ -113,14 +117,14 @@ pub(crate) fn launch(
     computer: &Computer,
     machine: Machine,
     job: Job,
-    mounts: &[(Source, Wish)],
+    mounts: &[(Option<WorldPath>, Attachment)],
 ) -> Result<Attached> {
     let (mut user, mut connection) = User::connect(computer)?;
     let mut orders = Vec::new();
     if !mounts.is_empty() {
         let mut signer = computer.signer(&mut connection)?;
-        mounts.iter().try_for_each(|(source, wish)| {
-            signer.mount_for_run(source, wish, &machine.session, &job.id)
+        mounts.iter().try_for_each(|(path, mount)| {
+            signer.mount_for_run(path.as_ref(), mount, &machine.session, &job.id)
         })?;
         let notices;
         (orders, notices) = signer.finish();
@@ -149,7 +153,7 @@ fn follow(computer: &Computer, attached: Attached, detachable: bool) -> Result<u
     Ok(status)
 }
 
-fn computer(context: &Context, name: Option<&str>) -> Result<Computer> {
+fn existing(context: &Context, name: Option<&str>) -> Result<Option<Computer>> {
     if let Some(name) = name {
         let is_program = || {
             std::env::split_paths(arc_aos::backend::IMAGE_PATH)
@@ -162,50 +166,17 @@ fn computer(context: &Context, name: Option<&str>) -> Result<Computer> {
                 error
             }
         };
-        return context.home.computer(name).map_err(explain);
+        return context.home.computer(name).map(Some).map_err(explain);
     }
-    if let Some(computer) = context.home.computer_of(&context.host.cwd)? {
-        return Ok(computer);
-    }
+    context.home.computer_of(&context.host.cwd)
+}
+
+fn make_for_folder(context: &Context) -> Result<Computer> {
     let (computer, is_new) = context.home.create_for(&context.owner()?, &context.host.cwd)?;
     if is_new {
         output::say(format_args!("made the computer {} for this folder", computer.name()));
     }
     Ok(computer)
-}
-
-fn mounts(
-    context: &Context,
-    args: &runs::Run,
-    defaults: &RunDefaults,
-) -> Result<Vec<(Source, Wish)>> {
-    let is_told = !(args.read.is_empty() && args.write.is_empty());
-    let (read, write): (&[PathBuf], &[PathBuf]) =
-        if is_told { (&args.read, &args.write) } else { (&defaults.read, &defaults.write) };
-    if read.is_empty() && write.is_empty() && !(args.hide.is_empty() && args.budget.is_empty()) {
-        return Err(Error::input(
-            "--hide and --budget apply to the sources of --read and --write, and this run has none",
-        )
-        .fix("to narrow a lasting mount, revoke its grant and give one with those terms"));
-    }
-    let hide = Wish::hide([&defaults.hide[..], &args.hide].concat())?;
-    // A budget on the command line takes the place of the default one of its kind.
-    let kept = defaults
-        .budgets
-        .iter()
-        .filter(|default| args.budget.iter().all(|given| given.meter != default.meter));
-    let wish =
-        Wish { hide, budgets: kept.chain(&args.budget).copied().collect(), ..Wish::default() };
-    let mut mounts = Vec::new();
-    for (typed, write) in write.iter().zip(repeat(true)).chain(read.iter().zip(repeat(false))) {
-        let source = context.source(typed)?;
-        let mount = (source, Wish { allow: Allow { write, exec: false }, ..wish.clone() });
-        // The same grant twice would double its budget.
-        if !mounts.contains(&mount) {
-            mounts.push(mount);
-        }
-    }
-    Ok(mounts)
 }
 
 fn report(ending: &Ending) -> u8 {

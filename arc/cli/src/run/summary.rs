@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use arc_aos::log::{History, Lines};
-use arc_aos::{Error, Result};
+use arc_aos::{Error, Result, ambient};
 use arc_owner::Computer;
-use arc_spec::{Action, Denial, Entry, FileKind, Mount, Order, Outcome, WorldPath};
+use arc_spec::{
+    Action, Cost, Denial, Entry, FileKind, Meter, Mount, Order, Outcome, State, Url, WorldPath,
+};
 
 use super::risk::risk;
 use crate::output::{self, count};
@@ -32,19 +34,18 @@ struct Summary {
     mounts: Vec<Mount>,
     read: BTreeSet<WorldPath>,
     changed: BTreeSet<WorldPath>,
-    refused: BTreeMap<WorldPath, String>,
+    refused: BTreeMap<String, String>,
+    /// What its requests cost, and where they went.
+    network: Cost,
+    hosts: BTreeSet<String>,
     /// By host path.
     risks: BTreeMap<String, &'static str>,
 }
 
 /// Sums up `session` from `offset` in the log on. A run that left the world alone gets no summary.
 pub(super) fn print(computer: &Computer, session: &str, offset: u64) -> Result<()> {
-    let mounts = History::open(computer.store())?
-        .state()
-        .mounts()
-        .iter()
-        .map(|mounted| mounted.mount.clone())
-        .collect();
+    let history = History::open(computer.store())?;
+    let mounts = history.state().mounts().iter().map(|mounted| mounted.mount.clone()).collect();
     let mut summary = Summary { mounts, ..Summary::default() };
     let mut lines = Lines::open(computer.store(), offset)?;
     while let Some(line) = lines.next_line()? {
@@ -53,8 +54,9 @@ pub(super) fn print(computer: &Computer, session: &str, offset: u64) -> Result<(
             summary.add(entry);
         }
     }
-    let Summary { read, changed, refused, risks, .. } = summary;
-    if read.is_empty() && changed.is_empty() && refused.is_empty() {
+    let Summary { read, changed, refused, risks, network, hosts, .. } = summary;
+    warn_of_open_matters(computer.name(), history.state());
+    if read.is_empty() && changed.is_empty() && refused.is_empty() && hosts.is_empty() {
         return Ok(());
     }
     let (read, name) = (count(read.len(), "file"), computer.name());
@@ -67,6 +69,10 @@ pub(super) fn print(computer: &Computer, session: &str, offset: u64) -> Result<(
     let (internal, own): (Vec<_>, Vec<_>) =
         changed.iter().map(ToString::to_string).partition(|path| path.contains("/.git/"));
     list("  changed", own.into_iter().chain(internal).collect());
+    if !hosts.is_empty() {
+        list("  reached", hosts.into_iter().collect());
+        list("    spent", vec![output::cost(network, &Meter::ALL)]);
+    }
     list("  refused", refused.iter().map(|(path, reason)| format!("{path} ({reason})")).collect());
     for (path, why) in risks {
         output::warn(&Error::failed(format!(
@@ -81,6 +87,16 @@ impl Summary {
         if let Some(Order::Mount(mount)) = entry.order.as_ref().map(|order| &order.body) {
             self.mounts.push(mount.clone());
         }
+        if let Some(net) = entry.net.as_ref().filter(|_| entry.action == Action::NetRequest) {
+            self.network = self.network.plus(entry.cost);
+            match (entry.outcome, net.url.parse::<Url>()) {
+                (Outcome::Denied, _) => {
+                    drop(self.refused.insert(net.url.clone(), entry.reason.unwrap_or_default()))
+                }
+                (_, url) => self.hosts.extend(url.map(|url| url.host)),
+            }
+            return;
+        }
         let Some(path) = entry.path.filter(|_| entry.action.permission().is_some()) else { return };
         match (entry.outcome, entry.action) {
             (Outcome::Denied, _) => {
@@ -88,7 +104,7 @@ impl Summary {
                 let name = path.as_str().rsplit('/').next().unwrap_or_default();
                 let is_probe = reason == Denial::NotMounted.to_string()
                     && (name.starts_with('.') || PROBES.contains(&name));
-                self.refused.extend((!is_probe).then_some((path, reason)));
+                self.refused.extend((!is_probe).then(|| (path.to_string(), reason)));
             }
             (_, Action::FileRead) => self.read.extend(entry.kind.is_none().then_some(path)),
             (Outcome::Pending, _) | (_, Action::FileList) => {}
@@ -125,11 +141,30 @@ impl Summary {
     }
 }
 
+fn warn_of_open_matters(name: &str, state: &State) {
+    let waiting =
+        state.questions(state.clock(ambient::now())).filter(|question| !question.approved).count();
+    for (number, noun, command) in [
+        (waiting, "waiting request", "requests"),
+        (state.unknown_effects().len(), "unknown effect", "effects"),
+    ] {
+        if number > 0 {
+            output::say(format_args!(
+                "{name} has {}; see `arc {command} {name}`",
+                count(number, noun)
+            ));
+        }
+    }
+    if let Some(mark) = state.mark() {
+        output::say(format_args!(
+            "{name} is marked, having read {}; `arc unmark {name}` lifts that",
+            mark.path
+        ));
+    }
+}
+
 fn list(label: &str, items: Vec<String>) {
-    for item in items.iter().take(NAMED) {
-        output::labelled(output::PLAIN, label, item);
-    }
-    if items.len() > NAMED {
-        output::labelled(output::PLAIN, label, format_args!("and {} more", items.len() - NAMED));
-    }
+    output::first(items, NAMED)
+        .iter()
+        .for_each(|item| output::labelled(output::PLAIN, label, item));
 }

@@ -1,0 +1,199 @@
+//! Takes one request from the sandbox's asking to a durable entry that lets it leave.
+
+use std::sync::Arc;
+
+use arc_gateway::usage::Estimate;
+use arc_gateway::{Refusal, Request, RequestKind, Route, Service, Warden};
+use arc_spec::{
+    Cost, Denial, Digest, Entry, MAX_UNKNOWN, Meter, Mount, Net, Permission, Scheme, Url,
+};
+
+use super::credentials::placeholder;
+use super::exchange::{Exchange, model_cost};
+use super::refusals::{self, Reason};
+use super::{Border, asking, url};
+use crate::monitor::{Choice, Price};
+
+const MODEL: [Meter; 2] = [Meter::Tokens, Meter::MicroUsd];
+
+/// A request on its way through admission. Whatever it waits for, it is then decided anew.
+struct Candidate<'a> {
+    border: &'a Border,
+    request: &'a mut Request,
+    urls: Vec<Url>,
+    net: Net,
+    price: Price,
+    /// The hash that the owner has approved, and the `seq` of the question.
+    approval: Option<(Digest, u64)>,
+}
+
+pub(super) async fn admit(border: &Border, request: &mut Request) -> Result<Exchange, Refusal> {
+    let mut candidate = Candidate::new(border, request)?;
+    loop {
+        if let Some(exchange) = candidate.advance().await? {
+            border
+                .network
+                .monitor
+                .durable(exchange.began())
+                .await
+                .map_err(|_| Reason::Unrecorded.refusal(&candidate.net))?;
+            return Ok(exchange);
+        }
+    }
+}
+
+impl<'a> Candidate<'a> {
+    fn new(border: &'a Border, request: &'a mut Request) -> Result<Self, Refusal> {
+        let scheme = match request.service() {
+            Service::Https => Scheme::Https,
+            Service::Http => Scheme::Http,
+            Service::Tcp => Scheme::Tcp,
+        };
+        let readings = std::iter::once(request.path())
+            .chain(request.other_readings().iter().map(Vec::as_slice));
+        let urls: Option<Vec<Url>> =
+            readings.map(|path| url(scheme, request.target(), path)).collect();
+        let method = match request.kind() {
+            RequestKind::Plain => Some(request.method())
+                .filter(|method| method.len() <= 32 && *method != Net::WEBSOCKET),
+            RequestKind::WebSocket => Some(Net::WEBSOCKET),
+            RequestKind::Tunnel => Some(Net::TUNNEL),
+        };
+        let (Some(urls), Some(method)) = (urls, method) else {
+            let refusal = Reason::Malformed.refusal(&Net::default());
+            border.refused(request.target(), &refusal);
+            return Err(refusal);
+        };
+        let mut net = Net { method: method.into(), url: urls[0].to_string(), ..Net::default() };
+        let key = request.header("idempotency-key").filter(|_| net.is_effect());
+        net.idempotency =
+            key.map(|key| Digest::of(&[urls[0].origin().as_bytes(), b" ", key].concat()));
+
+        let sure = Cost::of(Meter::Calls, 1)
+            .plus(Cost::of(Meter::Write, request.content_length().unwrap_or(0)));
+        // A request whose reply could not be let in, or paid for, had better not leave.
+        let needed = [Meter::Read]
+            .into_iter()
+            .chain(MODEL.into_iter().filter(|_| net.permission() == Permission::Write));
+        let least = needed.fold(sure, |least, meter| least.plus(Cost::of(meter, 1)));
+        Ok(Self {
+            border,
+            request,
+            urls,
+            net,
+            price: Price { sure, least, ..Price::default() },
+            approval: None,
+        })
+    }
+
+    /// Admits the request, refuses it, or waits for what it lacks and returns `None`.
+    async fn advance(&mut self) -> Result<Option<Exchange>, Refusal> {
+        let Border { network, door, .. } = self.border;
+        let (mut narrowed, mut freed) = (network.monitor.narrowings(), network.monitor.freeings());
+        // Held until the entry is written, so that of two twins the second sees the first.
+        let mut repeats = None;
+        if self.net.idempotency.is_some() {
+            let index = repeats.insert(network.repeats.lock().await);
+            index
+                .catch_up(&network.store)
+                .await
+                .map_err(|_| Reason::Unrecorded.refusal(&self.net))?;
+        }
+        let Choice { mut entry, mount, verdict } =
+            door.choose(self.net.clone(), &self.urls, self.price, |mount| {
+                self.carries_secret_of(mount)
+            });
+        let (Some(mount), Ok(_) | Err(Denial::Unapproved | Denial::Budget)) = (mount, verdict)
+        else {
+            return Err(
+                self.refuse(entry, Reason::Denied(verdict.err().unwrap_or(Denial::NotMounted)))
+            );
+        };
+        if let Some(first) = self.net.idempotency.and_then(|key| repeats.as_ref()?.standing(key)) {
+            return Err(self.refuse(entry, Reason::Repeated(first)));
+        }
+        let is_plain = self.request.kind() == RequestKind::Plain;
+        let is_limited = |meters: &[Meter]| door.is_limited(&mount, meters);
+        match verdict {
+            Err(Denial::Budget) if door.is_reserved(&mount) => {
+                drop(repeats);
+                tokio::select! { _ = narrowed.changed() => (), _ = freed.changed() => () }
+                return Ok(None);
+            }
+            Err(Denial::Budget) => return Err(self.refuse(entry, Reason::Denied(Denial::Budget))),
+            // Its messages are no requests, so they could be neither counted nor approved.
+            _ if !is_plain
+                && (verdict.is_err()
+                    || (self.request.kind() == RequestKind::WebSocket
+                        && is_limited(&[Meter::Calls, MODEL[0], MODEL[1]]))) =>
+            {
+                return Err(self.refuse(entry, Reason::NoSocket));
+            }
+            _ => {}
+        }
+        let metered = is_plain && self.net.permission() == Permission::Write && is_limited(&MODEL);
+        if metered && self.price.guess.is_zero() {
+            drop(repeats);
+            let body = self
+                .request
+                .body()
+                .await
+                .inspect_err(|refusal| door.refuse(entry, refusal.kind))?;
+            let guess = model_cost(&Estimate::of(&body).usage(), network);
+            self.price.guess = guess.combine(Cost::of(Meter::Tokens, 1), u64::max);
+            return Ok(None);
+        }
+        if verdict.is_err() {
+            let is_unused = |(_, seq): &(Digest, u64)| {
+                door.question(|question| question.approved && question.entry.seq == *seq).is_some()
+            };
+            let Some((content, seq)) = self.approval.filter(is_unused) else {
+                drop(repeats);
+                let answer = asking::ask(self.border, self.request, &entry).await;
+                self.approval = Some(answer.map_err(|reason| self.refuse(entry, reason))?);
+                return Ok(None);
+            };
+            (entry.content, entry.approval) = (Some(content), Some(seq));
+        }
+        self.send(entry, &mount, metered).map(Some)
+    }
+
+    fn send(&self, entry: Entry, mount: &Mount, metered: bool) -> Result<Exchange, Refusal> {
+        let Border { network, door, .. } = self.border;
+        if self.net.is_effect()
+            && network.monitor.read(|state| state.unknown_effects().len()) >= MAX_UNKNOWN
+        {
+            return Err(self.refuse(entry, Reason::Unsettled));
+        }
+        let credential = match network.credentials.of(mount, &entry.actor) {
+            Ok(credential) => credential,
+            Err(name) => return Err(self.refuse(entry, Reason::NoSecret(name))),
+        };
+        let allow_private = mount.site().is_some_and(|site| site.literal().is_some());
+        let options = &mount.options;
+        let route = Route {
+            connect_to: options.connect_to.clone(),
+            ca_pem: options.ca.clone(),
+            allow_private,
+            credential,
+            metered,
+        };
+        let began =
+            door.send(entry, self.price).map_err(|stop| refusals::of_stop(stop, &self.net))?;
+        Ok(Exchange::new(self.border, began, self.net.clone(), Arc::new(route), options.keep))
+    }
+
+    /// Whether a header holds the placeholder of this mount's secret.
+    fn carries_secret_of(&self, mount: &Mount) -> bool {
+        let Some(name) = &mount.options.secret else { return false };
+        let placeholder = placeholder(self.border.door.actor(), name);
+        self.request
+            .headers()
+            .any(|(_, value)| memchr::memmem::find(value, placeholder.as_bytes()).is_some())
+    }
+
+    fn refuse(&self, entry: Entry, reason: Reason) -> Refusal {
+        self.border.door.refuse(entry, &reason);
+        reason.refusal(&self.net)
+    }
+}

@@ -1,0 +1,135 @@
+//! Placeholders, and the secrets that the gateway swaps them for.
+
+use std::collections::{BTreeMap, HashMap};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arc_gateway::{Credential, OAuth, Renewer};
+use arc_spec::{Did, Digest, Mount};
+use parking_lot::Mutex;
+
+use crate::Store;
+use crate::monitor::Door;
+use crate::secrets::{OAuthClient, Secret, Secrets};
+
+type Variables = BTreeMap<String, String>;
+/// Tells one version of a file from the next: its inode, and when that changed.
+type Stamp = Option<(u64, i64, i64)>;
+
+pub(super) struct Credentials {
+    store: Store,
+    /// The secrets that came with runs, by run.
+    lent: Mutex<HashMap<String, Vec<(String, Secret)>>>,
+    /// Those that were decrypted, by file. Each is used for as long as its file stays the same.
+    opened: Mutex<HashMap<PathBuf, (Arc<Mutex<Stamp>>, Credential)>>,
+}
+
+/// What stands for a secret in the sandboxes of one computer. It tells nothing of the secret.
+pub(super) fn placeholder(computer: &Did, name: &str) -> String {
+    format!(
+        "arc-placeholder-{:.32}",
+        Digest::of(format!("{computer} {name}").as_bytes()).to_string()
+    )
+}
+
+/// The variables that the mounts in force give a run: their settings, and their placeholders.
+pub(crate) fn variables(door: &Door) -> (Variables, Variables) {
+    door.read(|state, subject| {
+        let (mut settings, mut placeholders) = (Variables::new(), Variables::new());
+        for mounted in state.usable(subject).filter_map(|held| state.mount_of(held)) {
+            let options = &mounted.mount.options;
+            // A program may want the same key under another name.
+            let alias = options
+                .secret
+                .as_ref()
+                .map(|name| (format!("${name}"), placeholder(subject.actor, name)));
+            for (name, value) in options.env.clone() {
+                match alias.as_ref().filter(|(spelling, _)| *spelling == value) {
+                    Some((_, placeholder)) => placeholders.insert(name, placeholder.clone()),
+                    None => settings.insert(name, value),
+                };
+            }
+            placeholders.extend(
+                options.secret.iter().map(|name| (name.clone(), placeholder(subject.actor, name))),
+            );
+        }
+        (settings, placeholders)
+    })
+}
+
+impl Credentials {
+    pub(super) fn new(store: Store) -> Self {
+        Self { store, lent: Mutex::default(), opened: Mutex::default() }
+    }
+
+    pub(super) fn lend(&self, run: &str, secrets: Vec<(String, Secret)>) {
+        let mut lent = self.lent.lock();
+        if secrets.is_empty() {
+            lent.remove(run)
+        } else {
+            lent.insert(run.into(), secrets)
+        };
+    }
+
+    /// The credential of `mount` as it is at this moment, or the name of a secret that is missing.
+    pub(super) fn of(&self, mount: &Mount, computer: &Did) -> Result<Option<Credential>, String> {
+        let Some(name) = &mount.options.secret else { return Ok(None) };
+        let placeholder = placeholder(computer, name);
+        let credential = match Secrets::holding(&self.store, name) {
+            Some(secrets) => self.stored(secrets, name, placeholder),
+            None => mount.run.as_ref().and_then(|run| {
+                let lent = self.lent.lock();
+                let (_, secret) = lent.get(run)?.iter().find(|(own, _)| own == name)?;
+                Some(Credential::fixed(placeholder, secret.value.clone()))
+            }),
+        };
+        credential.map(Some).ok_or_else(|| name.clone())
+    }
+
+    fn stored(&self, secrets: Secrets, name: &str, placeholder: String) -> Option<Credential> {
+        let (path, mut opened) = (secrets.file(name), self.opened.lock());
+        if let Some((_, credential)) =
+            opened.get(&path).filter(|(seen, _)| *seen.lock() == stamp(&path))
+        {
+            return Some(credential.clone());
+        }
+        let seen = Arc::new(Mutex::new(stamp(&path)));
+        let credential = match secrets.get(name).ok()? {
+            Secret { value, oauth: None } => Credential::fixed(placeholder, value),
+            Secret { value, oauth: Some(client) } => {
+                let OAuthClient { token_url, client_id, client_secret } = client.clone();
+                let (seen, name) = (seen.clone(), name.to_owned());
+                let store_rotated = move |token: &str| {
+                    let (mut seen, path) = (seen.lock(), secrets.file(&name));
+                    // If the owner has set another since, theirs stays. If this cannot be stored,
+                    // it is used for as long as the keeper lives.
+                    if *seen == stamp(&path)
+                        && secrets
+                            .set(
+                                &name,
+                                Secret {
+                                    value: token.to_owned().into(),
+                                    oauth: Some(client.clone()),
+                                },
+                            )
+                            .is_ok()
+                    {
+                        *seen = stamp(&path);
+                    }
+                };
+                let oauth = OAuth { token_url, client_id, client_secret, refresh_token: value };
+                Credential::oauth(
+                    placeholder,
+                    Arc::new(Renewer::new(oauth, Box::new(store_rotated))),
+                )
+            }
+        };
+        opened.insert(path, (seen, credential.clone()));
+        Some(credential)
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    path.metadata().ok().map(|file| (file.ino(), file.ctime(), file.ctime_nsec()))
+}
