@@ -9,6 +9,8 @@ use serde_json::Value;
 
 use crate::lab::{Done, Lab};
 
+type Edit<'a> = &'a dyn Fn(&mut Vec<String>);
+
 /// A lab whose computer has done a little of everything, and the lines of its proof.
 fn proved() -> (Lab, Vec<String>) {
     let (lab, grant) = Lab::mounted("--allow write --hide .env");
@@ -50,7 +52,7 @@ fn a_proof_holds_the_stored_chain_and_verifies_anywhere() {
 fn any_change_to_any_line_fails_and_names_its_place() {
     let (lab, lines) = proved();
     for at in 0..lines.len() {
-        let edits: [(&str, &dyn Fn(&mut Vec<String>)); 5] = [
+        let edits: [(&str, Edit<'_>); 5] = [
             ("changed", &|lines| {
                 let last =
                     lines[at].rfind(|c: char| c.is_ascii_alphanumeric() && c != 'n').unwrap();

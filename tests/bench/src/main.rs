@@ -8,7 +8,9 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
-const BENCHMARKS: [(&str, fn(&Lab)); 1] = [("startup", startup::run)];
+type Benchmark = fn(&Lab);
+
+const BENCHMARKS: [(&str, Benchmark); 1] = [("startup", startup::run)];
 
 /// The release binary, with a home and a project folder of its own.
 struct Lab {
