@@ -250,7 +250,7 @@ pub(crate) fn as_root(what: &str) -> bool {
     if !is_root {
         assert!(std::env::var_os("CI").is_none(), "{what} needs root");
         // Written past the test harness, which hides what a passing test prints.
-        writeln!(std::io::stderr(), "\nNOT TESTED: {what} needs root").unwrap();
+        let _ = writeln!(std::io::stderr(), "\nNOT TESTED: {what} needs root");
     }
     is_root
 }
