@@ -189,7 +189,7 @@ fn a_mistake_gets_its_cause_and_changes_nothing() {
         ("mount c /q . --allow delete", 2, "delete"),
         ("mount c /q . --hide ./x", 2, "gitignore"),
         ("mount c /q . --expires 0s", 2, "30d"),
-        ("mount c /q . --budget usd=5", 2, "write"),
+        ("mount c /q . --budget euros=5", 2, "usd"),
         ("mount c /q", 2, "number of arguments"),
         ("grant c /q", 2, "/p"),
         ("revoke c bafynothing", 2, "arc grants c"),

@@ -9,6 +9,7 @@ mod history;
 mod lab;
 mod layers;
 mod manifests;
+mod network;
 mod processes;
 mod readme;
 mod terminal;

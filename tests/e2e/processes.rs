@@ -155,3 +155,10 @@ fn a_git_that_hangs_does_not_hold_up_a_run() {
     lab.host("git init -q; rm .git/config; mkfifo .git/config; arc run c -- true")
         .fails(0, "does not answer");
 }
+
+#[test]
+fn two_outputs_that_are_one_stay_in_order() {
+    let script =
+        "arc run c -- sh -c 'for n in 1 2 3; do echo o$n; echo e$n >&2; done' 2>&1 | tr -d '\n'";
+    assert_eq!(Lab::with_computer().host(script).ok(), "o1e1o2e2o3e3");
+}
