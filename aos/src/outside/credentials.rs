@@ -17,12 +17,15 @@ type Variables = BTreeMap<String, String>;
 /// Tells one version of a file from the next: its inode, and when that changed.
 type Stamp = Option<(u64, i64, i64)>;
 
+/// A secret that was decrypted, and the version of its file. A renewal moves that on.
+type Opened = (Arc<Mutex<Stamp>>, Credential);
+
 pub(super) struct Credentials {
     store: Store,
     /// The secrets that came with runs, by run.
     lent: Mutex<HashMap<String, Vec<(String, Secret)>>>,
     /// Those that were decrypted, by file. Each is used for as long as its file stays the same.
-    opened: Mutex<HashMap<PathBuf, (Arc<Mutex<Stamp>>, Credential)>>,
+    opened: Mutex<HashMap<PathBuf, Opened>>,
 }
 
 /// What stands for a secret in the sandboxes of one computer. It tells nothing of the secret.
