@@ -1,0 +1,14 @@
+//! Keeps and moves trees of files, without knowing what they mean.
+//!
+//! A [`Store`] holds snapshots of trees by their hash (`spec/store.md`). A [`bundle`] is one
+//! encrypted stream of named parts (`spec/bundle.md`). Both read and write trees with the same
+//! code, so they keep the same things. Every call blocks.
+
+pub mod bundle;
+mod error;
+mod store;
+mod tree;
+
+pub use error::{Error, Result};
+pub use store::{Root, Snapshot, Store, Take, tree_root};
+pub use tree::{remove_tree, sync_tree};
