@@ -201,7 +201,7 @@ fn meta_of(stat: &Stat, kind: &Kind) -> Meta {
 fn attributes(file: &File, path: &Path) -> Result<Attributes> {
     // The kernel's limit on both a list and a value.
     const MOST: usize = 64 << 10;
-    match fs::flistxattr(file, &mut [0u8; 0][..]) {
+    match fs::flistxattr_query(file) {
         Ok(0) | Err(Errno::NOTSUP) => return Ok(Vec::new()),
         result => result.at(path)?,
     };
