@@ -171,6 +171,11 @@ pub(crate) enum Request {
     Kill(String, i32),
     /// Mounts a session's world on this host folder.
     World(String, OsString),
+    /// Keeps a session's disk from changing until the connection ends: by stopping its sandbox if
+    /// so told, or else by holding it still. Notes may follow.
+    Hold(String, bool),
+    /// Records this entry, as JSON, durably.
+    Note(String),
     /// The answer to [`Reply::Cold`].
     Author(Author),
 }
@@ -194,6 +199,8 @@ pub(crate) enum Reply {
     /// A sandbox must be made, and the keeper needs the user's git identity for it.
     Cold,
     Status(Status),
+    /// The `seq` of a note.
+    Noted(u64),
     Joined(Joined),
     Output(Stream, ByteBuf),
     /// The client may send this many more bytes of input.

@@ -68,6 +68,16 @@ impl Secret {
         Ok(Self { value, oauth })
     }
 
+    /// Checks one that came from elsewhere.
+    pub fn checked(secret: Self) -> Result<Self> {
+        Self::new(secret.value, secret.oauth)
+    }
+
+    /// The secret itself, to look for.
+    pub fn expose(&self) -> &str {
+        &self.value
+    }
+
     /// Checks the name of a secret, which is also that of a variable.
     pub fn name(text: &str) -> Result<String> {
         let fits = |c: char| c.is_ascii_alphanumeric() || c == '_';
@@ -136,7 +146,13 @@ impl Secrets {
         names
     }
 
-    pub(crate) fn get(&self, name: &str) -> Result<Secret> {
+    /// The age identity of the host `home`, which is made at first use.
+    pub fn host_identity(home: &Path) -> Result<Zeroizing<String>> {
+        Ok(Self::shared(home).identity_or_new()?.to_string().expose_secret().to_owned().into())
+    }
+
+    /// Decrypts a secret.
+    pub fn get(&self, name: &str) -> Result<Secret> {
         let path = self.file(name);
         let unreadable = || {
             Error::failed(format!("{} cannot be decrypted", path.display()))

@@ -70,11 +70,13 @@ impl Store {
         })
     }
 
-    pub(crate) fn log(&self) -> PathBuf {
+    /// Its log.
+    pub fn log(&self) -> PathBuf {
         self.folder().join("log.jsonl")
     }
 
-    pub(crate) fn checkpoint(&self) -> PathBuf {
+    /// Its last signed head.
+    pub fn checkpoint(&self) -> PathBuf {
         self.folder().join("checkpoint")
     }
 
@@ -112,9 +114,25 @@ impl Store {
         action(Path::new(&format!("/proc/self/fd/{}/keeper.sock", folder.as_raw_fd())))
     }
 
+    /// The file that says it came in a bundle with no lease for this host, whatever its log says.
+    pub fn copy_mark(&self) -> PathBuf {
+        self.folder().join("copy")
+    }
+
+    /// The sessions that have a disk.
+    pub fn sessions(&self) -> Vec<String> {
+        let folders = fs::read_dir(self.folder().join("sessions")).into_iter().flatten().flatten();
+        folders.filter_map(|folder| folder.file_name().into_string().ok()).collect()
+    }
+
+    /// Where a session's `/home/agent` is, or will be.
+    pub fn disk_path(&self, session: &str) -> PathBuf {
+        self.folder().join("sessions").join(session).join("home")
+    }
+
     /// The folder that is a session's `/home/agent`, made at first use.
-    pub(crate) fn disk(&self, session: &str) -> Result<PathBuf> {
-        let path = self.folder().join("sessions").join(session).join("home");
+    pub fn disk(&self, session: &str) -> Result<PathBuf> {
+        let path = self.disk_path(session);
         if !path.exists() {
             files::make_folder(&path)?;
             fs::set_permissions(&path, fs::Permissions::from_mode(0o755))

@@ -91,6 +91,9 @@ pub struct Entry {
     /// A run's exit status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u8>,
+    /// The host's end of a mount that is bound, or the computer that a fork's disk came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Text>,
     /// What made a sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
@@ -162,6 +165,14 @@ named! {
         ComputerCreate = "computer.create",
         /// A host takes over.
         LeaseStart = "lease.start",
+        /// It gives its lease up, and the log is sealed until the next.
+        LeaseEnd = "lease.end",
+        /// A new host supplies its end of a mount.
+        MountBind = "mount.bind",
+        /// A snapshot of a session's disk was taken.
+        DiskSnapshot = "disk.snapshot",
+        /// A session's disk became a snapshot's, or empty.
+        DiskRestore = "disk.restore",
         /// A source is attached.
         MountAdd = "mount.add",
         /// A source is detached.
@@ -289,6 +300,7 @@ impl Entry {
             command_hash: None,
             executable: None,
             status: None,
+            source: None,
             backend: None,
             image: None,
             tools: Vec::new(),

@@ -13,6 +13,7 @@ mod entry;
 mod grant;
 pub mod identity;
 mod key;
+pub mod manifest;
 mod net;
 mod order;
 mod path;

@@ -53,6 +53,15 @@ pub struct Lease {
     pub size: u64,
     /// Their Merkle root, in base64.
     pub root: String,
+    /// The last checkpoint of the host before, unless this is the first lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// Whether the owner took over, so that what the host before did after that checkpoint is lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gap: bool,
+    /// The owner's age recipients, to which the host encrypts bundles.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
 }
 
 /// A source at a path in the world.
@@ -153,7 +162,15 @@ impl Options {
 impl Lease {
     /// The lease that starts `epoch` right after the entries of `tree`.
     pub fn new(host: Did, epoch: u64, tree: &Tree) -> Self {
-        Self { host, epoch, size: tree.size(), root: BASE64_STANDARD.encode(tree.root()) }
+        Self {
+            host,
+            epoch,
+            size: tree.size(),
+            root: BASE64_STANDARD.encode(tree.root()),
+            checkpoint: None,
+            gap: false,
+            recipients: Vec::new(),
+        }
     }
 }
 

@@ -49,6 +49,8 @@ pub struct Epoch {
     pub host: Did,
     /// The `seq` of the lease's entry.
     pub from: u64,
+    /// Whether the owner took over, so that the end of the epoch before may be missing.
+    pub gap: bool,
 }
 
 /// Why a proof was not accepted.
@@ -157,7 +159,8 @@ pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
         ))
         .into());
     }
-    let epochs = state.lease().map(|lease| Epoch {
+    let epochs = state.leases().iter().map(|lease| Epoch {
+        gap: lease.gap,
         epoch: lease.epoch,
         host: lease.host.clone(),
         from: lease.size,
@@ -167,7 +170,7 @@ pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
         did: identity.did,
         owner: identity.owner,
         entries: state.size(),
-        epochs: epochs.into_iter().collect(),
+        epochs: epochs.collect(),
     })
 }
 

@@ -9,7 +9,7 @@ use crate::lab::Done;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// From the ground up. Crates on one floor know nothing of each other.
 const FLOORS: [&[&str]; 4] = [
-    &["arc-afs", "arc-gateway", "arc-guest", "arc-spec"],
+    &["arc-afs", "arc-exports", "arc-gateway", "arc-guest", "arc-spec"],
     &["arc-aos"],
     &["arc-owner"],
     &["arc", "arc-bench"],
@@ -59,5 +59,8 @@ fn libraries_neither_exit_nor_read_the_environment() {
         Done::of(grep.args(folders.split(' ')).current_dir(ROOT))
     };
     assert!(!search("arc/cli/src").ok().is_empty());
-    assert_eq!(search("spec/src afs/src gateway/src aos/src arc/owner/src").fails(1, "").out, "");
+    assert_eq!(
+        search("spec/src afs/src exports/src gateway/src aos/src arc/owner/src").fails(1, "").out,
+        ""
+    );
 }

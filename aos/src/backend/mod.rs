@@ -93,6 +93,9 @@ pub(crate) trait Sandbox: Send {
     /// How many processes the kernel has killed for passing the memory limit.
     fn memory_kills(&self) -> u64;
 
+    /// Holds every program still, unknown to them, until the result is dropped.
+    fn freeze(&mut self) -> Result<Box<dyn Send>, Refusal>;
+
     /// Ends every process in the sandbox, and does not wait.
     fn kill(&mut self);
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use arc_guest::protocol;
-use arc_spec::SignedOrder;
+use arc_spec::{Entry, SignedOrder};
 use serde::Serialize;
 
 pub use self::attached::{Attached, Controls, Input};
@@ -109,6 +109,22 @@ impl Connection {
     /// Sees a detached run, from its latest output on.
     pub fn attach(self, run: &str) -> Result<Attached> {
         self.join(&Request::Attach(run.into()), None)
+    }
+
+    /// Keeps a session's disk from changing until this connection is closed: if `stop`, by
+    /// stopping its sandbox, and else by holding that still.
+    pub fn hold(mut self, session: &str, stop: bool) -> Result<Self> {
+        self.ask(&Request::Hold(session.into(), stop), None).map(|_| self)
+    }
+
+    /// Records a change to a disk or a binding, durably, and returns its `seq`.
+    pub fn note(&mut self, entry: &Entry) -> Result<u64> {
+        match self
+            .ask(&Request::Note(serde_json::to_string(entry).map_err(Error::failed)?), None)?
+        {
+            Reply::Noted(seq) => Ok(seq),
+            _ => Err(self.lost()),
+        }
     }
 
     /// Mounts a session's world on the host, until the keeper sees this connection end.

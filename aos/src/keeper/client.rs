@@ -91,6 +91,21 @@ impl Client {
             Request::World(session, mountpoint) => {
                 self.mount_world(keeper, &session, mountpoint.into()).await?
             }
+            Request::Hold(name, stop) => {
+                let session = keeper.session(&name);
+                let _held = session.hold(keeper, stop).await?;
+                self.tell(&Reply::Done).await;
+                // Reading a disk can take long, so there is no limit on the wait.
+                while let Ok(Request::Note(entry)) = self.receiver.next().await {
+                    self.tell(&note(keeper, &entry).await?).await;
+                }
+                return Ok(None);
+            }
+            Request::Note(entry) => {
+                let noted = note(keeper, &entry).await?;
+                keeper.enforce().await;
+                return Ok(Some(noted));
+            }
             Request::Turn | Request::Author(_) => return Err(out_of_place()),
         }
         Ok(Some(Reply::Done))
@@ -162,6 +177,11 @@ impl Client {
     async fn tell(&mut self, reply: &Reply) {
         let _ = self.sender.send(reply).await;
     }
+}
+
+async fn note(keeper: &Keeper, entry: &str) -> Result<Reply> {
+    let seq = keeper.monitor.note(serde_json::from_str(entry).map_err(Error::input)?)?;
+    keeper.monitor.durable(seq).await.map(|()| Reply::Noted(seq))
 }
 
 fn status(keeper: &Keeper) -> Status {

@@ -200,6 +200,11 @@ impl Sandbox {
         self.hold.lock().as_ref().map_or(0, |hold| hold.sandbox.memory_kills())
     }
 
+    /// Holds every program still, until the result is dropped. It blocks.
+    pub(super) fn freeze(&self) -> Result<Option<Box<dyn Send>>> {
+        Ok(self.hold.lock().as_mut().map(|hold| hold.sandbox.freeze()).transpose()?)
+    }
+
     /// Ends every process, and does not wait for them.
     pub(super) fn kill(&self) {
         self.hold.lock().iter_mut().for_each(|hold| hold.sandbox.kill());

@@ -123,6 +123,26 @@ impl Session {
         }
     }
 
+    /// Keeps the disk from changing until the result is dropped: if `stop`, by stopping the
+    /// sandbox, and else by holding it still.
+    pub(super) async fn hold(
+        &self,
+        keeper: &Arc<Keeper>,
+        stop: bool,
+    ) -> Result<(Option<Box<dyn Send>>, MutexGuard<'_, ()>)> {
+        loop {
+            let changing = self.settled(keeper).await?;
+            match self.sandbox() {
+                None => return Ok((None, changing)),
+                Some(sandbox) if !stop => {
+                    return Ok((keeper.blocking(move |_| sandbox.freeze()).await?, changing));
+                }
+                Some(_) => drop(changing),
+            }
+            self.stop(keeper, super::QUIT_GRACE).await;
+        }
+    }
+
     /// Holds off every other change to the session.
     pub(super) async fn lock(&self) -> MutexGuard<'_, ()> {
         self.changing.lock().await

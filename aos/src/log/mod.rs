@@ -16,7 +16,7 @@ pub use self::lines::Lines;
 pub(crate) use self::seal::Seal;
 use self::seal::{Position, Stored};
 pub(crate) use self::writer::Writer;
-pub use self::writer::create;
+pub use self::writer::{append, create};
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 /// A log, as far as it went when it was opened.
@@ -25,6 +25,17 @@ pub struct History {
     file: File,
     state: State,
     position: Position,
+}
+
+/// Whether a host may add to a log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Custody {
+    /// It holds the lease.
+    Held,
+    /// It has given the lease up.
+    Moved,
+    /// It never had it.
+    Copy,
 }
 
 impl History {
@@ -62,8 +73,28 @@ impl History {
         &self.state
     }
 
-    /// Signs the head.
+    /// The bytes in the log.
+    pub fn length(&self) -> u64 {
+        self.position.length
+    }
+
+    /// Whether this host may add to the log.
+    pub fn custody(&self) -> Result<Custody> {
+        let host = self.store.host_key()?.did();
+        Ok(match self.state.lease() {
+            Some(lease) if lease.host == host && !self.store.copy_mark().exists() => {
+                if self.state.is_sealed() { Custody::Moved } else { Custody::Held }
+            }
+            _ => Custody::Copy,
+        })
+    }
+
+    /// Signs the head. A copy has the checkpoint that came with it.
     pub fn checkpoint(&self) -> Result<String> {
+        if self.store.copy_mark().exists() {
+            return std::fs::read_to_string(self.store.checkpoint())
+                .cannot("read", self.store.checkpoint().display());
+        }
         // A signed entry that a power cut then took back would make this host look like a cheat.
         self.file.sync_data().cannot("sync", self.store.log().display())?;
         checkpoint::sign(&self.state, &self.store.host_key()?).map_err(no_lease)

@@ -5,10 +5,10 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arc_spec::identity::Birth;
-use arc_spec::{Action, Entry, Lease, Order, Outcome, SecretKey, State, Time, checkpoint};
+use arc_spec::{Action, Entry, Lease, Order, Outcome, SecretKey, State, Time};
 
-use super::{History, Position, Seal};
-use crate::{Context, Error, Result, Store, ambient, files};
+use super::{Custody, History, Position, Seal};
+use crate::{Context, Error, ErrorKind, Result, Store, ambient, files};
 
 /// The one writer of a log. Its holder has the keeper's lock.
 pub(crate) struct Writer {
@@ -23,8 +23,14 @@ pub(crate) struct Writer {
     broken: Option<Error>,
 }
 
-/// Starts the log of a new computer with its birth, and its first lease, to this host.
-pub fn create(store: &Store, birth: Birth, owner_key: &SecretKey) -> Result<()> {
+/// Starts the log of a new computer with its birth, and its first lease, to this host. Bundles of
+/// it are encrypted to `recipients`.
+pub fn create(
+    store: &Store,
+    birth: Birth,
+    owner_key: &SecretKey,
+    recipients: Vec<String>,
+) -> Result<()> {
     let identity = birth.verify().map_err(Error::failed)?;
     let first = Entry {
         time: ambient::now(),
@@ -36,22 +42,47 @@ pub fn create(store: &Store, birth: Birth, owner_key: &SecretKey) -> Result<()> 
     line.push(b'\n');
     files::write(&store.log(), &line)?;
 
-    let mut writer = Writer::resume(History::open(store)?)?;
-    let lease = Order::Lease(Lease::new(writer.key.did(), 1, writer.state.tree()));
-    let lease =
-        lease.sign(&identity.did, writer.state.next_serial(), owner_key).map_err(Error::failed)?;
-    writer.append(writer.state.entry_for(lease), ambient::now())?;
+    let host = store.host_key()?.did();
+    append(store, |state| {
+        let lease = Order::Lease(Lease { recipients, ..Lease::new(host, 1, state.tree()) });
+        let lease =
+            lease.sign(&identity.did, state.next_serial(), owner_key).map_err(Error::failed)?;
+        Ok(vec![state.entry_for(lease)])
+    })
+}
+
+/// Adds entries durably, where no keeper can run: the caller has the lock, or the computer has no
+/// name yet. What a dead keeper left open is closed first, if this host holds the lease.
+pub fn append(store: &Store, entries: impl FnOnce(&State) -> Result<Vec<Entry>>) -> Result<()> {
+    let history = History::open(store)?;
+    let is_own = history.custody()? == Custody::Held && !store.name().starts_with('.');
+    let mut writer = Writer::resume(history)?;
+    let loose_ends = if is_own { writer.state.loose_ends("the keeper died") } else { Vec::new() };
+    for entry in loose_ends {
+        writer.append(entry, ambient::now())?;
+    }
+    for entry in entries(&writer.state)? {
+        writer.append(entry, ambient::now())?;
+    }
     writer.seal()?.map_or(Ok(()), |seal| seal.sync(store).and_then(|()| seal.store(store)))
 }
 
 impl Writer {
     /// Opens the log of a computer that this host holds the lease of.
     pub(crate) fn open(store: &Store) -> Result<Self> {
-        let writer = Self::resume(History::open(store)?)?;
-        if writer.state.lease().is_none_or(|lease| lease.host != writer.key.did()) {
-            checkpoint::sign(&writer.state, &writer.key).map_err(super::no_lease)?;
-        }
-        Ok(writer)
+        let (history, name) = (History::open(store)?, store.name());
+        let (cause, fix) = match history.custody()? {
+            Custody::Held => return Self::resume(history),
+            Custody::Moved => (
+                format!("{name} has moved, and this host's lease has ended"),
+                "import its bundle, or export it again",
+            ),
+            Custody::Copy => (
+                format!("{name} is a copy, and this host has no lease"),
+                "fork it, or as its owner, import it with --take-over",
+            ),
+        };
+        Err(Error::new(ErrorKind::NoAuthority, cause).fix(fix))
     }
 
     pub(crate) fn state(&self) -> &State {

@@ -155,7 +155,10 @@ impl Door {
 }
 
 fn sites<'a>(state: &'a State, subject: Subject<'a>) -> impl Iterator<Item = (Site, &'a Mount)> {
-    let mounts = state.mounts().iter().filter(move |mounted| mounted.is_in(subject.session));
+    let mounts = state
+        .mounts()
+        .iter()
+        .filter(move |mounted| mounted.is_in(subject.session) && mounted.bound.is_some());
     mounts.filter_map(|mounted| Some((mounted.mount.site()?, &mounted.mount)))
 }
 

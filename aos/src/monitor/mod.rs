@@ -73,6 +73,14 @@ impl Monitor {
         self.books.lock().record(entry, ambient::now()).map(drop)
     }
 
+    /// Records what a client did to the computer's disks or bindings, and returns its `seq`.
+    pub(crate) fn note(&self, entry: Entry) -> Result<u64> {
+        if !matches!(entry.action, Action::DiskSnapshot | Action::DiskRestore | Action::MountBind) {
+            return Err(Error::input(format!("a client cannot record `{}`", entry.action)));
+        }
+        self.books.lock().record(entry, ambient::now())
+    }
+
     /// Records what has happened. If this fails, nothing more is allowed until it is recorded.
     pub(crate) fn report(&self, entry: Entry) -> Result<()> {
         let mut books = self.books.lock();

@@ -95,7 +95,7 @@ impl View {
                 .iter()
                 .filter(|mounted| mounted.is_in(subject.session) && !mounted.mount.is_site());
             mounts
-                .map(|mounted| (mounted.mount.path.clone(), mounted.mount.source.clone()))
+                .filter_map(|mounted| Some((mounted.mount.path.clone(), mounted.bound.clone()?)))
                 .collect()
         });
         let in_world = |path: &WorldPath| arc_afs::Path::new(&path.to_bytes());

@@ -14,8 +14,8 @@ use clap::Parser;
 
 use crate::args::{Cli, Command};
 use crate::commands::{
-    apply, computers, copy, doctor, grants, history, lifecycle, log, presets, requests, secrets,
-    why, world,
+    apply, computers, copy, doctor, grants, history, lifecycle, log, moving, presets, requests,
+    secrets, snapshots, why, world,
 };
 use crate::context::Context;
 
@@ -72,6 +72,16 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Checkpoint(args) => history::checkpoint(&context()?, args),
         Command::Prove(args) => history::prove(&context()?, args),
         Command::Verify(args) => history::verify(args),
+        Command::Snapshot(args) => snapshots::take(&context()?, args),
+        Command::Snapshots(args) => snapshots::list(&context()?, args),
+        Command::Restore(args) => snapshots::restore(&context()?, args),
+        Command::Reset(args) => snapshots::reset(&context()?, args),
+        Command::Fork(args) => snapshots::fork(&context()?, args),
+        Command::Export(args) => moving::export(&context()?, args),
+        Command::Import(args) => moving::import(&context()?, args),
+        Command::Bind(args) => moving::bind(&context()?, args),
+        Command::Renew(args) => moving::renew(&context()?, args),
+        Command::Host(args::moving::Host::Card(_)) => moving::card(&context()?),
         Command::Doctor(args) => doctor::doctor(args),
         Command::Completions { shell } => args::completions(shell),
     };

@@ -3,10 +3,12 @@
 //! Names and reasons may come from a sandbox or a proof, so every line is made printable here.
 
 use std::fmt::{Display, Write as _};
+use std::fs::{self, File};
 use std::io::{self, BufRead, IsTerminal, Write};
+use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
-use arc_aos::{Context, Error, Result};
+use arc_aos::{Context, Error, Result, ambient};
 use arc_owner::words;
 use arc_spec::{Cost, Meter, Text, Time, printable};
 use serde::Serialize;
@@ -21,6 +23,20 @@ const HEADING: Style = Style::new().bold();
 pub(crate) fn data(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     written(out.write_all(bytes).and_then(|()| out.flush()))
+}
+
+/// Replaces a regular file whole or not at all. A link, a pipe or a device is written through.
+pub(crate) fn replace_file(path: &Path, write: impl FnOnce(File) -> Result<()>) -> Result<()> {
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return write(File::create(path).cannot("write", path.display())?);
+    }
+    let draft = path.with_file_name(format!(".arc-{}.partial", ambient::new_id()?));
+    let fill = || {
+        let file = File::create_new(&draft).cannot("write", path.display())?;
+        write(file.try_clone().cannot("write", path.display())?)?;
+        file.sync_all().and_then(|()| fs::rename(&draft, path)).cannot("write", path.display())
+    };
+    fill().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// The result of a write to standard output.

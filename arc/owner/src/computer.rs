@@ -1,8 +1,6 @@
 //! One computer, as its owner handles it.
 
 use std::fs;
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -54,6 +52,7 @@ impl Computer {
     pub fn history(&self, launcher: Launcher) -> Result<History> {
         let history = History::open(&self.store)?;
         if history.state().loose_ends("").is_empty()
+            || self.store.copy_mark().exists()
             || !matches!(self.store.try_lock(), Ok(Some(_)))
         {
             return Ok(history);
@@ -65,9 +64,8 @@ impl Computer {
 
     /// Starts a batch of orders, which no other client can come between.
     pub fn signer(&self, connection: &mut Connection) -> Result<Signer> {
-        let key = self.home.owner_key()?;
         connection.take_turn()?;
-        Signer::new(self.home.clone(), self.name(), History::open(&self.store)?, key)
+        Signer::new(self.home.clone(), self.name(), History::open(&self.store)?.state().clone())
     }
 
     /// Signs the orders that `write` asks for, and has the keeper put them in force.
@@ -91,24 +89,21 @@ impl Computer {
 
     /// Stops the computer in `store`, and deletes its disks and its history. It may be damaged.
     pub fn remove(store: &Store) -> Result<()> {
-        let mut patience = 0..500;
-        let _lock = loop {
-            if let Some(lock) = store.try_lock()? {
-                break lock;
-            }
-            let busy = || {
-                Error::new(ErrorKind::Busy, format!("the keeper of {} does not stop", store.name()))
-            };
-            patience.next().ok_or_else(busy)?;
-            let _ = Connection::existing(store)?.map(Connection::quit);
-            std::thread::sleep(Duration::from_millis(10));
-        };
+        let _lock = quiesce(store)?;
+        if let Ok(history) = History::open(store) {
+            let is_travelled = history.state().leases().len() > 1;
+            is_travelled
+                .then(|| Home::at(store.home())?.remember(history.state(), |_| ()))
+                .transpose()?;
+        }
         // The name is free at once, and a removal that is cut off leaves no half of a computer.
         let doomed = store.folder().with_file_name(format!(".removed-{}", ambient::new_id()?));
         files::rename(&store.folder(), &doomed).cannot("remove", store.folder().display())?;
-        let removed = fs::remove_dir_all(&doomed)
-            .or_else(|_| unlock(&doomed).and_then(|()| fs::remove_dir_all(&doomed)));
-        removed.cannot("remove all of", doomed.display())
+        remove_tree(&doomed)
+    }
+
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
     }
 
     pub(crate) fn open(home: Home, store: Store) -> Result<Self> {
@@ -124,17 +119,19 @@ pub(crate) fn settings_file(store: &Store) -> PathBuf {
     store.folder().join("settings.json")
 }
 
-/// Makes every folder writable, as those in a Go module cache are not. It follows no link.
-fn unlock(top: &Path) -> io::Result<()> {
-    let mut folders = vec![top.to_owned()];
-    while let Some(folder) = folders.pop() {
-        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(&folder)? {
-            let entry = entry?;
-            if entry.file_type()?.is_dir() {
-                folders.push(entry.path());
-            }
+/// Ends the keeper, if there is one, and takes its lock so that no other can start.
+pub(crate) fn quiesce(store: &Store) -> Result<fs::File> {
+    for _ in 0..500 {
+        if let Some(lock) = store.try_lock()? {
+            return Ok(lock);
         }
+        let _ = Connection::existing(store)?.map(Connection::quit);
+        std::thread::sleep(Duration::from_millis(10));
     }
-    Ok(())
+    Err(Error::new(ErrorKind::Busy, format!("the keeper of {} does not stop", store.name())))
+}
+
+/// Deletes a folder that an agent may have filled, if it is there.
+pub(crate) fn remove_tree(top: &Path) -> Result<()> {
+    arc_exports::remove_tree(top).map_err(crate::faults::of_exports)
 }

@@ -9,11 +9,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
-use arc_spec::identity::{self, Birth};
-use arc_spec::{Did, Digest, SecretKey, Text, webvh};
+use arc_spec::identity::{self, Birth, Identity};
+use arc_spec::{Did, Digest, SecretKey, State, Text, webvh};
 use serde::{Deserialize, Serialize};
 
 use crate::computer::{self, Computer};
+use crate::moving::{OwnerKeys, age_key_of};
 use crate::{Settings, words};
 
 /// A home. Nothing is written in it until something is made.
@@ -33,6 +34,12 @@ pub struct Owner {
 /// Holds nothing but the version of the home's layout.
 #[derive(Serialize, Deserialize)]
 struct Layout {}
+
+/// What stays of the recovery key when that has gone offline.
+#[derive(Serialize, Deserialize)]
+struct RecoveryFile {
+    recipient: String,
+}
 
 #[derive(Serialize, Deserialize)]
 struct FolderFile {
@@ -184,11 +191,71 @@ impl Home {
         })
     }
 
-    fn make_owner(&self, folder: &Path) -> Result<bool> {
+    /// The owner's key, if it is that of the computer which `state` has replayed.
+    pub(crate) fn key_for(&self, state: &State) -> Result<SecretKey> {
+        let Identity { owner, owner_key, .. } = state.identity();
+        let key = self.0.join("owner/key").exists().then(|| self.owner_key()).transpose()?;
+        key.filter(|key| key.public() == *owner_key).ok_or_else(|| {
+            Error::new(
+                ErrorKind::NoAuthority,
+                format!(
+                    "the computer belongs to {owner}, and that owner's key is not in this home"
+                ),
+            )
+            .fix("do this where the owner's key is")
+        })
+    }
+
+    /// The age recipients of the owner's two keys.
+    pub(crate) fn recipients(&self) -> Result<Vec<String>> {
+        let path = self.0.join("owner/recovery.json");
+        let missing = || {
+            Error::failed(format!("{} is missing", path.display())).fix("restore it from a backup")
+        };
+        let RecoveryFile { recipient } = files::load(&path)?.ok_or_else(missing)?;
+        Ok(vec![age_key_of(&self.owner_key()?).1, recipient])
+    }
+
+    pub(crate) fn owner_keys(&self) -> Result<OwnerKeys> {
+        let recovery_recipient = self.recipients()?.pop().unwrap_or_default();
+        Ok(OwnerKeys {
+            key: self.owner_key()?.expose(),
+            log: self.owner()?.log,
+            recovery_recipient,
+        })
+    }
+
+    /// Makes the owner of `identity` this home's, unless it has one.
+    pub(crate) fn adopt_owner(&self, keys: &OwnerKeys, identity: &Identity) -> Result<()> {
+        let key = SecretKey::from_exposed(&keys.key)
+            .ok()
+            .filter(|key| key.public() == identity.owner_key);
+        let is_sound = webvh::resolve(&keys.log, None).is_ok_and(|log| log.did == identity.owner);
+        let key = key.filter(|_| is_sound).ok_or_else(|| {
+            Error::new(ErrorKind::Unverified, "the owner in the bundle is not its computer's")
+        })?;
+        let folder = self.0.join("owner");
+        if folder.exists() {
+            Ok(())
+        } else {
+            build(&folder, |draft| save_owner(draft, &key, &keys.log, &keys.recovery_recipient))
+                .map(drop)
+        }
+    }
+
+    /// Makes the home itself, if it is not there.
+    fn prepare(&self) -> Result<()> {
+        if self.layout_file().exists() {
+            return Ok(());
+        }
         files::make_folder(&self.0)?;
         fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700))
             .cannot("protect", self.0.display())?;
-        files::save(&self.layout_file(), &Layout {})?;
+        files::save(&self.layout_file(), &Layout {})
+    }
+
+    fn make_owner(&self, folder: &Path) -> Result<bool> {
+        self.prepare()?;
         build(folder, |draft| {
             let (everyday, recovery) = (ambient::new_key()?, ambient::new_key()?);
             let log = identity::new_owner(
@@ -198,14 +265,14 @@ impl Home {
                 ambient::now(),
             )
             .map_err(Error::failed)?;
-            files::save_key(&draft.join("key"), &everyday)?;
             files::save_key(&draft.join("recovery.key"), &recovery)?;
-            files::write(&draft.join("did.jsonl"), format!("{}\n", log.trim_end()).as_bytes())
+            save_owner(draft, &everyday, &log, &age_key_of(&recovery).1)
         })
     }
 
     /// The host's key, which is made at first use.
     pub fn host_key(&self) -> Result<SecretKey> {
+        self.prepare()?;
         let path = Store::host_key_file(&self.0);
         if let (false, Some(folder), Some(name)) = (path.exists(), path.parent(), path.file_name())
         {
@@ -223,7 +290,7 @@ impl Home {
             let draft =
                 Store::new(&self.0, &draft.file_name().unwrap_or_default().to_string_lossy());
             files::save(&computer::settings_file(&draft), settings)?;
-            arc_aos::log::create(&draft, birth, &key)
+            arc_aos::log::create(&draft, birth, &key, self.recipients()?)
         })
     }
 
@@ -249,6 +316,15 @@ fn build(folder: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<bool> 
         let _ = fs::remove_dir_all(&draft);
     }
     built
+}
+
+fn save_owner(folder: &Path, key: &SecretKey, log: &str, recovery_recipient: &str) -> Result<()> {
+    files::save_key(&folder.join("key"), key)?;
+    files::save(
+        &folder.join("recovery.json"),
+        &RecoveryFile { recipient: recovery_recipient.into() },
+    )?;
+    files::write(&folder.join("did.jsonl"), format!("{}\n", log.trim_end()).as_bytes())
 }
 
 fn spell(folder: &Path) -> Text {

@@ -1,7 +1,6 @@
 //! Signs the owner's orders: mounts, grants, and their ends.
 
-use arc_aos::log::History;
-use arc_aos::{Error, ErrorKind, Result, ambient};
+use arc_aos::{Error, Result, ambient};
 use arc_spec::{
     Grant, GrantId, Held, Mount, Mounted, Order, SecretKey, SignedOrder, Standing, State, Time,
     WorldPath,
@@ -30,9 +29,7 @@ impl Signer {
     /// Makes a mount at `path`, and grants it if it comes with a wish.
     pub fn mount(&mut self, path: &WorldPath, attachment: &Attachment) -> Result<Option<GrantId>> {
         let mount = self.draft(path.clone(), attachment, None)?;
-        let clash = self
-            .clash(&Mounted { mount: mount.clone(), session: None })
-            .map(|old| old.mount.clone());
+        let clash = self.clash(&Mounted::new(mount.clone(), None)).map(|old| old.mount.clone());
         if let Some(Mount { path: taken, source, run, .. }) = clash {
             let name = &self.name;
             let fix = match run {
@@ -61,10 +58,7 @@ impl Signer {
         let no_path = || Error::input(format!("there is no free path for {source}"));
         let draft =
             self.draft(source.names().next().ok_or_else(no_path)?, attachment, Some(run))?;
-        let at = |path| Mounted {
-            mount: Mount { path, ..draft.clone() },
-            session: Some(session.into()),
-        };
+        let at = |path| Mounted::new(Mount { path, ..draft.clone() }, Some(session.into()));
         let mut paths = path.cloned().into_iter().chain(source.names()).map(at).enumerate();
         let (tries, Mounted { mount, .. }) = paths
             .find(|(_, new)| !new.mount.path.is_reserved() && self.clash(new).is_none())
@@ -87,7 +81,7 @@ impl Signer {
         // A lasting mount, if a run has the same one.
         let on_path =
             self.state.mounts().iter().filter(|mounted| path.is_within(&mounted.mount.path));
-        let Mounted { mount, session } = on_path
+        let Mounted { mount, session, bound } = on_path
             .min_by_key(|mounted| mounted.mount.run.is_some())
             .ok_or_else(|| self.not_mounted(path))?
             .clone();
@@ -97,24 +91,13 @@ impl Signer {
                 mount.path
             )));
         }
+        let mount = Mount { source: bound.unwrap_or(mount.source), ..mount };
         self.issue(&mount, path, wish, session.as_deref())
     }
 
     /// Revokes the grant whose ID starts or ends with `id`. One that is already revoked stays so.
     pub fn revoke(&mut self, id: &str) -> Result<GrantId> {
-        let is_named = |held: &&Held| {
-            let full = held.id().to_string();
-            id.len() >= MIN_ID && (full.starts_with(id) || full.ends_with(id))
-        };
-        let (grants, name) = (self.state.grants(), &self.name);
-        let held = match grants.into_iter().filter(is_named).collect::<Vec<_>>()[..] {
-            [held] => Ok(held),
-            [] => Err(format!("{name} has no grant {id}")),
-            _ => Err(format!("{name} has several grants that {id} could mean")),
-        };
-        let held = held.map_err(|cause| {
-            Error::input(cause).fix(format!("list them with `arc grants {name}`"))
-        })?;
+        let held = find_grant(&self.state, &self.name, id)?;
         let (id, path) = (held.id(), held.terms().path.clone());
         if self.state.standing(held, self.now) != Standing::Revoked {
             self.add(Order::Revoke(id), None)?;
@@ -141,16 +124,8 @@ impl Signer {
         (self.orders, self.notices)
     }
 
-    pub(crate) fn new(home: Home, name: &str, history: History, key: SecretKey) -> Result<Self> {
-        let state = history.state().clone();
-        if state.identity().owner_key != key.public() {
-            let cause = format!(
-                "{name} belongs to {}, whose key is not in this home",
-                state.identity().owner
-            );
-            return Err(Error::new(ErrorKind::NoAuthority, cause)
-                .fix("give the order where the owner's key is"));
-        }
+    pub(crate) fn new(home: Home, name: &str, state: State) -> Result<Self> {
+        let key = home.key_for(&state)?;
         Ok(Self {
             home,
             name: name.into(),
@@ -269,4 +244,18 @@ impl Signer {
         };
         Error::input(format!("{} has no mount at {path}", self.name)).fix(fix)
     }
+}
+
+/// The grant of the computer `name` whose ID starts or ends with `id`.
+pub(crate) fn find_grant<'a>(state: &'a State, name: &str, id: &str) -> Result<&'a Held> {
+    let is_named = |held: &&Held| {
+        let full = held.id().to_string();
+        id.len() >= MIN_ID && (full.starts_with(id) || full.ends_with(id))
+    };
+    let cause = match state.grants().into_iter().filter(is_named).collect::<Vec<_>>()[..] {
+        [held] => return Ok(held),
+        [] => format!("{name} has no grant {id}"),
+        _ => format!("{name} has several grants that {id} could mean"),
+    };
+    Err(Error::input(cause).fix(format!("list them with `arc grants {name}`")))
 }

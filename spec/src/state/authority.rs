@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Held, Standing, State};
 use crate::{
-    Action, Cost, Did, Entry, FileKind, Grant, GrantId, Meter, Mount, Permission, Time, WorldPath,
+    Action, Cost, Did, Entry, FileKind, Grant, GrantId, Meter, Mount, Permission, Text, Time,
+    WorldPath,
 };
 
 /// A mount that is attached.
@@ -14,6 +15,8 @@ pub struct Mounted {
     pub mount: Mount,
     /// The only session that has it, if it is for one run.
     pub session: Option<String>,
+    /// Its source on the host that holds the lease. Without one, its grants allow nothing.
+    pub bound: Option<Text>,
 }
 
 /// Who is asking, from where and when.
@@ -128,6 +131,11 @@ impl<'a> Request<'a> {
 }
 
 impl Mounted {
+    /// A mount on the host where it is made.
+    pub fn new(mount: Mount, session: Option<String>) -> Self {
+        Self { bound: Some(mount.source.clone()), mount, session }
+    }
+
     /// Whether `session` has this mount.
     pub fn is_in(&self, session: &str) -> bool {
         self.session.as_ref().is_none_or(|own| own == session)
@@ -239,7 +247,7 @@ impl State {
     }
 
     fn is_in(&self, held: &Held, session: &str) -> bool {
-        self.mount_of(held).is_some_and(|mounted| mounted.is_in(session))
+        self.mount_of(held).is_some_and(|mounted| mounted.is_in(session) && mounted.bound.is_some())
     }
 
     fn permits(

@@ -15,6 +15,7 @@ pub struct Held {
     reserved: Cost,
     /// One for each budget of the terms.
     windows: Vec<Window>,
+    suspended: bool,
 }
 
 /// Whether a grant can be used.
@@ -25,6 +26,8 @@ pub enum Standing {
     Active,
     /// It is outside its time, or one above it is.
     Expired,
+    /// It or one above it has a budget, and the owner has taken over since.
+    Suspended,
     /// It or one above it was revoked, or its mount is gone.
     Revoked,
 }
@@ -83,6 +86,7 @@ impl Held {
             spent: Cost::default(),
             reserved: Cost::default(),
             windows,
+            suspended: false,
         }
     }
 
@@ -91,6 +95,10 @@ impl Held {
             .filter(|(budget, _)| budget.meter == meter)
             .map(|(budget, used)| budget.limit.saturating_sub(used))
             .min()
+    }
+
+    pub(super) fn suspend(&mut self) {
+        self.suspended = true;
     }
 
     fn debit(&mut self, entry: &Entry, released: Cost) {
@@ -116,10 +124,12 @@ impl State {
     pub fn standing(&self, held: &Held, time: Time) -> Standing {
         if self.held(held.id()).is_none() {
             Standing::Revoked
-        } else if self.chain(held).all(|link| link.grant.delegation().is_active(time)) {
-            Standing::Active
-        } else {
+        } else if !self.chain(held).all(|link| link.grant.delegation().is_active(time)) {
             Standing::Expired
+        } else if self.chain(held).any(|link| link.suspended) {
+            Standing::Suspended
+        } else {
+            Standing::Active
         }
     }
 

@@ -2,6 +2,7 @@
 
 mod activity;
 mod authority;
+mod custody;
 mod fields;
 mod ledger;
 mod orders;
@@ -18,7 +19,9 @@ pub use self::ledger::{Held, Standing};
 pub use self::outside::{MAX_UNKNOWN, Mark};
 pub use self::questions::{MAX_QUESTIONS, Question};
 use crate::identity::Identity;
-use crate::{Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Time, Tree, ensure};
+use crate::{
+    Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
+};
 
 /// The sum of a valid log. Stored, it is a summary to start from, and as trusted as its store.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,7 +30,8 @@ pub struct State {
     tree: Tree,
     head: Digest,
     time: Time,
-    lease: Option<Lease>,
+    leases: Vec<Lease>,
+    sealed: bool,
     /// The serial of the owner's last order.
     serial: u64,
     mounts: Vec<Mounted>,
@@ -55,6 +59,8 @@ pub struct Step {
 enum Effect {
     None,
     Lease(Lease),
+    Seal,
+    Bind(usize, Text),
     Mount(Mounted),
     Unmount(String),
     Grant(Grant),
@@ -87,7 +93,8 @@ impl State {
             tree,
             head: Digest::of(line),
             time: entry.time,
-            lease: None,
+            leases: Vec::new(),
+            sealed: false,
             serial: 0,
             mounts: Vec::new(),
             grants: Vec::new(),
@@ -130,8 +137,8 @@ impl State {
         ensure!(entry.time >= self.time, "its time is before that of the entry before");
         ensure!(entry.birth.is_none(), "only the first entry has a `birth`");
         ensure!(
-            self.lease.is_some() || entry.action == Action::LeaseStart,
-            "no host holds a lease yet"
+            (self.lease().is_some() && !self.sealed) || entry.action == Action::LeaseStart,
+            "no host holds a lease yet, or any more"
         );
         fields::check(&entry)?;
         let effect = match (&entry.order, &entry.delegated) {
@@ -139,6 +146,10 @@ impl State {
             (None, Some(grant)) => self.check_delegation(&entry, grant)?,
             (None, None) => match entry.action {
                 action if action.is_in_world() => self.check_action(&entry)?,
+                Action::LeaseEnd
+                | Action::MountBind
+                | Action::DiskSnapshot
+                | Action::DiskRestore => self.check_custody(&entry)?,
                 Action::ComputerMark => self.check_mark(&entry)?,
                 Action::ApprovalRequest | Action::GrantRequest => self.check_question(&entry)?,
                 _ => self.check_lifecycle(&entry)?,
@@ -154,10 +165,12 @@ impl State {
         self.tree.push(line);
         self.head = Digest::of(line);
         self.time = entry.time;
-        self.serial += u64::from(entry.order.is_some());
+        self.serial = entry.order.as_ref().map_or(self.serial, |order| order.serial);
         match effect {
             Effect::None => {}
-            Effect::Lease(lease) => self.lease = Some(lease),
+            Effect::Lease(lease) => self.start_lease(lease),
+            Effect::Seal => self.sealed = true,
+            Effect::Bind(index, source) => self.mounts[index].bound = Some(source),
             Effect::Mount(mounted) => self.mounts.push(mounted),
             Effect::Unmount(id) => self.unmount(&id),
             Effect::Grant(grant) => self.grants.push(Held::new(grant, &entry)),
@@ -179,7 +192,7 @@ impl State {
 
     /// The lease in force.
     pub fn lease(&self) -> Option<&Lease> {
-        self.lease.as_ref()
+        self.leases.last()
     }
 
     /// The tree over the lines so far.

@@ -3,8 +3,8 @@
 use super::fields::MAX_NAME;
 use super::{Effect, Held, Mounted, Standing, State};
 use crate::{
-    Action, Allow, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Site,
-    Time, WorldPath, ensure,
+    Action, Allow, Entry, Grant, GrantId, Invalid, Mount, Order, Outcome, SignedOrder, Site, Time,
+    WorldPath, ensure,
 };
 
 const MAX_MOUNTS: usize = 256;
@@ -47,7 +47,7 @@ impl State {
     ) -> Result<Effect, Invalid> {
         order.verify(&self.identity)?;
         ensure!(
-            order.serial == self.next_serial(),
+            order.serial == self.next_serial() || matches!(order.body, Order::Lease(_)),
             "it is the owner's order {}, where {} belongs",
             order.serial,
             self.next_serial()
@@ -59,15 +59,7 @@ impl State {
             "it does not say what its order says"
         );
         Ok(match &order.body {
-            Order::Lease(lease) => {
-                ensure!(self.lease.is_none(), "a host already holds the lease");
-                ensure!(
-                    *lease == Lease::new(lease.host.clone(), 1, &self.tree),
-                    "the lease is for another history"
-                );
-                lease.host.key()?;
-                Effect::Lease(lease.clone())
-            }
+            Order::Lease(lease) => self.check_lease(lease, order)?,
             Order::Mount(mount) => Effect::Mount(self.check_mount(entry, mount)?),
             Order::Unmount(id) => {
                 ensure!(self.mount(id).is_some(), "there is no mount {id}");
@@ -127,8 +119,7 @@ impl State {
         );
         // The host that holds the lease signs for the computer.
         let signer = self
-            .lease
-            .as_ref()
+            .lease()
             .filter(|_| *issuer == self.identity.did)
             .map_or(issuer, |lease| &lease.host);
         grant.verify(&signer.key()?, &self.identity.owner, Some(parent.grant()))?;
@@ -183,7 +174,7 @@ impl State {
             serde_json::to_vec(mount).is_ok_and(|mount| mount.len() <= MAX_MOUNT),
             "a mount takes more than {MAX_MOUNT} bytes"
         );
-        let new = Mounted { mount: mount.clone(), session: entry.session.clone() };
+        let new = Mounted::new(mount.clone(), entry.session.clone());
         let clash = self.mounts.iter().find(|old| old.clashes_with(&new));
         clash.map_or(Ok(new), |old| {
             Err(Invalid::new(format!(

@@ -86,6 +86,10 @@ impl Launch {
 }
 
 impl Child {
+    pub(super) fn pid(&self) -> Pid {
+        self.0
+    }
+
     pub(super) fn kill(&self) {
         // It fails only if the process has gone.
         let _ = kill_process(self.0, Signal::KILL);

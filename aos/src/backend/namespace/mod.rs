@@ -5,6 +5,7 @@
 
 mod advice;
 mod cgroup;
+mod freeze;
 mod identity;
 mod launcher;
 mod probe;
@@ -88,6 +89,11 @@ impl Sandbox for Running {
 
     fn memory_kills(&self) -> u64 {
         self.cgroups.memory_kills()
+    }
+
+    fn freeze(&mut self) -> Result<Box<dyn Send>, Refusal> {
+        freeze::check()?;
+        Ok(Box::new(freeze::freeze(self.init.pid())?))
     }
 
     fn kill(&mut self) {

@@ -2,6 +2,7 @@
 
 pub(crate) mod computers;
 pub(crate) mod history;
+pub(crate) mod moving;
 pub(crate) mod outside;
 #[cfg(test)]
 mod reference;
@@ -109,7 +110,31 @@ pub(crate) enum Command {
     /// Check a proof, offline and with no keys
     Verify(history::Verify),
     /// Print the owner's DID
-    Id(Json),
+    Id(moving::Id),
+    /// Take a snapshot of a disk, even while it is in use
+    Snapshot(moving::Snapshot),
+    /// List a computer's snapshots
+    Snapshots(moving::Snapshots),
+    /// Stop a session, and put its disk back as a snapshot has it
+    #[command(override_usage = "arc restore [OPTIONS] [NAME] <TAG>")]
+    Restore(moving::Restore),
+    /// Stop a session, and empty its disk
+    Reset(moving::Reset),
+    /// Make a new computer, with its own DID, from another's disk
+    Fork(moving::Fork),
+    /// Pack a computer into one encrypted file
+    Export(moving::Export),
+    /// Verify a bundle, and install its computer
+    Import(moving::Import),
+    /// Give a mount of an imported computer its end on this host
+    #[command(override_usage = "arc bind [NAME] </PATH> <SOURCE>")]
+    Bind(moving::Bind),
+    /// Issue a grant anew that a take-over suspended
+    #[command(override_usage = "arc renew [OPTIONS] [NAME] <GRANT>")]
+    Renew(world::Revoke),
+    /// This home as a host
+    #[command(subcommand)]
+    Host(moving::Host),
     /// Try each thing that arc needs from this machine
     Doctor(computers::Doctor),
     /// Print completions for a shell

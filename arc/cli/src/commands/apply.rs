@@ -68,8 +68,8 @@ fn carry_out(computer: &mut Computer, manifest: &Manifest, plan: &Plan) -> Resul
     computers::save(computer, Settings { folder, ..manifest.settings.clone() })
 }
 
-/// A manifest that is refused leaves no new computer behind.
-fn undo(made: Option<&Computer>, error: Error) -> Error {
+/// What is refused leaves no new computer behind.
+pub(super) fn undo(made: Option<&Computer>, error: Error) -> Error {
     if let Some(Err(left)) = made.map(|computer| Computer::remove(computer.store())) {
         output::warn(&left);
     }

@@ -1,12 +1,14 @@
 //! `create`, `set`, `ls`, `show`, `rm` and `id`.
 
+use arc_aos::log::Custody;
 use arc_aos::{Error, Result, ambient};
 use arc_owner::{Computer, Settings, words};
-use arc_spec::{Did, Digest, Mark, Options, Text, WorldPath};
+use arc_spec::{Did, Digest, Mark, Mounted, Options, Text, WorldPath};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::args::computers::{Create, Limit, Remove, Set, SettingFlags};
+use crate::args::moving::Id;
 use crate::args::{Json, Named};
 use crate::context::Context;
 use crate::{keeper, output};
@@ -44,14 +46,21 @@ struct ShownMount {
     source: Text,
     run: Option<String>,
     options: Options,
+    /// Its source on this host.
+    bound: Option<Text>,
 }
 
 pub(crate) fn create(context: &Context, args: Create) -> Result<()> {
     let name = words::name(&args.name)?;
     let settings = change(context, Settings::default(), args.settings)?;
     let computer = context.home.create(&context.owner()?, &name, &settings)?;
-    let shown = Shown::of(&computer)?;
-    output::either(args.json, &shown, &shown.did)
+    announce(&computer, args.json)
+}
+
+/// Prints a new computer's DID, or all about it.
+pub(super) fn announce(computer: &Computer, as_json: bool) -> Result<()> {
+    let shown = Shown::of(computer)?;
+    output::either(as_json, &shown, &shown.did)
 }
 
 pub(crate) fn set(context: &Context, args: Set) -> Result<()> {
@@ -167,7 +176,9 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
             ("cpus", optional(limits.cpus)),
             ("pids", optional(limits.pids)),
         ];
-    for ShownMount { path, source, run, options } in &shown.mounts {
+    for ShownMount { path, source, run, options, bound } in &shown.mounts {
+        let source =
+            bound.as_ref().map_or_else(|| format!("not bound; it was {source}"), Text::to_string);
         rows.push((
             "mount",
             format!(
@@ -194,8 +205,12 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
     output::done(args.json, &json!({"removed": store.name()}))
 }
 
-pub(crate) fn id(context: &Context, args: Json) -> Result<()> {
+pub(crate) fn id(context: &Context, args: Id) -> Result<()> {
     let did = context.owner()?.did;
+    if args.what.is_some() {
+        let key = context.home.age_key()?;
+        return output::either(args.json, &json!({"age_key": *key}), &*key);
+    }
     output::either(args.json, &json!({"did": did}), &did)
 }
 
@@ -204,12 +219,17 @@ impl<'a> Shown<'a> {
         let (history, status) = (computer.history(keeper::launcher)?, computer.status()?);
         let (state, keeper_pid) = (history.state(), status.as_ref().map(|status| status.pid));
         let sessions = status.map(|status| status.sessions).unwrap_or_default();
-        let mounts = state.mounts().iter().map(|mounted| mounted.mount.clone());
+        let mounts = state.mounts().iter().cloned();
         Ok(Self {
             name: computer.name(),
             did: state.identity().did.clone(),
             owner: state.identity().owner.clone(),
-            state: if sessions.is_empty() { "stopped" } else { "running" },
+            state: match history.custody()? {
+                Custody::Moved => "moved",
+                Custody::Copy => "copy",
+                Custody::Held if sessions.is_empty() => "stopped",
+                Custody::Held => "running",
+            },
             epoch: state.lease().map(|lease| lease.epoch),
             keeper_pid,
             sessions,
@@ -222,7 +242,8 @@ impl<'a> Shown<'a> {
             effects: state.unknown_effects().len(),
             settings: computer.settings(),
             mounts: mounts
-                .map(|mount| ShownMount {
+                .map(|Mounted { mount, bound, .. }| ShownMount {
+                    bound,
                     path: mount.path,
                     source: mount.source,
                     run: mount.run,

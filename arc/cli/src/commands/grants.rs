@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use arc_aos::{Error, Result, ambient};
+use arc_aos::log::Custody;
+use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_owner::{Attachment, Computer, Mounts, Signer, Wish, words};
 use arc_spec::{Held, Meter, Options, State, Time};
 use serde_json::{Value, json};
@@ -82,6 +83,15 @@ pub(crate) fn grant(context: &Context, args: world::Grant) -> Result<()> {
 
 pub(crate) fn revoke(context: &Context, args: world::Revoke) -> Result<()> {
     let (computer, [id]) = args::named(context, args.words, "revoke [NAME] GRANT")?;
+    if computer.history(keeper::launcher)?.custody()? != Custody::Held {
+        let grant = computer.revoke_later(&id.to_string_lossy(), keeper::launcher)?;
+        let cause = format!(
+            "{} runs elsewhere, so {grant} is still in force there. It is revoked when you next import the computer here",
+            computer.name()
+        );
+        return Err(Error::new(ErrorKind::NoAuthority, cause)
+            .fix("have its host export it to you, or take it over"));
+    }
     let grant = order(&computer, |signer| signer.revoke(&id.to_string_lossy()))?;
     output::done(args.json, &json!({"revoked": grant}))
 }

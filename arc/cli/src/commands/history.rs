@@ -1,11 +1,11 @@
 //! `checkpoint`, `prove` and `verify`.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use arc_aos::log::History;
-use arc_aos::{Context as _, Error, ErrorKind, Result, ambient};
+use arc_aos::{Context as _, Error, ErrorKind, Result};
 use arc_spec::checkpoint::{self, Checkpoint};
 use arc_spec::proof::{self, Expect};
 use serde_json::json;
@@ -85,8 +85,13 @@ pub(crate) fn verify(args: Verify) -> Result<()> {
     output::line(format_args!("computer  {}", verified.did))?;
     output::line(format_args!("owner     {}", verified.owner))?;
     for epoch in &verified.epochs {
+        let gap = if epoch.gap {
+            ", after a gap: the owner took over, and what the host before did last may be missing"
+        } else {
+            ""
+        };
         output::line(format_args!(
-            "epoch {:<3} {}, from entry {}",
+            "epoch {:<3} {}, from entry {}{gap}",
             epoch.epoch, epoch.host, epoch.from
         ))?;
     }
@@ -98,20 +103,12 @@ pub(crate) fn verify(args: Verify) -> Result<()> {
     Ok(())
 }
 
-/// Replaces a regular file whole or not at all. A link, a pipe or a device is written through.
 fn write_proof(history: History, signed: String, path: &Path) -> Result<()> {
-    let write = |file: io::Result<File>| {
-        let mut out = BufWriter::new(file.cannot("write", path.display())?);
+    output::replace_file(path, |file| {
+        let mut out = BufWriter::new(file);
         history.prove(signed, |bytes| out.write_all(bytes).cannot("write", path.display()))?;
         out.flush().cannot("write", path.display())
-    };
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-        return write(File::create(path));
-    }
-    let draft = path.with_file_name(format!(".arc-proof-{}", ambient::new_id()?));
-    let written = write(File::create_new(&draft))
-        .and_then(|()| fs::rename(&draft, path).cannot("write", path.display()));
-    written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    })
 }
 
 fn read_checkpoint(path: &Path) -> Result<Checkpoint> {

@@ -136,9 +136,12 @@ pub(super) fn detail(entry: &Entry) -> String {
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),
         Action::RunStart | Action::RunEnd => parts.extend(entry.run.clone()),
-        Action::SandboxStart | Action::SandboxStop => parts.extend(entry.session.clone()),
+        Action::SandboxStart | Action::SandboxStop | Action::DiskSnapshot | Action::DiskRestore => {
+            parts.extend(entry.session.clone())
+        }
         _ => {}
     }
+    parts.extend(entry.source.as_ref().map(ToString::to_string));
     parts.extend(entry.backend.clone());
     parts.extend(entry.command.as_deref().map(output::command));
     parts.extend(entry.status.map(|status| format!("status {status}")));

@@ -44,8 +44,8 @@ fn set(context: &Context, args: outside::SetSecret) -> Result<()> {
         client_secret,
     });
     oauth.iter().try_for_each(|client| check_token_url(&client.token_url))?;
-    let secret = Secret::new(read_value(&name).cannot("read", "the secret")?, oauth)?;
-    context.owner()?;
+    let secret =
+        Secret::new(read_value(&format!("Value of {name}")).cannot("read", "the secret")?, oauth)?;
     context.home.host_key()?;
     secrets.set(&name, secret)?;
     output::done(as_json, &json!({"secret": name}))
@@ -102,15 +102,15 @@ fn check_token_url(text: &str) -> Result<()> {
 }
 
 /// All of standard input less one final newline, or on a terminal one line that is not shown.
-fn read_value(name: &str) -> io::Result<Zeroizing<String>> {
+pub(super) fn read_value(prompt: &str) -> io::Result<Zeroizing<String>> {
     let (stdin, mut value) = (io::stdin(), Zeroizing::new(String::new()));
     if stdin.is_terminal() {
         let before = termios::tcgetattr(&stdin)?;
         let mut quiet = before.clone();
         quiet.local_modes = (quiet.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
         termios::tcsetattr(&stdin, OptionalActions::Now, &quiet)?;
-        let read = write!(io::stderr(), "Value of {name}: ")
-            .and_then(|()| stdin.lock().read_line(&mut value));
+        let read =
+            write!(io::stderr(), "{prompt}: ").and_then(|()| stdin.lock().read_line(&mut value));
         termios::tcsetattr(&stdin, OptionalActions::Now, &before)?;
         read?;
     } else {

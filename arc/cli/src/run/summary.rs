@@ -45,7 +45,14 @@ struct Summary {
 /// Sums up `session` from `offset` in the log on. A run that left the world alone gets no summary.
 pub(super) fn print(computer: &Computer, session: &str, offset: u64) -> Result<()> {
     let history = History::open(computer.store())?;
-    let mounts = history.state().mounts().iter().map(|mounted| mounted.mount.clone()).collect();
+    let mounts = history
+        .state()
+        .mounts()
+        .iter()
+        .filter_map(|mounted| {
+            Some(Mount { source: mounted.bound.clone()?, ..mounted.mount.clone() })
+        })
+        .collect();
     let mut summary = Summary { mounts, ..Summary::default() };
     let mut lines = Lines::open(computer.store(), offset)?;
     while let Some(line) = lines.next_line()? {

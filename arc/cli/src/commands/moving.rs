@@ -1,0 +1,188 @@
+//! `export`, `import`, `bind`, `renew` and `host card`.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use arc_aos::log::Custody;
+use arc_aos::{Context as _, Error, Result, ambient};
+use arc_owner::moving::{Card, Export, Import, Imported};
+use arc_owner::{Computer, Source, words};
+use arc_spec::{Standing, WorldPath};
+use serde_json::json;
+use zeroize::Zeroizing;
+
+use super::{computers, grants, secrets};
+use crate::args::{self, moving, world};
+use crate::context::Context;
+use crate::keeper::launcher;
+use crate::output;
+
+pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    let to = args.to.as_deref().map(Card::read).transpose()?;
+    let mut how = Export {
+        moving: args.moving || to.is_some(),
+        to,
+        passphrase: None,
+        with_owner: args.with_owner,
+    };
+    let (packing, moving) = (computer.packing(&how, launcher)?, how.moving);
+    let path = args.output.filter(|_| !args.dry_run);
+    let is_piped = path.as_deref() == Some(Path::new("-"));
+    if is_piped && io::stdout().is_terminal() {
+        return Err(
+            Error::input("a bundle is not for a terminal").fix("pipe it somewhere, or name a file")
+        );
+    }
+    if let Some(path) = &path {
+        how.passphrase = args.passphrase.then(|| passphrase(true)).transpose()?;
+        let write = |file: File| computer.export(how, file, launcher, progress("packed"));
+        let stdout =
+            || io::stdout().as_fd().try_clone_to_owned().cannot("write to", "standard output");
+        if is_piped { write(stdout()?.into()) } else { output::replace_file(path, write) }?;
+    }
+    output::say(format_args!(
+        "{} of disk and history; staying here: {}",
+        words::show_size(packing.bytes),
+        packing.left.join("; ")
+    ));
+    if moving && !packing.secrets.is_empty() {
+        output::say(format_args!(
+            "this host has seen {}: change each, unless you trust it to forget",
+            packing.secrets.join(", ")
+        ));
+    }
+    let report = json!({"name": computer.name(), "moved": moving && path.is_some(), "bytes": packing.bytes, "secrets": packing.secrets, "left": packing.left});
+    output::done(args.json && !is_piped, &report)
+}
+
+pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
+    let binds = args.bind.iter().map(|pair| binding(context, pair)).collect::<Result<_>>()?;
+    let how = Import {
+        name: args.name.as_deref().map(words::name).transpose()?,
+        binds,
+        take_over: args.take_over,
+    };
+    let input: Box<dyn Read + Send> = match args.file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(
+            File::open(&args.file).cannot("read", args.file.display()).map_err(Error::of_input)?,
+        ),
+    };
+    let ask = || passphrase(false).inspect_err(output::warn).ok();
+    let Imported { computer, notices } =
+        context.home.import(input, &how, ask, progress("unpacked"))?;
+    notices.iter().for_each(output::warn);
+    say_what_is_next(&computer)?;
+    computers::announce(&computer, args.json)
+}
+
+pub(crate) fn bind(context: &Context, args: moving::Bind) -> Result<()> {
+    let (computer, [path, source]) = args::named(context, args.words, "bind [NAME] /PATH SOURCE")?;
+    computer.bind(&words::world_path(&path)?, &context.source(Path::new(&source))?, launcher)
+}
+
+pub(crate) fn renew(context: &Context, args: world::Revoke) -> Result<()> {
+    let (computer, [id]) = args::named(context, args.words, "renew [NAME] GRANT")?;
+    let grant = grants::order(&computer, |signer| signer.renew(&id.to_string_lossy()))?;
+    output::either(args.json, &json!({"grant": grant}), grant)
+}
+
+pub(crate) fn card(context: &Context) -> Result<()> {
+    output::json(&context.home.card()?)
+}
+
+fn say_what_is_next(computer: &Computer) -> Result<()> {
+    let (history, name) = (computer.history(launcher)?, computer.name());
+    let state = history.state();
+    if history.custody()? == Custody::Copy {
+        output::say(format_args!(
+            "{name} is a copy, since this host has no lease: it can be read, forked, or imported again with --take-over"
+        ));
+        return Ok(());
+    }
+    output::say(format_args!(
+        "{name} is here, in epoch {}",
+        state.lease().map_or(0, |lease| lease.epoch)
+    ));
+    for mount in state
+        .mounts()
+        .iter()
+        .filter(|mounted| mounted.bound.is_none())
+        .map(|mounted| &mounted.mount)
+    {
+        let source = if mount.is_site() { mount.source.as_str() } else { "SOURCE" };
+        let cause = format!(
+            "{} is not bound on this host; it was {}{}",
+            mount.path,
+            mount.source,
+            words::show_options(&mount.options)
+        );
+        output::warn(&Error::failed(cause).fix(format!("arc bind {name} {} {source}", mount.path)));
+    }
+    for held in state
+        .grants()
+        .into_iter()
+        .filter(|held| state.standing(held, state.clock(ambient::now())) == Standing::Suspended)
+    {
+        let cause = format!(
+            "the grant on {} is suspended, since what it spent in the gap is not known",
+            held.terms().path
+        );
+        output::warn(&Error::failed(cause).fix(format!("arc renew {name} {}", held.id())));
+    }
+    Ok(())
+}
+
+fn binding(context: &Context, pair: &OsStr) -> Result<(WorldPath, Source)> {
+    let mut parts = pair.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
+    let (path, source) = parts.next().zip(parts.next()).ok_or_else(|| {
+        Error::input("a binding lacks its `=`").fix("write it like /repo=./project")
+    })?;
+    Ok((words::world_path(path)?, context.source(Path::new(source))?))
+}
+
+/// From `ARC_PASSPHRASE`, or else from the terminal: twice if it is a new one.
+fn passphrase(is_new: bool) -> Result<Zeroizing<String>> {
+    if let Some(given) = std::env::var("ARC_PASSPHRASE").ok().filter(|given| !given.is_empty()) {
+        return Ok(given.into());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(Error::input("there is no terminal on which to ask for the passphrase")
+            .fix("set ARC_PASSPHRASE"));
+    }
+    let ask = |prompt| secrets::read_value(prompt).cannot("read", "the passphrase");
+    let first = ask("Passphrase")?;
+    if first.is_empty() || (is_new && ask("The same again")? != first) {
+        return Err(Error::input("the passphrase is empty, or was not the same twice"));
+    }
+    Ok(first)
+}
+
+/// Counts bytes on one line of a terminal, and leaves the line empty at the end.
+fn progress(verb: &'static str) -> impl FnMut(u64, u64) {
+    struct Line(Option<Instant>);
+    impl Drop for Line {
+        fn drop(&mut self) {
+            let _ = self.0.map(|_| write!(io::stderr(), "\r\x1b[K"));
+        }
+    }
+    let mut line = Line(io::stderr().is_terminal().then(Instant::now));
+    move |bytes, all| {
+        let line = &mut line;
+        if line.0.is_some_and(|shown| shown.elapsed() > Duration::from_millis(200)) {
+            line.0 = Some(Instant::now());
+            let _ = write!(
+                io::stderr(),
+                "\r\x1b[K{} of {} {verb}",
+                words::show_size(bytes),
+                words::show_size(all)
+            );
+        }
+    }
+}

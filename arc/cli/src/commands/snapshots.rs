@@ -1,0 +1,110 @@
+//! `snapshot`, `snapshots`, `restore`, `reset` and `fork`.
+
+use arc_aos::log::Custody;
+use arc_aos::{Error, ErrorKind, Result};
+use arc_owner::{Computer, Settings, Snapshot, words};
+use serde_json::json;
+
+use crate::args::{self, moving};
+use crate::context::Context;
+use crate::keeper::launcher;
+use crate::output;
+
+pub(crate) fn take(context: &Context, args: moving::Snapshot) -> Result<()> {
+    let (computer, tag) = (
+        context.computer(args.name.as_deref())?,
+        args.tag.as_deref().map(words::name).transpose()?,
+    );
+    let snapshot = computer.snapshots(launcher)?.take(&args.session.session, tag)?;
+    output::either(args.json, &snapshot, label(&snapshot))
+}
+
+pub(crate) fn list(context: &Context, args: moving::Snapshots) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    if !args.rm.is_empty() {
+        let mut snapshots = computer.snapshots(launcher)?;
+        let doomed = args.rm.iter().map(|name| snapshots.find(name)).collect::<Result<Vec<_>>>()?;
+        doomed.iter().try_for_each(|snapshot| snapshots.remove(snapshot))?;
+    }
+    let all = computer.list_snapshots()?;
+    if args.json {
+        return output::json(&all);
+    }
+    let row = |one: Snapshot| {
+        [
+            label(&one),
+            one.session,
+            output::time(one.time),
+            one.files.to_string(),
+            words::show_size(one.bytes),
+        ]
+    };
+    output::table(["SNAPSHOT", "SESSION", "TAKEN", "FILES", "SIZE"], all.into_iter().map(row))
+}
+
+pub(crate) fn restore(context: &Context, args: moving::Restore) -> Result<()> {
+    let (computer, [tag]) = args::named(context, args.words, "restore [NAME] TAG")?;
+    replace(&computer, Some(&tag.to_string_lossy()), args.change)
+}
+
+pub(crate) fn reset(context: &Context, args: moving::Reset) -> Result<()> {
+    replace(&context.computer(args.name.as_deref())?, None, args.change)
+}
+
+pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
+    let (name, tag) = args
+        .from
+        .split_once('@')
+        .map_or((args.from.as_str(), None), |(name, tag)| (name, Some(tag)));
+    let (computer, session) = (context.home.computer(name)?, &args.session.session);
+    if context.home.find(&args.new)?.is_some() {
+        return Err(Error::input(format!("there is already a computer named {}", args.new))
+            .fix("pick another name"));
+    }
+    let mut snapshots = computer.snapshots(launcher)?;
+    let snapshot = match tag {
+        Some(tag) => snapshots.find(tag)?,
+        None if computer.history(launcher)?.custody()? == Custody::Held => {
+            snapshots.take(session, None)?
+        }
+        None => snapshots.glance(session)?,
+    };
+    let hits = snapshots.scan(&snapshot)?;
+    if !hits.is_empty() && !args.allow_secrets {
+        let found =
+            hits.iter().map(|(what, path)| format!("{} has {what}", path.display())).collect();
+        output::first(found, 10).iter().for_each(|line| output::labelled(output::PLAIN, " ", line));
+        return Err(Error::new(
+            ErrorKind::NoAuthority,
+            "the disk seems to hold a secret, which the fork would get",
+        )
+        .fix("delete it, or add --allow-secrets"));
+    }
+    let fork = context.home.create(
+        &context.owner()?,
+        &args.new,
+        &Settings { folder: None, ..computer.settings().clone() },
+    )?;
+    let fill = || {
+        snapshots.plant(&snapshot, &fork, session)?;
+        if args.with_grants { computer.share_grants(&fork, launcher) } else { Ok(Vec::new()) }
+    };
+    fill().map_err(|error| super::apply::undo(Some(&fork), error))?.iter().for_each(output::warn);
+    super::computers::announce(&fork, args.json)
+}
+
+fn replace(computer: &Computer, tag: Option<&str>, args: moving::DiskChange) -> Result<()> {
+    let mut snapshots = computer.snapshots(launcher)?;
+    let wanted = tag.map(|tag| snapshots.find(tag)).transpose()?;
+    let before = snapshots.restore(&args.session.session, wanted.as_ref())?;
+    output::say(format_args!(
+        "`arc restore {} {}` brings back the disk as it was",
+        computer.name(),
+        before.seq
+    ));
+    output::done(args.json, &json!({"restored": wanted, "before": before}))
+}
+
+fn label(snapshot: &Snapshot) -> String {
+    snapshot.tag.clone().unwrap_or_else(|| snapshot.seq.to_string())
+}

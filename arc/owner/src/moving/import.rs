@@ -1,0 +1,337 @@
+//! Unpacks a bundle beside the computers, verifies all of it, and only then gives it a name.
+
+use std::fs::{self, File};
+use std::io::Read;
+
+use arc_aos::log::{self, Custody, History, Lines};
+use arc_aos::secrets::{Secret, Secrets};
+use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
+use arc_exports::bundle::{self, Key, Unpacked};
+use arc_spec::checkpoint::Checkpoint;
+use arc_spec::{Digest, Entry, Lease, Order, SignedOrder, Standing, State, WorldPath, manifest};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use zeroize::Zeroizing;
+
+use super::known::Known;
+use super::{About, CHECKPOINT, DISKS, LOG};
+use crate::computer::{quiesce, remove_tree, settings_file};
+use crate::faults::of_exports;
+use crate::{Computer, Home, Settings, Source, words};
+
+/// How to install a bundle.
+#[derive(Default)]
+pub struct Import {
+    /// The name to give it, if not the one that it had.
+    pub name: Option<String>,
+    /// This host's end of each of some mounts.
+    pub binds: Vec<(WorldPath, Source)>,
+    /// Whether to take the lease from a host that has not given it up.
+    pub take_over: bool,
+}
+
+/// A computer that was installed.
+pub struct Imported {
+    /// It.
+    pub computer: Computer,
+    /// What the user should know.
+    pub notices: Vec<Error>,
+}
+
+/// A bundle that has been verified, in a folder that is not yet a computer.
+struct Arrival<'a> {
+    home: &'a Home,
+    draft: &'a Store,
+    state: State,
+    about: About,
+    /// The computers here that have its DID.
+    twins: Vec<(Computer, History, Custody)>,
+    known: Known,
+}
+
+impl Home {
+    /// Installs a bundle, whole or not at all. `passphrase` is asked only if the bundle has one.
+    pub fn import(
+        &self,
+        input: impl Read + Send,
+        how: &Import,
+        passphrase: impl FnOnce() -> Option<Zeroizing<String>>,
+        progress: impl FnMut(u64, u64),
+    ) -> Result<Imported> {
+        self.host_key()?;
+        let draft = Store::new(self.path(), &format!(".new-{}", ambient::new_id()?));
+        let identities =
+            [Secrets::host_identity(self.path())?].into_iter().chain(self.age_key().ok()).collect();
+        let keys = |is_passphrase: bool| {
+            if is_passphrase {
+                passphrase().map(Key::Passphrase)
+            } else {
+                Some(Key::Identities(identities))
+            }
+        };
+        let staging = draft.folder().join("parts");
+        let install = || {
+            files::make_folder(&staging)?;
+            let unpacked = bundle::unpack(
+                input,
+                keys,
+                &staging,
+                &[(LOG, 1), (CHECKPOINT, 1), (DISKS, 1)],
+                progress,
+            )
+            .map_err(of_exports)?;
+            lay_out(&draft, &unpacked)?;
+            // One import at a time, or two could each take the next epoch.
+            let _alone = File::open(self.path())
+                .and_then(|home| home.lock().map(|()| home))
+                .cannot("lock", self.path().display())?;
+            Arrival::verify(self, &draft, unpacked)?.install(how)
+        };
+        let imported = install();
+        // After an exchange, this is the computer that was replaced.
+        remove_tree(&draft.folder()).and(imported)
+    }
+}
+
+impl<'a> Arrival<'a> {
+    fn verify(home: &'a Home, draft: &'a Store, unpacked: Unpacked) -> Result<Self> {
+        let unsound = |cause: String| {
+            Error::new(ErrorKind::Unverified, format!("the bundle does not hold: {cause}"))
+        };
+        let history = History::open(draft)
+            .map_err(|error| unsound(error.cause.replace(draft.name(), "its computer")))?;
+        let state = history.state().clone();
+        let checkpoint =
+            fs::read_to_string(draft.checkpoint()).cannot("read", "the bundle's checkpoint")?;
+        let signed =
+            Checkpoint::parse(&checkpoint).and_then(|checkpoint| checkpoint.verify(&state));
+        signed
+            .and_then(|()| manifest::verify(&unpacked.manifest, &unpacked.signature, &state))
+            .map_err(|reason| unsound(reason.to_string()))?;
+        let about: About = serde_json::from_value(unpacked.about)
+            .map_err(|_| unsound("its manifest is malformed".into()))?;
+
+        let mut known = home.known(&state.identity().did)?;
+        let mut twins = Vec::new();
+        for computer in home.names()?.iter().filter_map(|name| home.computer(name).ok()) {
+            let Some(history) = History::open(computer.store())
+                .ok()
+                .filter(|own| own.state().identity().did == state.identity().did)
+            else {
+                continue;
+            };
+            known.learn(history.state());
+            let custody = history.custody()?;
+            twins.push((computer, history, custody));
+        }
+        Ok(Self { home, draft, state, about, twins, known })
+    }
+
+    fn install(mut self, how: &Import) -> Result<Imported> {
+        let name = words::name(how.name.as_ref().unwrap_or(&self.about.name))?;
+        let replaced = self
+            .twins
+            .iter()
+            .find(|(twin, _, custody)| twin.name() == name && *custody != Custody::Held)
+            .map(|(twin, ..)| twin.settings().clone());
+        let store = Store::new(self.home.path(), &name);
+        if !how.take_over {
+            self.check_is_latest()?;
+        }
+        if replaced.is_none() && store.folder().exists() {
+            return Err(Error::input(format!("there is already a computer named {name}"))
+                .fix("pick another with --name"));
+        }
+        if self.about.architecture != std::env::consts::ARCH {
+            return Err(Error::input(format!(
+                "its disk was made on {}, and this host is {}",
+                self.about.architecture,
+                std::env::consts::ARCH
+            ))
+            .fix(
+                "import it on a host of that kind, or take its files out with age, zstd and tar",
+            ));
+        }
+        if let Some(keys) = self.about.owner.take() {
+            self.home.adopt_owner(&keys, self.state.identity())?;
+        }
+        let mut notices = Vec::new();
+        match self.lease(how.take_over)? {
+            Some(lease) => self.take_lease(lease, how, &mut notices)?,
+            None if !how.binds.is_empty() => {
+                return Err(Error::input(
+                    "this bundle installs as a copy, which has no mounts to bind",
+                ));
+            }
+            None => files::write(&self.draft.copy_mark(), b"")?,
+        }
+        for (name, secret) in std::mem::take(&mut self.about.secrets) {
+            Secrets::of(self.draft).set(&name, Secret::checked(secret)?)?;
+        }
+        // A tool is a host's folder, so only this host's own earlier word brings one back.
+        let Settings { tools, folder, .. } = replaced.clone().unwrap_or_default();
+        let lost = self.about.settings.tools.iter().filter(|tool| !tools.contains(tool));
+        notices.extend(lost.map(|tool| {
+            Error::failed(format!("it had the tool {tool}")).fix(format!("arc set {name} --tool …"))
+        }));
+        files::save(
+            &settings_file(self.draft),
+            &Settings { tools, folder, ..self.about.settings.clone() },
+        )?;
+
+        arc_exports::sync_tree(&self.draft.folder()).map_err(of_exports)?;
+        let state = History::open(self.draft)?.state().clone();
+        let _stopped = replaced.as_ref().map(|_| quiesce(&store)).transpose()?;
+        let flags = if replaced.is_some() { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        renameat_with(CWD, self.draft.folder(), CWD, store.folder(), flags)
+            .cannot("install", &name)?;
+        // The snapshots that stayed behind are good again, now that it is back.
+        for kept in ["store", "snapshots.json", "kept"] {
+            let _ = fs::rename(self.draft.folder().join(kept), store.folder().join(kept));
+        }
+        self.home.remember(&state, |known| known.revoked.extend(self.known.revoked))?;
+        Ok(Imported { computer: self.home.computer(&name)?, notices })
+    }
+
+    /// Refuses a history that does not extend the latest one known here.
+    fn check_is_latest(&self) -> Result<()> {
+        let (Known { size, head, .. }, mut lines, mut found) =
+            (&self.known, Lines::open(self.draft, 0)?, Digest::default());
+        for _ in 0..*size {
+            found = lines.next_line()?.map(Digest::of).unwrap_or_default();
+        }
+        let cause = match self.state.size() {
+            _ if found == *head => return Ok(()),
+            has if has < *size => format!(
+                "the bundle is older than what this host knows: it has {has} entries of {size}"
+            ),
+            _ => format!(
+                "the bundle's history forks from the one that this host knows, at or before entry {}",
+                size - 1
+            ),
+        };
+        Err(Error::new(ErrorKind::Unverified, cause)
+            .fix("use the latest bundle, or as its owner, --take-over"))
+    }
+
+    /// The lease under which this host may run it. Without one, it installs as a copy.
+    fn lease(&mut self, take_over: bool) -> Result<Option<SignedOrder>> {
+        let (state, host) = (&self.state, self.home.host_key()?.did());
+        if let Some((twin, ..)) = self.twins.iter().find(|(.., custody)| *custody == Custody::Held)
+        {
+            let cause = format!("this host holds that computer already, as {}", twin.name());
+            return if take_over {
+                Err(Error::input(cause).fix("remove that one first"))
+            } else {
+                Ok(None)
+            };
+        }
+        let epoch = state.lease().map_or(0, |lease| lease.epoch);
+        if let Some(given) = self.about.lease.take().filter(|_| !take_over) {
+            return Ok(
+                matches!(&given.body, Order::Lease(lease) if lease.host == host).then_some(given)
+            );
+        }
+        let key = match self.home.key_for(state) {
+            Err(error) if take_over => return Err(error),
+            Ok(key) if take_over || (state.is_sealed() && self.known.epoch <= epoch) => key,
+            _ => return Ok(None),
+        };
+        let epoch = epoch.max(self.known.epoch) + 1;
+        let checkpoint = Some(
+            fs::read_to_string(self.draft.checkpoint())
+                .cannot("read", "the bundle's checkpoint")?,
+        );
+        let lease = Lease {
+            checkpoint,
+            gap: take_over,
+            recipients: self.home.recipients()?,
+            ..Lease::new(host, epoch, state.tree())
+        };
+        // Far past any order that was signed in the gap, so that none of those fits here.
+        let serial =
+            if take_over { state.next_serial().max(epoch << 32) } else { state.next_serial() };
+        Order::Lease(lease)
+            .sign(&state.identity().did, serial, &key)
+            .map(Some)
+            .map_err(Error::failed)
+    }
+
+    /// Starts the epoch, with the owner's revocations and this host's bindings.
+    fn take_lease(&self, lease: SignedOrder, how: &Import, notices: &mut Vec<Error>) -> Result<()> {
+        let unverified = |reason| {
+            Error::new(ErrorKind::Unverified, format!("the bundle's lease does not hold: {reason}"))
+        };
+        let key = self.home.key_for(&self.state).ok();
+        log::append(self.draft, |state| {
+            let (mut state, now) = (state.clone(), ambient::now());
+            let mut entries = vec![state.rehearse(lease, None, now).map_err(unverified)?];
+            let is_revoked = |state: &State| {
+                let live = state
+                    .grants()
+                    .into_iter()
+                    .filter(|held| state.standing(held, now) != Standing::Revoked);
+                live.map(|held| held.id()).find(|id| self.known.revoked.contains(&id.to_string()))
+            };
+            while let Some((id, key)) = is_revoked(&state).zip(key.as_ref()) {
+                let order = Order::Revoke(id).sign(&state.identity().did, state.next_serial(), key);
+                entries.push(
+                    order
+                        .and_then(|order| state.rehearse(order, None, now))
+                        .map_err(Error::failed)?,
+                );
+                notices.push(Error::failed(format!("grant {id} is revoked, as you had ordered")));
+            }
+            entries.extend(self.bindings(&state, how)?);
+            Ok(entries)
+        })
+    }
+
+    /// What the user binds now, and what this host had bound when it last held the computer.
+    fn bindings(&self, state: &State, how: &Import) -> Result<Vec<Entry>> {
+        let own = self
+            .twins
+            .iter()
+            .filter(|(.., custody)| *custody == Custody::Moved)
+            .flat_map(|(_, history, _)| history.state().mounts());
+        let same = own.filter(|old| {
+            old.needs_binding()
+                && state.mount(&old.mount.id).is_some_and(|new| new.mount == old.mount)
+        });
+        let earlier = same
+            .filter_map(|old| Some((&old.mount.path, old.bound.clone()?)))
+            .filter(|(path, _)| how.binds.iter().all(|(given, _)| given != *path));
+        let given = how.binds.iter().map(|(path, source)| (path, source.text()));
+        earlier.chain(given).map(|(path, source)| self.home.binding(state, path, source)).collect()
+    }
+}
+
+/// Moves the parts to where a computer has them. Nothing else of a bundle is kept.
+fn lay_out(draft: &Store, unpacked: &Unpacked) -> Result<()> {
+    let (staging, odd) = (draft.folder().join("parts"), |name: &str| {
+        Error::new(
+            ErrorKind::Unverified,
+            format!("the bundle's part {name} is missing or malformed"),
+        )
+    });
+    let place = |name: &str, is_folder: bool, to: &std::path::Path| {
+        let from = staging.join(name);
+        from.symlink_metadata()
+            .ok()
+            .filter(|found| if is_folder { found.is_dir() } else { found.is_file() })
+            .ok_or_else(|| odd(name))?;
+        to.parent().map_or(Ok(()), files::make_folder)?;
+        fs::rename(&from, to).cannot("move", from.display())
+    };
+    place(LOG, false, &draft.log())?;
+    place(CHECKPOINT, false, &draft.checkpoint())?;
+    for part in &unpacked.parts {
+        if let Some(session) = part.name.strip_prefix(DISKS) {
+            place(
+                &part.name,
+                true,
+                &draft.disk_path(&words::name(session).map_err(|_| odd(&part.name))?),
+            )?;
+        }
+    }
+    remove_tree(&staging)
+}

@@ -1,0 +1,183 @@
+//! A computer changes hosts, and keeps its DID, disk, grants, budgets, secrets and history.
+
+use serde_json::{Value, json};
+
+use crate::lab::{Done, Lab};
+use crate::snapshots::{DESCRIBE, FILL};
+
+/// Runs a script on one of several homes that share a folder. The owner's is the lab's own.
+fn at(lab: &Lab, host: &str, script: &str) -> Done {
+    lab.host(&format!("export ARC_HOME=../{host} ARC_PASSPHRASE=made-up; {script}"))
+}
+
+fn show(lab: &Lab, host: &str) -> Value {
+    at(lab, host, "arc show c --json").json()
+}
+
+/// An owner whose computer `c` has `work` at `/w`, with a budget of 10 bytes.
+fn owner() -> Lab {
+    let lab = Lab::with_computer();
+    lab.host("mkdir work; arc mount c /w work --allow write --budget write=10").ok();
+    at(&lab, "a", "arc host card >a.card").ok();
+    at(&lab, "b", "arc host card >b.card").ok();
+    lab
+}
+
+#[test]
+fn a_computer_goes_owner_a_owner_b_with_one_unbroken_history() {
+    let lab = owner();
+    lab.host("mkdir gone; arc revoke c $(arc mount c /gone gone); echo made-up-key | arc secret set c KEY").ok();
+    let (disk, did) = (
+        lab.run("c", &format!("{FILL}; echo 12 >/world/w/own; {DESCRIBE}")).ok(),
+        lab.show()["did"].clone(),
+    );
+    lab.write("check", format!("{DESCRIBE}; ls /world"));
+    let works = |host: &str, epoch: u64, spent: u64| {
+        assert_eq!(
+            at(&lab, host, r#"arc run c -- bash -ec "$(cat check)""#).ok(),
+            format!("{disk}\nREADME.md\nw"),
+            "{host}"
+        );
+        let (shown, grants) = (show(&lab, host), at(&lab, host, "arc grants c --json").json());
+        assert_eq!(
+            json!([shown["did"], shown["epoch"], grants[0]["spent"]["write"], grants[1]["state"]]),
+            json!([did, epoch, spent, "revoked"])
+        );
+        assert!(at(&lab, host, "arc secret ls c").ok().contains("KEY"));
+    };
+
+    lab.host("arc start c; mkdir at-a at-b; arc export c --move --to a.card -o 1.arc")
+        .fails(0, "has seen KEY")
+        .fails(0, "work, which is /w");
+    assert_eq!(lab.show()["state"], "moved");
+    lab.arc("run c -- true").fails(125, "has moved");
+    lab.arc("export c --to b.card -o never").fails(4, "another host");
+    at(&lab, "b", "arc import 1.arc").fails(4, "not encrypted to");
+    at(&lab, "a", "arc import 1.arc").fails(0, "arc bind c /w SOURCE");
+    assert_eq!(at(&lab, "a", "arc run c -- ls /world; arc bind c /w at-a").ok(), "README.md");
+    works("a", 2, 3);
+    at(&lab, "a", "arc run c -- sh -c 'echo 12 >/world/w/f'; test -e at-a/f; test ! -e ../a/owner")
+        .ok();
+    at(&lab, "a", "arc grant c /w --allow write").fails(4, "owner's key");
+
+    at(&lab, "a", "cp -a ../a ../stale; set -o pipefail; arc export c --move -o - | ARC_HOME=../arc arc import -").ok();
+    at(&lab, "a", "arc run c -- true").fails(125, "has moved");
+    at(&lab, "a", "arc rm c --yes; arc import 1.arc").fails(3, "older");
+    works("arc", 3, 6);
+
+    lab.arc("export c --to b.card -o 3.arc").ok();
+    at(&lab, "b", "arc import 3.arc --bind /w=at-b").ok();
+    works("b", 4, 6);
+    at(&lab, "b", "arc run c -- sh -c 'echo 1234 >/world/w/f'").fails(1, "");
+
+    at(&lab, "b", "arc prove c -o all; arc checkpoint c >latest").ok();
+    let verified =
+        at(&lab, "empty", &format!("arc verify all --json --owner {}", lab.arc("id").ok())).json();
+    assert_eq!(
+        verified["epochs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|epoch| &epoch["epoch"])
+            .collect::<Vec<_>>(),
+        [1, 2, 3, 4]
+    );
+    // A copy of A's old home still runs, and what it signs is no part of the owner's history.
+    lab.host("arc checkpoint c >owners").ok();
+    at(
+        &lab,
+        "stale",
+        "for n in 1 2 3; do arc run c -- true; done; arc prove c -o forked; arc verify forked",
+    )
+    .ok();
+    at(&lab, "empty", "arc verify forked --checkpoint owners").fails(3, "checkpoint");
+    at(&lab, "stale", "arc export c --move -o late.arc; ARC_HOME=../arc arc import late.arc")
+        .fails(3, "the bundle");
+}
+
+#[test]
+fn a_take_over_records_its_gap_replays_revocations_and_suspends_budgets() {
+    let lab = owner();
+    let late = lab.host("mkdir late; arc mount c /late late").ok();
+    lab.host("arc start c; arc run c -- touch kept; arc export c -o backup.arc; arc export c --to a.card -o 1.arc").ok();
+    lab.arc(&format!("revoke c {late}")).fails(4, "still in force there");
+    lab.arc("import backup.arc").fails(3, "older");
+    at(&lab, "a", "arc import 1.arc --take-over").fails(4, "owner's key");
+
+    lab.arc("import backup.arc --take-over")
+        .fails(0, "is revoked, as you had ordered")
+        .fails(0, "arc renew c");
+    assert_eq!(
+        (&lab.show()["epoch"], lab.run("c", "ls ~ /world").ok()),
+        (&3.into(), "/home/agent:\nkept\n\n/world:\nREADME.md".into())
+    );
+    let budgeted = lab.arc("grants c --json").json()[0].clone();
+    assert_eq!(budgeted["state"], "suspended");
+    lab.arc(&format!("renew c {}", budgeted["id"].as_str().unwrap())).ok();
+    lab.run("c", "echo x >/world/w/f").ok();
+    assert!(lab.host("arc prove c -o - | arc verify -").ok().contains("after a gap"));
+}
+
+#[test]
+fn a_bundle_made_without_moving_is_a_copy_to_read_and_fork() {
+    let lab = owner();
+    lab.run("c", "echo text >f").ok();
+    assert_eq!(lab.arc("export c --dry-run --move --json").json()["moved"], false);
+    lab.host("arc export c -o c.arc; arc import c.arc --name twin").ok();
+    assert_eq!(
+        (&lab.show()["state"], &lab.arc("show twin --json").json()["state"]),
+        (&"stopped".into(), &"copy".into())
+    );
+    lab.arc("run twin -- true").fails(125, "is a copy");
+    lab.arc("import c.arc --name other --take-over").fails(2, "holds that computer");
+    assert_eq!(
+        lab.host(
+            "arc prove twin -o - | arc verify - >&2; arc fork twin new >&2; arc run new -- cat f"
+        )
+        .ok(),
+        "text"
+    );
+}
+
+#[test]
+fn one_file_and_a_passphrase_restore_everything_on_an_empty_machine() {
+    let lab = owner();
+    at(
+        &lab,
+        "arc",
+        "arc run c -- touch kept; arc export c --with-owner --passphrase --move -o all.arc",
+    )
+    .ok();
+    at(&lab, "arc", "arc export c --with-owner --passphrase --to a.card -o never")
+        .fails(2, "cannot be used");
+    at(&lab, "new", "ARC_PASSPHRASE=wrong arc import all.arc").fails(4, "passphrase is wrong");
+    assert_eq!(
+        at(
+            &lab,
+            "new",
+            "arc import all.arc >&2; arc mount c /more work >&2; arc run c -- ls; arc id"
+        )
+        .ok(),
+        format!("kept\n{}", lab.arc("id").ok())
+    );
+}
+
+#[test]
+fn a_bad_bundle_has_its_own_message_and_installs_nothing() {
+    let lab = owner();
+    lab.host("arc run c -- sh -c 'head -c 1M /dev/urandom >f'; arc export c --to a.card -o good")
+        .ok();
+    lab.host("head -c 500000 good >cut; cp good altered; printf 'xxxx' | dd of=altered bs=1 seek=500000 conv=notrunc; echo text >other").ok();
+    for (arguments, status, said) in [
+        ("cut", 3, "cut short"),
+        ("altered", 3, "altered"),
+        ("other", 2, "not an arc bundle"),
+        ("good --bind /x=work", 2, "no mount at /x"),
+    ] {
+        at(&lab, "a", &format!("arc import {arguments}")).fails(status, said);
+        assert_eq!(at(&lab, "a", "ls -A ../a/computers").ok(), "");
+    }
+    lab.host("ulimit -f 100; trap '' XFSZ; arc export c -o partial").fails(5, "too large");
+    assert_eq!(lab.host("ls -A | grep -c partial || true").ok(), "0");
+    at(&lab, "a", "arc import good").ok();
+}
