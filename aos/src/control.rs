@@ -5,6 +5,7 @@
 //! for as long as their connection.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use arc_guest::protocol::{Stream, TerminalSize};
@@ -138,8 +139,18 @@ pub struct Ending {
 impl RunStatus {
     /// As much of `command` as a list of runs gives.
     pub fn listed(command: &[OsString]) -> Vec<Text> {
-        crate::keeper::abridged(command, 512)
+        abridged(command, 512)
     }
+}
+
+/// As much of a command as fits in `room` bytes.
+pub(crate) fn abridged(command: &[OsString], mut room: usize) -> Vec<Text> {
+    let fit = |word: &OsString| {
+        let length = word.len().min(room.checked_sub(1)?);
+        room -= length + 1;
+        Some(Text::from_bytes(&word.as_bytes()[..length]))
+    };
+    command.iter().map_while(fit).collect()
 }
 
 /// The keeper's first frame. It keeps this shape in every version.

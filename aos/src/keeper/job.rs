@@ -10,7 +10,7 @@ use arc_spec::{Digest, Text};
 use serde_bytes::ByteBuf;
 
 use crate::backend::{AGENT_HOME, COMMANDS, IMAGE_ENV, IMAGE_PATH, Tool};
-use crate::control::Job;
+use crate::control::{Job, abridged};
 use crate::outside::variables;
 use crate::worlds::View;
 
@@ -71,16 +71,6 @@ pub(super) fn recorded(command: &[OsString]) -> (Vec<Text>, Option<Digest>) {
     let whole: Vec<u8> =
         command.iter().flat_map(|word| word.as_bytes().iter().copied().chain([0])).collect();
     (abridged(command, MAX_RECORDED), (whole.len() > MAX_RECORDED).then(|| Digest::of(&whole)))
-}
-
-/// As much of a command as fits in `room` bytes.
-pub(crate) fn abridged(command: &[OsString], mut room: usize) -> Vec<Text> {
-    let fit = |word: &OsString| {
-        let length = word.len().min(room.checked_sub(1)?);
-        room -= length + 1;
-        Some(Text::from_bytes(&word.as_bytes()[..length]))
-    };
-    command.iter().map_while(fit).collect()
 }
 
 fn bytes(text: &OsStr) -> ByteBuf {

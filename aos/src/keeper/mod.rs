@@ -24,7 +24,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
-pub(crate) use self::job::abridged;
 use self::sandbox::Sandbox;
 use self::session::Session;
 use crate::control::{Hello, Reply, VERSION};

@@ -91,15 +91,5 @@ pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
 
 pub(crate) fn kill(context: &Context, args: runs::Kill) -> Result<()> {
     let (computer, [run]) = args::named(context, args.words, "kill [NAME] RUN")?;
-    awake(&computer)?.kill(&run.to_string_lossy(), args.signal)
-}
-
-/// A connection to a computer that must have runs.
-pub(crate) fn awake(computer: &Computer) -> Result<Connection> {
-    let name = computer.name();
-    let stopped = || {
-        Error::input(format!("{name} is stopped, so it has no runs"))
-            .fix(format!("see what ran with `arc log {name} --action run`"))
-    };
-    Connection::existing(computer.store())?.ok_or_else(stopped)
+    run::awake(&computer)?.kill(&run.to_string_lossy(), args.signal)
 }

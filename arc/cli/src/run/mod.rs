@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 
 use arc_aos::backend::Tool;
-use arc_aos::client::Attached;
+use arc_aos::client::{Attached, Connection};
 use arc_aos::control::{Ending, Job, Machine};
 use arc_aos::{Error, Result, ambient};
 use arc_owner::{Attachment, Computer, Settings};
@@ -64,7 +64,7 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
 
 pub(crate) fn attach(context: &Context, args: runs::Attach) -> Result<u8> {
     let (computer, [run]) = args::named(context, args.words, "attach [NAME] RUN")?;
-    let attached = crate::commands::lifecycle::awake(&computer)?.attach(&run.to_string_lossy())?;
+    let attached = awake(&computer)?.attach(&run.to_string_lossy())?;
     follow(&computer, attached, true)
 }
 
@@ -140,6 +140,16 @@ pub(crate) fn detach(attached: Attached) -> Result<Option<Ending>> {
         attached.controls().detach();
     }
     Ok(attached.follow(|_, _| Ok(()))?.filter(|_| !started))
+}
+
+/// A connection to a computer that must have runs.
+pub(crate) fn awake(computer: &Computer) -> Result<Connection> {
+    let name = computer.name();
+    let stopped = || {
+        Error::input(format!("{name} is stopped, so it has no runs"))
+            .fix(format!("see what ran with `arc log {name} --action run`"))
+    };
+    Connection::existing(computer.store())?.ok_or_else(stopped)
 }
 
 /// Stays with a run, sums it up, and returns its status.
