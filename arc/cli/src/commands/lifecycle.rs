@@ -6,7 +6,6 @@ use std::os::unix::ffi::OsStringExt;
 use arc_aos::client::Connection;
 use arc_aos::control::{Job, RunStatus};
 use arc_aos::{Error, Result};
-use arc_owner::Computer;
 use serde_json::json;
 
 use crate::args::{self, runs};
