@@ -50,11 +50,14 @@ impl Site {
         let is_beneath = |domain: &str| {
             host.strip_suffix(domain).is_some_and(|rest| rest.len() > 1 && rest.ends_with('.'))
         };
+        let is_name = || host.parse::<IpAddr>().is_err();
         match self {
-            Self::Web if host.contains('.') && host.parse::<IpAddr>().is_err() => {
+            Self::Web if host.contains('.') && is_name() => {
                 vec![(443, Scheme::Https), (80, Scheme::Http)]
             }
-            Self::Beneath(url) if is_beneath(&url.host) => vec![(url.port, url.scheme)],
+            Self::Beneath(url) if is_beneath(&url.host) && is_name() => {
+                vec![(url.port, url.scheme)]
+            }
             Self::At(url) if url.host == host => vec![(url.port, url.scheme)],
             _ => Vec::new(),
         }
@@ -166,6 +169,8 @@ impl FromStr for Site {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
+        // It is not quoted, since a query often holds a key.
+        ensure!(!text.contains(['?', '#']), "a site has no query and no fragment");
         match text.split_once("://") {
             _ if text == WEB => Ok(Self::Web),
             Some((scheme, rest)) if rest.starts_with("*.") => {
@@ -210,6 +215,7 @@ mod tests {
             ("https://*.a.test/v1", "https://c.b.a.test/v1/x", Some("/m/c.b.a.test/x")),
             ("https://*.a.test", "https://a.test", None),
             ("https://*.a.test", "https://ba.test", None),
+            ("http://*.0.0.1", "http://127.0.0.1", None),
             ("web", "http://a.test/x", Some("/m/a.test/x")),
             ("web", "https://a.test:8443", None),
             ("web", "http://localhost", None),
@@ -235,6 +241,7 @@ mod tests {
             "https://a/../b",
             "https://*",
             "https://a?b",
+            "https://a/b?key=c",
             "tcp://a",
             "tcp://a:1/b",
             "http://::1",

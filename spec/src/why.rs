@@ -1,6 +1,7 @@
 //! Explains one entry, by replaying the history up to it.
 //!
 //! The sandbox is the unit of authority, so whatever it had read, sent and spent by then counts.
+//! A request that was still open counts whole, since a program acts on a reply as it streams in.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
@@ -68,6 +69,8 @@ pub struct Activity {
     /// What it spent.
     pub cost: Cost,
     last_run: Option<Entry>,
+    /// The paths of its requests that have no result yet, by the `seq` of their first entries.
+    open: BTreeMap<u64, WorldPath>,
 }
 
 /// The latest of some things, and how many earlier ones are left out.
@@ -86,7 +89,7 @@ pub struct Input {
     pub seq: u64,
     /// Where it is in the world.
     pub path: WorldPath,
-    /// Its hash.
+    /// Its hash, unless it is very large or has not ended.
     pub content: Option<Digest>,
     /// Its size.
     pub bytes: u64,
@@ -134,23 +137,36 @@ impl Inquiry {
                 self.note(&state, &entry);
                 state
             }
-            Some(mut state) => {
-                let step = state.check(entry.clone())?;
-                self.note(&state, &entry);
-                state.commit(step, line);
-                state
-            }
+            Some(mut state) => match state.check(entry.clone()) {
+                Ok(step) => {
+                    self.note(&state, &entry);
+                    state.commit(step, line);
+                    state
+                }
+                Err(reason) => {
+                    // Without its state, this would take the next line for another history's first.
+                    self.state = Some(state);
+                    return Err(reason);
+                }
+            },
         };
         Ok(self.state.insert(state))
     }
 
     /// The answer, if the entry has come by.
     pub fn finish(self) -> Option<Why> {
-        self.answer
+        let mut why = self.answer?;
+        for (seq, path) in std::mem::take(&mut why.activity.open) {
+            why.activity.inputs.push(Input { seq, path, content: None, bytes: 0 });
+        }
+        Some(why)
     }
 
     fn note(&mut self, before: &State, entry: &Entry) {
-        if entry.seq > self.seq {
+        if let Some(Why { activity, .. }) = &mut self.answer {
+            if entry.began.is_some_and(|began| activity.open.contains_key(&began)) {
+                activity.add(entry);
+            }
             return;
         }
         if let Some(Order::Approve(hash)) = entry.order.as_ref().map(|order| &order.body) {
@@ -165,8 +181,10 @@ impl Inquiry {
             );
         }
         let earlier = entry.began.and_then(|began| self.chains.remove(&began));
+        // The replay checks the `grant` of these alone. On any other entry it is the host's word.
+        let was_allowed = entry.action.is_in_world() && entry.outcome != Outcome::Denied;
         let chain = earlier
-            .or_else(|| Some(chain(before, entry.grant.filter(|_| entry.order.is_none())?)))
+            .or_else(|| Some(chain(before, entry.grant.filter(|_| was_allowed)?)))
             .unwrap_or_default();
         let mut nowhere = Activity::default();
         let activity = match &entry.session {
@@ -178,9 +196,10 @@ impl Inquiry {
         activity.add(entry);
         if entry.seq == self.seq {
             let mut activity = activity.clone();
-            activity.runs.retain(|start| entry.run.is_none() || start.run == entry.run);
+            let is_behind = |start: &Entry| entry.run.is_none() || start.run == entry.run;
+            activity.runs.retain(is_behind);
             if activity.runs.is_empty() {
-                activity.runs.extend(activity.last_run.take());
+                activity.runs.extend(activity.last_run.take().filter(is_behind));
             }
             let approval = entry.approval.and_then(|request| self.approvals.get(&request).copied());
             self.answer = Some(Why {
@@ -223,6 +242,7 @@ impl Activity {
     fn exchange(&mut self, entry: &Entry, net: &Net) {
         let Some(began) = entry.began else {
             let host = net.url.parse().map(|url: Url| url.host).unwrap_or_default();
+            self.open.extend(entry.path.clone().map(|path| (entry.seq, path)));
             return self.outputs.push(Output {
                 seq: entry.seq,
                 method: net.method.clone(),
@@ -235,6 +255,7 @@ impl Activity {
         if entry.outcome == Outcome::Pending {
             return;
         }
+        self.open.remove(&began);
         if let Ok(index) = self.outputs.items.binary_search_by_key(&began, |output| output.seq) {
             let output = &mut self.outputs.items[index];
             (output.content, output.bytes) = (net.sent, entry.cost[Meter::Write]);

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::outside::{check_account, least};
 use super::{Effect, Mounted, Request, State, Subject};
 use crate::{Action, Cost, Did, Entry, Invalid, Meter, Net, Outcome, Permission, ensure};
 
@@ -157,14 +158,9 @@ impl State {
         match entry.began {
             None => {
                 let is_change = entry.action.permission() != Some(Permission::Read);
-                authorize(entry.cost.plus(entry.reserved))?;
+                authorize(least(entry))?;
                 self.check_approval(entry)?;
-                let mounted = self.held(grant).and_then(|held| self.mount_of(held));
-                mounted.map_or(Ok(()), |mounted| self.check_source(entry, mounted))?;
-                ensure!(
-                    entry.net.is_none() || entry.reserved[Meter::Calls] == 1,
-                    "a request reserves one call"
-                );
+                self.check_source(entry, grant)?;
                 ensure!(
                     is_change == (entry.outcome == Outcome::Pending),
                     "a change, and only a change, starts as pending"
@@ -183,6 +179,7 @@ impl State {
                     (&a.actor, a.action, &a.session, &a.path, &a.to, a.kind, a.grant)
                         == (&b.actor, b.action, &b.session, &b.path, &b.to, b.kind, b.grant)
                         && a.approval == b.approval
+                        && (a.approval.is_none() || a.content == b.content)
                         && a.net.as_deref().map(Net::request) == b.net.as_deref().map(Net::request)
                 };
                 ensure!(same(entry, pending), "it is not the change that began at entry {began}");
@@ -199,6 +196,7 @@ impl State {
                 }
             }
         }
+        check_account(entry)?;
         Ok(Effect::Spend)
     }
 
@@ -213,7 +211,7 @@ impl State {
         self.debit(&entry, released);
         self.questions.retain(|question| Some(question.entry.seq) != entry.approval);
         if entry.net.as_ref().is_some_and(|net| net.unknown) {
-            self.unknown.push(entry.clone());
+            self.keep_unknown(&entry);
         }
         if entry.outcome == Outcome::Pending {
             let is_budgeted = |meter: &Meter| {

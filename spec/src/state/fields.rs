@@ -20,6 +20,10 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
         entry.reason.is_none() || entry.outcome != Outcome::Pending,
         "a pending entry has no `reason`"
     );
+    ensure!(
+        entry.approval.is_none() || entry.outcome != Outcome::Denied,
+        "a refusal uses no approval"
+    );
     if entry.action.is_in_world() {
         ensure!(
             entry.command.is_none()

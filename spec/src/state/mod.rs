@@ -78,6 +78,7 @@ impl State {
             return Err(Invalid::new("a history must start with entry 0, `computer.create`"));
         };
         ensure!(entry.prev == Digest::default(), "the first entry's `prev` must be zeros");
+        fields::check(&entry)?;
         let identity = birth.verify()?;
         ensure!(entry.actor == identity.owner, "the first entry's actor is not the owner");
         let mut tree = Tree::default();

@@ -95,13 +95,7 @@ impl State {
                 );
                 Effect::Settle(*began)
             }
-            Order::Unmark(seq) => {
-                ensure!(
-                    self.mark.as_ref().is_some_and(|mark| mark.seq == *seq),
-                    "entry {seq} is not the computer's mark"
-                );
-                Effect::Mark(None)
-            }
+            Order::Unmark(seq) => self.check_unmark(*seq)?,
         })
     }
 
@@ -165,8 +159,8 @@ impl State {
             "a mount's ID is taken or too long"
         );
         ensure!(
-            mount.run.as_ref().is_none_or(|run| run.len() <= MAX_NAME),
-            "a mount's run is longer than {MAX_NAME} bytes"
+            mount.run.iter().chain(&mount.options.secret).all(|name| name.len() <= MAX_NAME),
+            "a mount's run or secret is longer than {MAX_NAME} bytes"
         );
         ensure!(!path.is_root(), "a mount needs a path beneath the root, such as /repo");
         ensure!(!path.is_reserved(), "{path} is where the world describes itself");
@@ -178,6 +172,10 @@ impl State {
             !mount.is_site()
                 || mount.source.as_str().parse::<Site>()?.to_string() == mount.source.as_str(),
             "a site has one spelling"
+        );
+        ensure!(
+            mount.options.secret.is_none() || mount.site() != Some(Site::Web),
+            "`web` would give its secret to any host"
         );
         ensure!(
             serde_json::to_vec(mount).is_ok_and(|mount| mount.len() <= MAX_MOUNT),

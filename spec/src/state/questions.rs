@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, State};
-use crate::{Action, Digest, Entry, Invalid, Outcome, Time, ensure};
+use crate::{Action, Digest, Entry, Invalid, Net, Outcome, Time, ensure};
 
 /// The most questions of each kind that may be open at once.
 pub const MAX_QUESTIONS: usize = 64;
@@ -26,8 +26,7 @@ pub struct Question {
 impl Question {
     /// Whether `action` is exactly what this asks about.
     pub fn is_about(&self, action: &Entry) -> bool {
-        let target =
-            |entry: &Entry| entry.net.as_ref().map(|net| (net.method.clone(), net.url.clone()));
+        let target = |entry: &Entry| entry.net.as_deref().map(Net::request);
         let asked = &self.entry;
         asked.content.is_some()
             && (&asked.actor, &asked.session, &asked.path, asked.content)
@@ -52,6 +51,8 @@ impl State {
             self.is_agent(&entry.actor)
                 && entry.outcome == Outcome::Ok
                 && entry.session.is_some()
+                && entry.grant.is_none()
+                && entry.path.is_some() == is_approval
                 && entry.content.is_some() == is_approval
                 && entry.to_line()?.len() <= MAX_QUESTION,
             "it does not have the fields of a `{}`, or is too long",
