@@ -29,7 +29,7 @@ for (const entry of entries) {
     mounts.push(entry.order.body.mount);
   } else if (token) {
     grants.set(entry.grant, await checkGrant(entry, Buffer.from(token, "base64")));
-  } else if (entry.action.startsWith("file.") && entry.outcome !== "denied") {
+  } else if (/^(file|net)\./.test(entry.action) && entry.outcome !== "denied") {
     checkAction(entry);
     actions += 1;
   }
@@ -77,6 +77,10 @@ function checkEdges(delegation, allowed) {
     if (String(selector) === ".hidden_by" && Array.isArray(operand)) {
       changes.push({ hidden_by: [operand[2]] });
     }
+    const [, asked] = /"!=",".action","(\w+)".*".approved"/.exec(JSON.stringify(selector)) ?? [];
+    if (asked) {
+      changes.push({ action: asked }, { action: asked, approved: false });
+    }
   }
   for (const change of changes) {
     assert.ok(!allows(delegation, { ...allowed, ...change }), JSON.stringify(change));
@@ -93,10 +97,13 @@ function checkAction(entry) {
   const grant = grants.get(entry.grant);
   assert.ok(grant, `entry ${entry.seq} names no grant`);
   assert.equal(grant.delegation.aud, entry.actor);
-  const action = ["file.read", "file.list"].includes(entry.action) ? "read" : "write";
+  const reads = ["file.read", "file.list", "GET", "HEAD"];
+  const action = reads.includes(entry.net?.method ?? entry.action) ? "read" : "write";
+  const approved = entry.approval !== undefined;
   for (const name of [entry.path, entry.to ?? entry.path]) {
     // The peer's `*` stops at a line break, which the specification's does not.
-    const args = { mount: grant.mount, path: name?.replace(/[\n\r\u2028\u2029]/g, " "), action };
+    const path = name?.replace(/[\n\r\u2028\u2029]/g, " ");
+    const args = { mount: grant.mount, path, action, approved };
     for (let /** @type {Grant | undefined} */ link = grant; link; link = link.parent) {
       assert.ok(allows(link.delegation, args), `entry ${entry.seq} is outside its grant's policy`);
     }

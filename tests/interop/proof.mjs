@@ -16,6 +16,8 @@ import { resolveDIDFromLog } from "didwebvh-ts";
  * @property {string} [path]
  * @property {string} [to]
  * @property {string} [grant]
+ * @property {{method?: string}} [net]
+ * @property {number} [approval]
  * @property {string} [delegated]
  * @property {{owner_log: string[], computer_log: string[]}} [birth]
  * @property {{body: {grant?: string, mount?: {id: string, path: string}}}} [order]

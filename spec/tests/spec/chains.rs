@@ -1,7 +1,8 @@
 //! No chain of grants allows more than its parent: random trees of grants, beside a plain model.
 
 use arc_spec::{
-    Action, Allow, Cost, Denial, Entry, GrantId, Meter, Order, Outcome, Request, Subject, Terms,
+    Action, Allow, Cost, Denial, Entry, GrantId, Meter, Order, Outcome, Permission, Request,
+    Subject, Terms,
 };
 use proptest::collection::vec;
 use proptest::option::weighted;
@@ -9,6 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select, subsequence};
 
 use crate::host::*;
+use crate::network::{answered, site};
 use crate::{Seen, for_all};
 
 const NAMES: &[&str] = &["a", "b", "ab", "k.pem"];
@@ -26,6 +28,7 @@ enum Op {
         place: Place,
         meter: Meter,
         bytes: u64,
+        approved: bool,
     },
     Revoke(Index),
     Wait(i64),
@@ -42,6 +45,7 @@ struct Place {
 struct Wish {
     place: Place,
     allow: Allow,
+    asks: bool,
     patterns: Parts,
     /// Seconds from now. Without it, the parent's end.
     life: Option<i64>,
@@ -61,24 +65,30 @@ struct Link {
 
 struct World<'a> {
     host: Host,
+    /// Whether the mount is a site, and not a folder.
+    is_site: bool,
     links: Vec<Link>,
     seen: &'a Seen,
 }
 
 #[test]
 fn no_chain_allows_more_than_its_parent() {
-    let seen = Seen::default();
-    for_all(120, (wish(), vec(op(), 60)), |(root, ops)| {
-        let mut world = World::new(&root, &seen);
-        for op in ops {
-            world.apply(op);
-        }
-        assert!(verify(world.host.proof(), &Default::default()).is_ok());
-    });
+    let seen = explore(false, &[Meter::Read, Meter::Write]);
     seen.at_least(20, &["derived", "wider path", "wider actions", "wider life", "wider budget"]);
     seen.at_least(20, &["allowed", "allowed three deep", "outside", "read-only", "expired"]);
-    seen.at_least(20, &["hidden", "over budget", "revoked"]);
-    seen.at_least(20, &["only above: hidden", "only above: over budget", "only above: revoked"]);
+    seen.at_least(20, &["hidden", "over read", "over write", "revoked", "unapproved"]);
+    seen.at_least(20, &["only above: hidden", "only above: revoked", "only above: unapproved"]);
+    seen.at_least(10, &["only above: over read", "only above: over write"]);
+}
+
+#[test]
+fn no_chain_sends_more_than_its_parent() {
+    let seen = explore(true, &[Meter::Calls, Meter::Tokens, Meter::MicroUsd]);
+    seen.at_least(20, &["allowed three deep", "wider budget", "hidden", "read-only"]);
+    seen.at_least(20, &["approved", "unapproved", "only above: unapproved"]);
+    for meter in ["calls", "tokens", "microusd"] {
+        seen.at_least(10, &[&format!("over {meter}"), &format!("only above: over {meter}")]);
+    }
 }
 
 #[test]
@@ -113,25 +123,39 @@ fn a_further_condition_binds_every_descendant() {
     assert_eq!(host.ask(Action::FileRename, &["/m/k.pem", "/m/a"], false), Err(Denial::Hidden));
 }
 
+fn explore(is_site: bool, meters: &'static [Meter]) -> Seen {
+    let seen = Seen::default();
+    for_all(120, (wish(meters), vec(op(meters), 60)), |(root, ops)| {
+        let mut world = World::new(&root, is_site, &seen);
+        for op in ops {
+            world.apply(op);
+        }
+        assert!(verify(world.host.proof(), &Default::default()).is_ok());
+    });
+    seen
+}
+
 impl<'a> World<'a> {
-    fn new(root: &Wish, seen: &'a Seen) -> Self {
+    fn new(root: &Wish, is_site: bool, seen: &'a Seen) -> Self {
         let mut host = Host::new();
-        host.mount("m");
+        host.order(Order::Mount(if is_site { site("m", "https://m.test") } else { mount("m") }));
         let terms =
             Terms { allow: Allow { write: true, ..root.allow }, ..root.terms(&["m"], None) };
         let id = host.grant(&terms);
         let (top, spent) = (vec!["m"], Cost::default());
         let link = Link { id, holder: HOST, parent: None, top, terms, spent, revoked: false };
-        Self { host, links: vec![link], seen }
+        Self { host, is_site, links: vec![link], seen }
     }
 
     fn apply(&mut self, op: Op) {
         let count = self.links.len();
         match op {
             Op::Derive(parent, wish) => self.derive(count - 1 - parent.index(count.min(3)), &wish),
-            Op::Act { grant, place, meter, bytes } => {
+            Op::Act { grant, place, meter, bytes, approved } => {
                 let index = grant.index(count);
-                self.act(index, &place.from(&self.links[index].top), meter, bytes);
+                let parts = place.from(&self.links[index].top);
+                let (entry, cost) = self.attempt(index, &parts, meter, bytes, approved);
+                self.act(index, &parts, entry, cost);
             }
             Op::Revoke(grant) => {
                 let index = grant.index(count);
@@ -173,40 +197,67 @@ impl<'a> World<'a> {
         }
     }
 
-    fn act(&mut self, index: usize, parts: &[&str], meter: Meter, bytes: u64) {
-        let action = if meter == Meter::Read { Action::FileRead } else { Action::FileWrite };
-        let (at, cost) = (format!("/{}", parts.join("/")), Cost::of(meter, bytes));
-        let place = path(&at);
-        let request = Request { cost, ..Request::new(action, &place) };
+    /// The first entry of an action, and all that it will cost.
+    fn attempt(
+        &mut self,
+        index: usize,
+        parts: &[&str],
+        meter: Meter,
+        amount: u64,
+        approved: bool,
+    ) -> (Entry, Cost) {
+        let (link, at) = (&self.links[index], format!("/{}", parts.join("/")));
+        let actor = self.host.name_of(link.holder);
+        if !self.is_site {
+            let action = if meter == Meter::Read { Action::FileRead } else { Action::FileWrite };
+            return (
+                Entry { actor, ..self.host.act(action, &at, link.id, amount) },
+                Cost::of(meter, amount),
+            );
+        }
+        let mut cost = Cost::of(meter, amount);
+        cost[Meter::Calls] = 1;
+        let method = if meter == Meter::Calls && amount < 5 { "GET" } else { "POST" };
+        let entry = Entry { actor, reserved: cost, ..self.host.request(method, &at, link.id) };
+        (if approved { self.host.approved(entry) } else { entry }, cost)
+    }
+
+    fn act(&mut self, index: usize, parts: &[&str], entry: Entry, cost: Cost) {
+        let mut request = Request::of(&entry, cost).unwrap();
+        if self.is_site && request.permission == Permission::Write {
+            for meter in [Meter::Tokens, Meter::MicroUsd] {
+                request.cost[meter] = cost[meter].max(1);
+            }
+        }
         let allowed: Vec<bool> =
             self.chain(index).map(|link| self.allows(link, &request)).collect();
         assert!(allowed.is_sorted(), "a grant allows what its parent does not: {allowed:?}");
 
-        let objections: Vec<_> = self
-            .chain(index)
-            .map(|link| link.objection(parts, meter, bytes, self.host.now))
-            .collect();
+        let objections: Vec<_> =
+            self.chain(index).map(|link| link.objection(parts, &request, self.host.now)).collect();
         let objection = objections.iter().flatten().next();
         assert_eq!(allowed[0], objection.is_none(), "{objections:?}");
-        self.seen.note(match (objection, objections[0]) {
+        self.seen.note(match (objection, &objections[0]) {
             (None, _) if allowed.len() >= 3 => "allowed three deep".into(),
             (None, _) => "allowed".into(),
             (Some(why), None) => format!("only above: {why}"),
             (Some(why), Some(_)) => why.to_string(),
         });
 
-        let link = &self.links[index];
-        let actor = self.host.name_of(link.holder);
-        let added =
-            self.host.try_add(Entry { actor, ..self.host.act(action, &at, link.id, bytes) });
+        let added = self.host.try_add(entry);
         assert_eq!(added.is_ok(), allowed[0], "the replay disagrees with the monitor");
         let Ok(entry) = added else { return };
-        if entry.outcome == Outcome::Pending {
+        if entry.approval.is_some() {
+            self.seen.note("approved");
+        }
+        if self.is_site {
+            self.host.add(Entry { cost, ..answered(&entry, 200) });
+        } else if entry.outcome == Outcome::Pending {
             self.host.add(Entry { cost, ..entry.sequel(Outcome::Ok) });
         }
         let mut next = Some(index);
         while let Some(index) = next {
-            self.links[index].spent[meter] += bytes;
+            self.links[index].spent = self.links[index].spent.plus(cost);
             next = self.links[index].parent;
         }
         let spent = self.host.state.grants().into_iter().map(|held| held.spent());
@@ -230,29 +281,28 @@ impl Link {
     }
 
     /// What this link alone has against an action.
-    fn objection(
-        &self,
-        parts: &[&str],
-        meter: Meter,
-        bytes: u64,
-        now: i64,
-    ) -> Option<&'static str> {
-        let Some(relative) = parts.strip_prefix(&self.top[..]) else { return Some("outside") };
+    fn objection(&self, parts: &[&str], request: &Request<'_>, now: i64) -> Option<String> {
+        let Some(relative) = parts.strip_prefix(&self.top[..]) else {
+            return Some("outside".into());
+        };
         let hides = |pattern: &String| match pattern.as_str() {
             "b" => relative.contains(&"b"),
             "/a" => relative.starts_with(&["a"]),
             "*.pem" => relative.contains(&"k.pem"),
             _ => relative.starts_with(&["a", "b"]),
         };
-        let mut budgets = self.terms.budgets.iter().filter(|budget| budget.meter == meter);
+        let changes = request.permission == Permission::Write;
         let objections = [
             (self.revoked, "revoked"),
             (self.has_expired(now), "expired"),
-            (meter == Meter::Write && !self.terms.allow.write, "read-only"),
+            (changes && !self.terms.allow.write, "read-only"),
             (self.terms.hide.patterns().iter().any(hides), "hidden"),
-            (budgets.any(|budget| self.spent[meter] + bytes > budget.limit), "over budget"),
+            (changes && self.terms.ask.write && !request.approved, "unapproved"),
         ];
-        objections.into_iter().find_map(|(holds, why)| holds.then_some(why))
+        let total = self.spent.plus(request.cost);
+        let over = self.terms.budgets.iter().find(|budget| total[budget.meter] > budget.limit);
+        let objection = objections.into_iter().find_map(|(holds, why)| holds.then(|| why.into()));
+        objection.or(over.map(|budget| format!("over {}", budget.meter)))
     }
 }
 
@@ -267,6 +317,7 @@ impl Wish {
     fn terms(&self, top: &[&str], parent: Option<&Link>) -> Terms {
         Terms {
             allow: self.allow,
+            ask: Allow { write: self.asks, exec: false },
             hide: hide(&self.patterns),
             budgets: self
                 .budget
@@ -279,29 +330,35 @@ impl Wish {
     }
 }
 
-fn meter() -> impl Strategy<Value = Meter> {
-    select(&Meter::ALL[..])
-}
-
 fn place(deepest: usize) -> impl Strategy<Value = Place> {
     (prop::bool::weighted(0.15), vec(select(NAMES), 0..=deepest))
         .prop_map(|(up, down)| Place { up, down })
 }
 
-fn wish() -> impl Strategy<Value = Wish> {
+fn wish(meters: &'static [Meter]) -> impl Strategy<Value = Wish> {
     let allow = (prop::bool::weighted(0.7), prop::bool::weighted(0.1))
         .prop_map(|(write, exec)| Allow { write, exec });
-    let (life, budget) = (weighted(0.3, 1..20_i64), weighted(0.5, (meter(), 0..40_u64)));
-    (place(1), allow, subsequence(PATTERNS, 0..2), life, budget).prop_map(
-        |(place, allow, patterns, life, budget)| Wish { place, allow, patterns, life, budget },
-    )
+    let (life, budget) = (weighted(0.3, 1..20_i64), weighted(0.5, (select(meters), 0..40_u64)));
+    // A request costs one call, where it may cost nine of anything else.
+    let budget = budget.prop_map(|budget| {
+        budget.map(|(meter, limit)| (meter, if meter == Meter::Calls { limit / 5 } else { limit }))
+    });
+    (place(1), allow, prop::bool::weighted(0.15), subsequence(PATTERNS, 0..2), life, budget)
+        .prop_map(|(place, allow, asks, patterns, life, budget)| Wish {
+            place,
+            allow,
+            asks,
+            patterns,
+            life,
+            budget,
+        })
 }
 
-fn op() -> impl Strategy<Value = Op> {
+fn op(meters: &'static [Meter]) -> impl Strategy<Value = Op> {
     prop_oneof![
-        16 => (any::<Index>(), wish()).prop_map(|(parent, wish)| Op::Derive(parent, wish)),
-        40 => (any::<Index>(), place(2), meter(), 0..10_u64)
-            .prop_map(|(grant, place, meter, bytes)| Op::Act { grant, place, meter, bytes }),
+        16 => (any::<Index>(), wish(meters)).prop_map(|(parent, wish)| Op::Derive(parent, wish)),
+        40 => (any::<Index>(), place(2), select(meters), 0..10_u64, prop::bool::weighted(0.3))
+            .prop_map(|(grant, place, meter, bytes, approved)| Op::Act { grant, place, meter, bytes, approved }),
         1 => any::<Index>().prop_map(Op::Revoke),
         4 => (1..6_i64).prop_map(Op::Wait),
     ]

@@ -17,7 +17,7 @@ pub(crate) struct Forgery {
     pub(crate) entries: Vec<String>,
 }
 
-type Case = (&'static str, &'static str, Entry);
+pub(crate) type Case = (&'static str, &'static str, Entry);
 
 pub(crate) fn all() -> Vec<Forgery> {
     let sample = sample();
@@ -30,7 +30,12 @@ pub(crate) fn all() -> Vec<Forgery> {
     placed.chain(spellings(&sample)).chain(leases()).chain(births()).collect()
 }
 
-fn after(host: &Host, name: &'static str, reason: &'static str, last: String) -> Forgery {
+pub(crate) fn after(
+    host: &Host,
+    name: &'static str,
+    reason: &'static str,
+    last: String,
+) -> Forgery {
     Forgery { name, reason, entries: [&host.lines[..], &[last]].concat() }
 }
 

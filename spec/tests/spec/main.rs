@@ -7,6 +7,7 @@ mod host;
 mod malformed;
 mod moves;
 mod mutation;
+mod network;
 mod outside;
 mod sample;
 mod tampering;

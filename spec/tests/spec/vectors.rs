@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::host::*;
 use crate::sample::sample;
-use crate::{forgeries, malformed};
+use crate::{forgeries, malformed, network};
 
-/// A proof: `header`, the first `keep` entries of `history.jsonl`, then `rest`.
+/// A proof: `header`, the first `keep` entries of its history, then `rest`.
 #[derive(Serialize, Deserialize)]
 struct ForgedProof {
     name: String,
@@ -46,13 +46,13 @@ fn the_history_verifies() {
 
 #[test]
 fn each_forgery_fails_at_its_entry() {
-    let history: Vec<String> = read("history.jsonl").lines().skip(1).map(String::from).collect();
-    for vector in read_lines::<ForgedProof>("forgeries.jsonl") {
-        let fault =
-            fault(joined(&[&[vector.header], &history[..vector.keep], &vector.rest].concat()));
-        assert_eq!((fault.seq, fault.line), (Some(vector.seq), vector.seq + 2), "{}", vector.name);
-        assert!(fault.reason.to_string().contains(&vector.reason), "{}: {fault}", vector.name);
-    }
+    hold_forgeries("history.jsonl", "forgeries.jsonl");
+}
+
+#[test]
+fn the_network_history_verifies_and_each_of_its_forgeries_fails() {
+    verify(read("network.jsonl"), &Expect::default()).unwrap();
+    hold_forgeries("network.jsonl", "network-forgeries.jsonl");
 }
 
 #[test]
@@ -76,7 +76,9 @@ fn the_crate_writes_the_same_bytes() {
     assert_eq!(host.proof(), joined(&sealed(&host.did(), &host.lines, HOST)));
     let files = [
         ("history.jsonl", host.proof()),
-        ("forgeries.jsonl", to_lines(forged_proofs(&host))),
+        ("forgeries.jsonl", to_lines(forged_proofs(&host, forgeries::all()))),
+        ("network.jsonl", network::sample().end.proof()),
+        ("network-forgeries.jsonl", to_lines(forged_proofs(&host, network::forgeries::all()))),
         ("tokens.jsonl", to_lines(tokens(&host))),
         ("checkpoints.jsonl", to_lines(checkpoints(&host))),
     ];
@@ -94,14 +96,24 @@ fn the_crate_writes_the_same_bytes() {
 
 #[test]
 fn the_documents_quote_the_history() {
-    let history = read("history.jsonl");
-    for name in ["log.md", "proofs.md"] {
+    let history = read("history.jsonl") + &read("network.jsonl");
+    for name in ["log.md", "network.md", "proofs.md"] {
         let document = read(&format!("../{name}"));
         let quoted: Vec<&str> = document.lines().filter(|line| line.starts_with("{\"")).collect();
         assert!(!quoted.is_empty(), "{name}");
         for line in quoted {
             assert!(history.lines().any(|stored| stored == line), "{name}: {line}");
         }
+    }
+}
+
+fn hold_forgeries(history: &str, forgeries: &str) {
+    let history: Vec<String> = read(history).lines().skip(1).map(String::from).collect();
+    for vector in read_lines::<ForgedProof>(forgeries) {
+        let fault =
+            fault(joined(&[&[vector.header], &history[..vector.keep], &vector.rest].concat()));
+        assert_eq!((fault.seq, fault.line), (Some(vector.seq), vector.seq + 2), "{}", vector.name);
+        assert!(fault.reason.to_string().contains(&vector.reason), "{}: {fault}", vector.name);
     }
 }
 
@@ -115,7 +127,7 @@ fn hold_items(name: &str, judge: impl Fn(&str) -> Result<(), String>) {
     }
 }
 
-fn forged_proofs(host: &Host) -> Vec<ForgedProof> {
+fn forged_proofs(host: &Host, all: Vec<forgeries::Forgery>) -> Vec<ForgedProof> {
     let vector = |forgery: forgeries::Forgery| {
         let keep = forgery.entries.len() - 1;
         let mut lines = sealed(&host.did(), &forgery.entries, HOST);
@@ -123,7 +135,7 @@ fn forged_proofs(host: &Host) -> Vec<ForgedProof> {
         let (name, reason) = (forgery.name.into(), forgery.reason.into());
         ForgedProof { name, reason, seq: keep as u64, header: lines.remove(0), keep, rest }
     };
-    forgeries::all().into_iter().map(vector).collect()
+    all.into_iter().map(vector).collect()
 }
 
 fn tokens(host: &Host) -> Vec<Item> {
