@@ -47,7 +47,11 @@ impl<'a> Builder<'a> {
                 });
             }
             let folder = self.reach(folder)?;
-            self.put_on_path(folder);
+            self.put_on_path(folder.clone());
+            // An environment's Python is a link that leads away from the environment's packages.
+            if !in_image(&folder) && folder.with_file_name("pyvenv.cfg").is_file() {
+                self.install(&folder.join("python"))?;
+            }
         }
         self.program(path)
     }

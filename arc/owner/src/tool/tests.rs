@@ -175,6 +175,19 @@ fn a_pipx_or_uv_command_brings_its_environment_and_that_ones_python() {
 }
 
 #[test]
+fn the_python_of_an_active_environment_brings_its_packages() {
+    let home = Home::new(&["env/bin"]);
+    home.prefix("base", "python3");
+    home.link("env/bin/python3", "~/base/bin/python3");
+    home.file("env/lib/package", "");
+    home.file("env/pyvenv.cfg", "home = ~/base/bin\n");
+    let tool = home.resolve("python");
+    for needed in ["env/bin/python3", "env/lib/package", "env/pyvenv.cfg", "base/lib/code"] {
+        assert!(home.reads(&tool, needed), "{needed}");
+    }
+}
+
+#[test]
 fn a_pip_user_script_brings_the_users_libraries() {
     let home = Home::new(&[".local/bin"]).with_pyenv();
     home.program(".local/bin/fmt", "#!~/.pyenv/versions/3.9.18/bin/python3\n");
