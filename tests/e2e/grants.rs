@@ -209,6 +209,6 @@ fn narrowing_that_would_not_hold_is_refused_or_warned_of() {
     for pattern in [lab.path(".env").to_str().unwrap(), "/world/project/.env", ".env,*.pem"] {
         lab.run(&format!("c --write . --hide {pattern}"), "true").fails(125, "the pattern");
     }
-    lab.run("c --write . --read conf", "true").fails(0, "lets the same files be written");
+    lab.run("c --write . --read conf", "true").fails(0, "lets the same things be written");
     lab.run("c --read . --read conf --hide conf/key", "true").fails(0, "does not hide conf/key");
 }

@@ -27,8 +27,7 @@ impl Door {
     }
 
     /// Decides a request that an upstream could take for any of `urls`, the first of which is
-    /// recorded. Of the mounts that it is on, those that it `is_meant_for` are the only ones, and
-    /// the narrowest is asked first.
+    /// recorded. See [`candidates`] for the mounts that are asked.
     pub(crate) fn choose(
         &self,
         net: Net,
@@ -43,26 +42,14 @@ impl Door {
         };
         let mut books = self.monitor.books.lock();
         let subject = Subject { actor: &blank.actor, session: self.session(), time: books.now() };
-        let is_on = |(site, mount): &(Site, &Mount)| {
-            urls.first().is_some_and(|url| site.place(url, &mount.path).is_some())
-        };
-        let mut mounts: Vec<(Site, Mount)> = sites(books.state(), subject)
-            .filter(is_on)
-            .map(|(site, mount)| (site, mount.clone()))
-            .collect();
-        if mounts.iter().any(|(_, mount)| is_meant_for(mount)) {
-            mounts.retain(|(_, mount)| is_meant_for(mount));
-        }
-        mounts.sort_by_key(|(site, _)| {
-            std::cmp::Reverse((
-                matches!(site, Site::At(_)),
-                site.url().map(|url| (url.host.len(), url.path.as_str().len())),
-            ))
-        });
-
+        let mounts = candidates(books.state(), subject, urls, is_meant_for);
         let mut closest =
             Choice { entry: blank.clone(), mount: None, verdict: Err(Denial::NotMounted) };
-        for (site, mount) in mounts {
+        for (site, mount, has_limits) in mounts {
+            // A spent budget is not made good by a mount that has none.
+            if closest.verdict == Err(Denial::Budget) && !has_limits {
+                continue;
+            }
             let mut entry = blank.clone();
             entry.net.iter_mut().for_each(|net| net.secret.clone_from(&mount.options.secret));
             // The recorded reading is decided last, and an approval would cover the others too.
@@ -79,7 +66,7 @@ impl Door {
             if verdict.is_ok() || verdict.err() > closest.verdict.err() {
                 closest = Choice { entry, mount: Some(mount), verdict };
             }
-            if verdict.is_ok() {
+            if matches!(verdict, Ok(_) | Err(Denial::Unapproved)) {
                 break;
             }
         }
@@ -152,6 +139,42 @@ impl Door {
         let now = books.now();
         books.record(question, now)
     }
+}
+
+/// The mounts that a request is on, each with whether it has a budget or asks. If any is sensitive,
+/// only those count; then, if the request `is_meant_for` any, only those. The narrowest come first,
+/// and among equals those with limits.
+fn candidates(
+    state: &State,
+    subject: Subject<'_>,
+    urls: &[Url],
+    is_meant_for: impl Fn(&Mount) -> bool,
+) -> Vec<(Site, Mount, bool)> {
+    let is_on = |(site, mount): &(Site, &Mount)| {
+        let readings = if mount.options.sensitive { urls.len() } else { 1 };
+        urls.iter().take(readings).any(|url| site.place(url, &mount.path).is_some())
+    };
+    let has_limits = |mount: &Mount| {
+        let mut terms =
+            state.usable(subject).map(|held| held.terms()).filter(|terms| terms.mount == mount.id);
+        terms.any(|terms| terms.ask.write || !terms.budgets.is_empty())
+    };
+    let mut mounts: Vec<_> = sites(state, subject)
+        .filter(is_on)
+        .map(|(site, mount)| (site, mount.clone(), has_limits(mount)))
+        .collect();
+    for is_preferred in
+        [&(|mount: &Mount| mount.options.sensitive) as &dyn Fn(&Mount) -> bool, &is_meant_for]
+    {
+        if mounts.len() > 1 && mounts.iter().any(|(_, mount, _)| is_preferred(mount)) {
+            mounts.retain(|(_, mount, _)| is_preferred(mount));
+        }
+    }
+    mounts.sort_by_key(|(site, _, has_limits)| {
+        let narrowness = site.url().map(|url| (url.host.len(), url.path.as_str().len()));
+        std::cmp::Reverse((matches!(site, Site::At(_)), narrowness, *has_limits))
+    });
+    mounts
 }
 
 fn sites<'a>(state: &'a State, subject: Subject<'a>) -> impl Iterator<Item = (Site, &'a Mount)> {

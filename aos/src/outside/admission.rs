@@ -8,10 +8,13 @@ use arc_spec::{
     Cost, Denial, Digest, Entry, MAX_UNKNOWN, Meter, Mount, Net, Permission, Scheme, Url,
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::asking::Asked;
 use super::credentials::placeholder;
 use super::exchange::{Exchange, model_cost};
 use super::refusals::{self, Reason};
-use super::{Border, asking, url};
+use super::{Border, url};
 use crate::monitor::{Choice, Price};
 
 const MODEL: [Meter; 2] = [Meter::Tokens, Meter::MicroUsd];
@@ -23,8 +26,8 @@ struct Candidate<'a> {
     urls: Vec<Url>,
     net: Net,
     price: Price,
-    /// The hash that the owner has approved, and the `seq` of the question.
-    approval: Option<(Digest, u64)>,
+    /// What the owner has been asked, if they have.
+    asked: Option<Asked>,
 }
 
 pub(super) async fn admit(border: &Border, request: &mut Request) -> Result<Exchange, Refusal> {
@@ -82,7 +85,7 @@ impl<'a> Candidate<'a> {
             urls,
             net,
             price: Price { sure, least, ..Price::default() },
-            approval: None,
+            asked: None,
         })
     }
 
@@ -144,16 +147,16 @@ impl<'a> Candidate<'a> {
             return Ok(None);
         }
         if verdict.is_err() {
-            let is_unused = |(_, seq): &(Digest, u64)| {
-                door.question(|question| question.approved && question.entry.seq == *seq).is_some()
+            drop(repeats.take_if(|_| {
+                self.asked.as_ref().is_none_or(|asked| !asked.is_approved(self.border))
+            }));
+            let Some(asked) = self.asked.as_ref().filter(|asked| asked.is_approved(self.border))
+            else {
+                let waited =
+                    Asked::wait(&mut self.asked, self.border, self.request, &entry, narrowed).await;
+                return waited.map(|()| None).map_err(|reason| self.refuse(entry, reason));
             };
-            let Some((content, seq)) = self.approval.filter(is_unused) else {
-                drop(repeats);
-                let answer = asking::ask(self.border, self.request, &entry).await;
-                self.approval = Some(answer.map_err(|reason| self.refuse(entry, reason))?);
-                return Ok(None);
-            };
-            (entry.content, entry.approval) = (Some(content), Some(seq));
+            asked.spend(self.border, &mut entry);
         }
         self.send(entry, &mount, metered).map(Some)
     }
@@ -187,9 +190,13 @@ impl<'a> Candidate<'a> {
     fn carries_secret_of(&self, mount: &Mount) -> bool {
         let Some(name) = &mount.options.secret else { return false };
         let placeholder = placeholder(self.border.door.actor(), name);
-        self.request
-            .headers()
-            .any(|(_, value)| memchr::memmem::find(value, placeholder.as_bytes()).is_some())
+        let holds = |value: &[u8]| memchr::memmem::find(value, placeholder.as_bytes()).is_some();
+        let decoded =
+            |value: &[u8]| BASE64_STANDARD.decode(value.rsplit(|byte| *byte == b' ').next()?).ok();
+        self.request.headers().any(|(name, value)| {
+            holds(value)
+                || (name == "authorization" && decoded(value).is_some_and(|basic| holds(&basic)))
+        })
     }
 
     fn refuse(&self, entry: Entry, reason: Reason) -> Refusal {

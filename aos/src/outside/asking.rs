@@ -4,7 +4,9 @@ use std::fs;
 use std::time::Duration;
 
 use arc_gateway::Request;
-use arc_spec::{Action, Digest, Entry, Outcome};
+use arc_spec::{Action, Digest, Entry, MAX_QUESTIONS, Outcome};
+use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::refusals::Reason;
 use super::{Border, Network};
@@ -24,49 +26,73 @@ const INCIDENTAL: [&str; 8] = [
     "amz-sdk-invocation-id",
 ];
 
-/// Waits for an approval of `request`, and returns what was approved and the question's `seq`.
-pub(super) async fn ask(
-    border: &Border,
-    request: &mut Request,
-    action: &Entry,
-) -> Result<(Digest, u64), Reason> {
-    let Border { network, door, .. } = border;
-    let whole = spell_out(request, action).await?;
-    let content = Digest::of(&whole);
-    let question = Entry {
-        action: Action::ApprovalRequest,
-        outcome: Outcome::Ok,
-        content: Some(content),
-        ..action.clone()
-    };
-    let mut narrowed = network.monitor.narrowings();
-    let seq = match door.question(|asked| asked.is_about(&question)) {
-        Some(asked) => asked.entry.seq,
-        None => {
-            let put = || {
-                let path = network.store.asked(content);
-                let _one_at_a_time = network.asking.lock();
-                path.parent().map_or(Ok(()), files::make_folder)?;
-                files::write(&path, &whole).and_then(|()| door.put(question))
-            };
-            let refused = |error: crate::Error| {
-                if error.kind == ErrorKind::Input { Reason::Crowded } else { Reason::Unrecorded }
-            };
-            let seq = put().map_err(refused);
-            network.forget_answered();
-            seq?
-        }
-    };
-    let answer = async {
-        loop {
-            match door.question(|asked| asked.entry.seq == seq) {
-                None => return Err(Reason::Declined),
-                Some(asked) if asked.approved => return Ok((content, seq)),
-                Some(_) => drop(narrowed.changed().await),
-            }
-        }
-    };
-    tokio::time::timeout(PATIENCE, answer).await.unwrap_or(Err(Reason::Unanswered(seq)))
+/// A request that has been put to the owner.
+pub(super) struct Asked {
+    content: Digest,
+    /// The `seq` of the question.
+    seq: u64,
+    deadline: Instant,
+}
+
+impl Asked {
+    pub(super) fn is_approved(&self, border: &Border) -> bool {
+        border
+            .door
+            .question(|question| question.approved && question.entry.seq == self.seq)
+            .is_some()
+    }
+
+    /// Has `action` use the approval up.
+    pub(super) fn spend(&self, border: &Border, action: &mut Entry) {
+        (action.content, action.approval) = (Some(self.content), Some(self.seq));
+        let mut spent = border.network.asking.lock();
+        spent.truncate(MAX_QUESTIONS);
+        spent.push_front(self.seq);
+    }
+
+    /// Asks, unless that is done, and waits until the owner has given any order.
+    pub(super) async fn wait(
+        asked: &mut Option<Self>,
+        border: &Border,
+        request: &mut Request,
+        action: &Entry,
+        mut narrowed: watch::Receiver<()>,
+    ) -> Result<(), Reason> {
+        // If a twin of this request got the approval, this one needs another.
+        asked.take_if(|asked| border.network.asking.lock().contains(&asked.seq));
+        let Some(Self { seq, deadline, .. }) = *asked else {
+            return Self::ask(border, request, action).await.map(|new| *asked = Some(new));
+        };
+        border.door.question(|question| question.entry.seq == seq).ok_or(Reason::Declined)?;
+        tokio::time::timeout_at(deadline, narrowed.changed())
+            .await
+            .map(drop)
+            .map_err(|_| Reason::Unanswered(seq))
+    }
+
+    async fn ask(border: &Border, request: &mut Request, action: &Entry) -> Result<Self, Reason> {
+        let Border { network, door, .. } = border;
+        let whole = spell_out(request, action).await?;
+        let content = Digest::of(&whole);
+        let question = Entry {
+            action: Action::ApprovalRequest,
+            outcome: Outcome::Ok,
+            content: Some(content),
+            ..action.clone()
+        };
+        let earlier = door.question(|asked| asked.is_about(&question));
+        let put = || {
+            let (path, _one_at_a_time) = (network.store.asked(content), network.asking.lock());
+            path.parent().map_or(Ok(()), files::make_folder)?;
+            files::write(&path, &whole).and_then(|()| door.put(question))
+        };
+        let seq = earlier.map_or_else(put, |asked| Ok(asked.entry.seq));
+        network.forget_answered();
+        let seq = seq.map_err(|error| {
+            if error.kind == ErrorKind::Input { Reason::Crowded } else { Reason::Unrecorded }
+        })?;
+        Ok(Self { content, seq, deadline: Instant::now() + PATIENCE })
+    }
 }
 
 impl Network {

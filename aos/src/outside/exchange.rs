@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::refusals::{self, Reason};
 use super::{Border, Network};
 use crate::kept::Body;
-use crate::monitor::Door;
+use crate::monitor::{Door, Stop};
 
 pub(crate) struct Exchange {
     network: Arc<Network>,
@@ -51,6 +51,17 @@ impl Exchange {
         self.began
     }
 
+    /// A refusal that comes too late to mean that nothing happened.
+    fn cut(&self, stop: Stop) -> Refusal {
+        let mut refusal = refusals::of_stop(stop, &self.net);
+        refusal.message.insert_str(
+            0,
+            "This request was cut off after it was let through, so it may have taken effect. ",
+        );
+        refusal.details.insert("sent".into(), true.into());
+        refusal
+    }
+
     fn record(&self, Report { fate, failure, usage }: Report) {
         let Some([sent, received]) = self.bodies.lock().take() else { return };
         let unkept = sent
@@ -65,8 +76,11 @@ impl Exchange {
                 (1, sent.len(), received.len());
         }
         let status = if let Fate::Answered(status) = fate { Some(status) } else { None };
-        // These two come from a proxy that does not know either.
-        let is_unanswered = fate == Fate::Unknown || matches!(status, Some(502 | 504));
+        // The first two come from a proxy that does not know either. A 500 is worth the owner's
+        // time only where it decides whether a key is sent again.
+        let is_unanswered = fate == Fate::Unknown
+            || matches!(status, Some(502 | 504))
+            || (status == Some(500) && self.net.idempotency.is_some());
         self.door.land(self.began, cost, failure.or(unkept), |net| {
             (net.status, net.unknown) = (status, is_unanswered && net.is_effect());
             (net.sent, net.received) =
@@ -100,7 +114,7 @@ impl Pass for Exchange {
         let body = &mut bodies.as_mut().ok_or_else(unrecorded)?[index];
         self.door
             .carry(self.began, meter, body.len() + bytes.len() as u64)
-            .map_err(|stop| refusals::of_stop(stop, &self.net))?;
+            .map_err(|stop| self.cut(stop))?;
         body.add(bytes).map_err(|_| unrecorded())
     }
 
@@ -108,7 +122,7 @@ impl Pass for Exchange {
         let mut narrowed = self.network.monitor.narrowings();
         loop {
             if let Err(stop) = self.door.carry(self.began, Meter::Read, 0) {
-                return refusals::of_stop(stop, &self.net);
+                return self.cut(stop);
             }
             let _ = narrowed.changed().await;
         }

@@ -8,6 +8,7 @@ mod plea;
 mod refusals;
 mod repeats;
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use arc_gateway::usage::Prices;
@@ -39,8 +40,9 @@ pub(crate) struct Network {
     /// The user's price table as they wrote it, and all prices.
     prices: Mutex<(Option<String>, Option<Arc<Prices>>)>,
     authority: Mutex<Option<Arc<AuthorityFile>>>,
-    /// Keeps a stored request from being tidied away before its question is in the log.
-    asking: Mutex<()>,
+    /// The approvals that were used last. Holding it also keeps a stored request from being tidied
+    /// away before its question is in the log.
+    asking: Mutex<VecDeque<u64>>,
 }
 
 /// One sandbox's way out.

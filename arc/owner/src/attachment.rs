@@ -33,7 +33,10 @@ impl Attachment {
             .skip(1)
             .filter_map(|rest| Some(format!("{begin}{}{end}\n", rest.split_once(end)?.0)));
         let roots: String = blocks.collect();
-        if roots.is_empty() || roots.len() > MAX_CA {
+        // Every certificate is a DER sequence with a long length, which in base64 starts so.
+        let is_garbled =
+            roots.split(begin).skip(1).any(|block| !block.trim_start().starts_with("MI"));
+        if roots.is_empty() || is_garbled || roots.len() > MAX_CA {
             return Err(Error::input(format!(
                 "{} does not hold from one PEM certificate up to 64 KiB of them",
                 path.display()

@@ -21,6 +21,7 @@ pub mod tool;
 mod wish;
 pub mod words;
 
+pub use answers::Offer;
 pub use attachment::Attachment;
 pub use computer::Computer;
 pub use config::RunDefaults;

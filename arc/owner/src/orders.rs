@@ -3,8 +3,8 @@
 use arc_aos::log::History;
 use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_spec::{
-    Grant, GrantId, Held, Mount, Mounted, Order, SecretKey, SignedOrder, Standing, State, Time,
-    WorldPath,
+    Grant, GrantId, Held, Mount, Mounted, Order, Scheme, SecretKey, SignedOrder, Site, Standing,
+    State, Time, WorldPath,
 };
 
 use crate::source::host_path;
@@ -65,9 +65,16 @@ impl Signer {
             mount: Mount { path, ..draft.clone() },
             session: Some(session.into()),
         };
+        // Requests are charged by path, so a site that shared one would share its limits away.
+        let is_shared_site = |new: &Mounted| {
+            new.mount.is_site()
+                && self.state.mounts().iter().any(|old| old.mount.path == new.mount.path)
+        };
         let mut paths = path.cloned().into_iter().chain(source.names()).map(at).enumerate();
         let (tries, Mounted { mount, .. }) = paths
-            .find(|(_, new)| !new.mount.path.is_reserved() && self.clash(new).is_none())
+            .find(|(_, new)| {
+                !new.mount.path.is_reserved() && self.clash(new).is_none() && !is_shared_site(new)
+            })
             .ok_or_else(no_path)?;
         if tries > 0 && source.site().is_none() {
             self.notices.push(Error::failed(format!(
@@ -195,6 +202,20 @@ impl Signer {
             run: run.map(String::from),
             options: options.clone(),
         };
+        let is_in_clear = |site: &Site| {
+            site.literal().is_none() && site.url().is_some_and(|url| url.scheme == Scheme::Http)
+        };
+        if options.secret.is_some()
+            && options.connect_to.is_none()
+            && source.site().is_some_and(is_in_clear)
+        {
+            self.notices.push(
+                Error::failed(format!(
+                    "the secret will cross the network to {source} in the clear"
+                ))
+                .fix("use https://"),
+            );
+        }
         let place = |mount: &Mount| host_path(&mount.source.to_bytes());
         let shares_files = |old: &&Mounted| {
             place(&old.mount).starts_with(place(&mount))
@@ -249,7 +270,7 @@ impl Signer {
         Ok(grant.id())
     }
 
-    pub(crate) fn active(&self) -> impl Iterator<Item = &Held> {
+    fn active(&self) -> impl Iterator<Item = &Held> {
         self.state
             .grants()
             .into_iter()

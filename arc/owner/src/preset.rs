@@ -26,6 +26,8 @@ pub struct Preset {
     pub text: String,
     /// Its mounts.
     pub mounts: Mounts,
+    /// Whether it has no model, so that a run's `tokens` and `usd` are not for it.
+    pub no_model: bool,
     optional_secrets: Vec<String>,
 }
 
@@ -36,6 +38,8 @@ struct Keys {
     about: String,
     #[serde(default)]
     optional_secrets: Vec<String>,
+    #[serde(default)]
+    no_model: bool,
     mounts: MountTable,
 }
 
@@ -68,9 +72,9 @@ impl Preset {
                     .fix(format!("use one of {}", Self::names(folder).join(", "))));
             }
         };
-        let Keys { about, optional_secrets, mounts } = file.parse()?;
+        let Keys { about, optional_secrets, no_model, mounts } = file.parse()?;
         let mounts = read_mounts(&file, &mounts, folder.unwrap_or(&host.cwd), home, host)?;
-        Ok(Self { about, text: file.into_text(), mounts, optional_secrets })
+        Ok(Self { about, text: file.into_text(), mounts, no_model, optional_secrets })
     }
 
     /// Its mounts, without each optional secret that is not to be had.

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use arc_aos::{Error, Result};
-use arc_spec::{GrantId, Mount, Terms};
+use arc_aos::{Error, Result, budget_kind};
+use arc_spec::{Budget, GrantId, Meter, Mount, Terms};
 
 use crate::source::host_path;
 
@@ -77,7 +77,27 @@ impl<'a> Placed<'a> {
                 .map(String::as_str)
                 .collect();
             match shown.as_slice() {
-                [] => is_writable.then(|| "lets the same files be written".into()),
+                [] if is_writable => Some("lets the same things be written".into()),
+                // Among sites, the gateway asks the narrower mount first and keeps to its answer.
+                [] if !narrow.place.is_absolute() && narrow.terms.mount != wide.terms.mount => None,
+                [] if narrow.terms.ask.write && wide.terms.allow.write && !wide.terms.ask.write => {
+                    Some("does not ask".into())
+                }
+                [] => {
+                    let is_lacking = |budget: &&Budget| {
+                        wide.terms.budgets.iter().all(|other| other.meter != budget.meter)
+                    };
+                    let can_spend = |budget: &&Budget| {
+                        wide.terms.allow.write || matches!(budget.meter, Meter::Read | Meter::Calls)
+                    };
+                    narrow
+                        .terms
+                        .budgets
+                        .iter()
+                        .filter(can_spend)
+                        .find(is_lacking)
+                        .map(|budget| format!("has no {} budget", budget_kind(budget.meter)))
+                }
                 shown => Some(format!("does not hide {}", shown.join(" "))),
             }
         };
@@ -87,7 +107,7 @@ impl<'a> Placed<'a> {
         };
         Some(
             Error::failed(format!("grants add up: {wide} {how}, whatever {narrow} says"))
-                .fix("narrow the wider one too, with --hide"),
+                .fix("revoke the wider one, and give it again with narrower terms"),
         )
     }
 }

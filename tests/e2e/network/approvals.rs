@@ -114,3 +114,39 @@ fn an_agent_asks_for_a_grant_and_learns_nothing_by_it() {
     lab.run("c", "arc request /p").fails(2, "--purpose");
     lab.verify();
 }
+
+#[test]
+fn a_granted_plea_sheds_no_limit() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--budget calls=2 --expires 1h");
+    lab.write("app/conf/prod.env", "");
+    lab.write("app/conf/other", "");
+    lab.arc("mount c /p . --hide */conf/*.env --hide secrets").ok();
+    let approve = |target: &str| {
+        lab.run("c", &format!("arc request {target} --allow write --purpose x")).ok();
+        lab.arc("approve c")
+    };
+    approve("http://api.test/notes")
+        .fails(0, "/api/notes, on http://api.test")
+        .fails(0, "read,write; budget calls=2; for ");
+    approve("/p/app").ok();
+    assert_eq!(
+        lab.run("c", "touch app/new; ls app/conf; curl -s -d x api.test/notes").ok(),
+        "other\nok"
+    );
+    approve("/p/secrets").fails(2, "you hid");
+}
+
+#[test]
+fn of_two_twins_one_approval_sends_one_and_the_other_asks_again() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--ask write");
+    let mut shell = lab.shell("c");
+    shell.ask("for n in 1 2; do curl -s api.test -d pay >/tmp/$n & done");
+    for sent in 0..2 {
+        eventually("one waits", || upstream.seen().len() == sent && waiting(&lab).len() == 1);
+        lab.arc(if sent == 0 { "approve c" } else { "unmount c /api" }).ok();
+    }
+    assert!(shell.ask("wait; cat /tmp/[12]").contains("not_granted"));
+    assert_eq!(upstream.seen().len(), 1);
+}

@@ -211,3 +211,33 @@ fn a_manifest_mounts_sites_and_presets_and_shows_where_secrets_go() {
     lab.arc("apply").fails(2, "connects to 127.0.0.1:1");
     assert!(lab.arc("presets --json").json().as_array().unwrap().len() >= 7);
 }
+
+#[test]
+fn a_wider_mount_undoes_no_budget_approval_or_mark() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--allow write");
+    let run = |flags: &str, script: &str| lab.run(&format!("c {flags}"), script).ok();
+    let spent = run(
+        &format!("--write http://api.test --budget calls=1 {}", upstream.flag()),
+        "curl -s api.test api.test",
+    );
+    assert!(spent.starts_with("ok{") && spent.contains("budget_spent"), "{spent}");
+
+    lab.arc(&format!("mount c /pay http://api.test/pay --ask write {}", upstream.flag())).ok();
+    run("--detach", "curl -d x api.test/pay/now");
+    crate::lab::eventually("it waits", || lab.show()["requests"] == 1);
+    lab.arc("grant c /api/x --ask write").fails(0, "does not ask");
+
+    lab.arc(&format!("mount c /mail http://mail.w.test/inbox --sensitive {}", upstream.flag()))
+        .ok();
+    lab.host(&format!(
+        "echo made-up | arc secret set c KEY; arc mount c /all 'http://*.w.test' --secret KEY {}",
+        upstream.flag()
+    ))
+    .ok();
+    run("", r#"curl -s mail.w.test/inbox/1 -u "x:$KEY""#);
+    assert_eq!(
+        (&lab.show()["mark"]["path"], upstream.lines()),
+        (&"/mail".into(), vec!["GET /".into(), "GET /inbox/1".into()])
+    );
+}

@@ -136,3 +136,15 @@ fn a_refresh_token_is_exchanged_and_its_successor_kept() {
     assert_eq!(upstream.seen().iter().map(token).collect::<Vec<_>>(), expected);
     refused(&lab, &format!("-d x {origin}/token"), "not_granted");
 }
+
+#[test]
+fn a_placeholder_picks_its_own_mount_among_several() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--secret A");
+    lab.host(&format!("echo aaaa | arc secret set c A; echo bbbb | arc secret set c B; arc mount c /b http://api.test --secret B {}", upstream.flag())).ok();
+    lab.run("c", r#"curl -s api.test -u "x:$B"; curl -s api.test -H "Authorization: $A""#).ok();
+    assert_eq!(
+        upstream.seen().iter().map(|seen| seen.header("authorization")).collect::<Vec<_>>(),
+        ["Basic eDpiYmJi", "aaaa"]
+    );
+}

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use arc_aos::Result;
+use arc_aos::{Error, Result};
 use arc_owner::{Attachment, Wish, words};
 use arc_spec::{Allow, Budget, Options};
 use clap::Args;
@@ -23,7 +23,7 @@ pub(crate) struct Mount {
     pub terms: Terms,
     /// Swap the placeholder in $KEY for this secret, in requests to this mount
     #[arg(long, value_name = "KEY")]
-    secret: Option<String>,
+    pub secret: Option<String>,
     /// Seeing it marks the computer, which then can send and write only to what is cleared
     #[arg(long)]
     sensitive: bool,
@@ -150,6 +150,12 @@ impl Terms {
         let allow =
             if self.allow.is_empty() { Some(base.allow) } else { words::allow(&self.allow)? };
         let ask = if self.ask.is_empty() { base.ask } else { words::ask(&self.ask)? };
+        if !self.allow.is_empty()
+            && allow.is_some_and(|allow| (ask.write && !allow.write) || (ask.exec && !allow.exec))
+        {
+            return Err(Error::input("--ask names an action that --allow does not")
+                .fix("allow it too, or leave --allow out"));
+        }
         self.limits.apply(Wish { allow: Allow::default(), ask, ..base })?.allowing(allow)
     }
 }

@@ -37,6 +37,11 @@ pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
         .into_iter()
         .map(|(path, mount)| Ok((path, args.apply(mount)?)))
         .collect::<Result<Mounts>>()?;
+    if args.secret.is_some() && mounts.values().all(|mount| mount.options.secret.is_none()) {
+        return Err(Error::input(
+            "--secret takes the place of a preset's secret, and this one has none",
+        ));
+    }
     let grants = order(&computer, |signer| {
         mounts.iter().map(|(path, mount)| signer.mount(path, mount)).collect::<Result<Vec<_>>>()
     })?;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use arc_aos::{Context as _, Error, ErrorKind, Result, ambient};
-use arc_owner::{Computer, Wish};
+use arc_owner::{Computer, Offer, Wish, words};
 use arc_spec::{Digest, Entry, Question, Text};
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ struct Waiting {
 
 pub(crate) fn list(context: &Context, args: Request) -> Result<()> {
     let Waiting { computer, mut questions, is_chosen } = Waiting::find(context, &args.words)?;
-    questions.retain(|question| is_chosen || !question.approved);
+    questions.retain(|question| is_chosen || !args.json || !question.approved);
     if args.json {
         return output::json(
             &questions
@@ -36,10 +36,11 @@ pub(crate) fn list(context: &Context, args: Request) -> Result<()> {
             [
                 question.entry.seq.to_string(),
                 output::time(question.entry.time),
+                if question.approved { "approved, not yet used" } else { "waiting" }.into(),
                 headline(&question.entry),
             ]
         };
-        output::table(["ID", "ASKED", "FOR"], questions.iter().map(row))?;
+        output::table(["ID", "ASKED", "STATE", "FOR"], questions.iter().map(row))?;
         if !questions.is_empty() {
             output::say(format_args!("see one whole with `arc requests {} ID`", computer.name()));
         }
@@ -56,13 +57,27 @@ pub(crate) fn approve(context: &Context, args: Approve) -> Result<()> {
     if question.entry.plea.is_none() && terms != Wish::default() {
         return Err(Error::input("this request is for one action, so it takes no terms"));
     }
-    let shown = whole(&computer, &question)?;
+    let history = computer.history(keeper::launcher)?;
+    let offer = question
+        .entry
+        .plea
+        .as_ref()
+        .map(|plea| Offer::new(plea, terms, history.state()))
+        .transpose()?;
+    let offered = offer.as_ref().map(|Offer { path, source, options, wish }| {
+        format!(
+            "{path}, on {source}{}: {wish}",
+            options.as_ref().map(words::show_options).unwrap_or_default()
+        )
+    });
+    let mut shown = whole(&computer, &question)?;
+    shown.extend(offered.iter().map(|offered| format!("This would grant {offered}")));
     if !args.yes && io::stdin().is_terminal() && io::stderr().is_terminal() {
         shown.iter().for_each(|line| output::labelled(output::PLAIN, " ", line));
         output::confirm(false, "Approve this?")?;
     }
-    let grant = order(&computer, |signer| signer.approve(&question, terms))?;
-    output::say(format_args!("approved {}", headline(&question.entry)));
+    let grant = order(&computer, |signer| signer.approve(&question, offer))?;
+    output::say(format_args!("approved {}", offered.unwrap_or_else(|| headline(&question.entry))));
     output::done(
         args.request.json,
         &json!({"approved": question.entry.seq.to_string(), "grant": grant}),

@@ -1,11 +1,11 @@
 //! `secret set`, `secret ls` and `secret rm`. No command prints a secret.
 
-use std::io::{self, BufRead, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 
 use arc_aos::secrets::{OAuthClient, Secret, Secrets};
 use arc_aos::{Context as _, Error, Result};
 use arc_spec::{Scheme, Site};
-use rustix::termios::{self, LocalModes, OptionalActions};
+use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
@@ -44,7 +44,10 @@ fn set(context: &Context, args: outside::SetSecret) -> Result<()> {
         client_secret,
     });
     oauth.iter().try_for_each(|client| check_token_url(&client.token_url))?;
-    let secret = Secret::new(read_value(&name).cannot("read", "the secret")?, oauth)?;
+    let secret = Secret::new(
+        read_value(&name).cannot("read", "the secret").map_err(Error::of_input)?,
+        oauth,
+    )?;
     context.owner()?;
     context.home.host_key()?;
     secrets.set(&name, secret)?;
@@ -107,12 +110,19 @@ fn read_value(name: &str) -> io::Result<Zeroizing<String>> {
     if stdin.is_terminal() {
         let before = termios::tcgetattr(&stdin)?;
         let mut quiet = before.clone();
-        quiet.local_modes = (quiet.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+        // Ctrl-C ends the line and not the program, which would leave the terminal without echo.
+        quiet.local_modes -= LocalModes::ECHO | LocalModes::ISIG;
+        quiet.special_codes[SpecialCodeIndex::VEOL] = quiet.special_codes[SpecialCodeIndex::VINTR];
+        let mut line = Zeroizing::new([0; 4096]);
         termios::tcsetattr(&stdin, OptionalActions::Now, &quiet)?;
         let read = write!(io::stderr(), "Value of {name}: ")
-            .and_then(|()| stdin.lock().read_line(&mut value));
+            .and_then(|()| Ok(rustix::io::read(&stdin, &mut line[..])?));
         termios::tcsetattr(&stdin, OptionalActions::Now, &before)?;
-        read?;
+        writeln!(io::stderr())?;
+        let typed = line[..read?]
+            .strip_suffix(b"\n")
+            .ok_or_else(|| io::Error::other("it was interrupted"))?;
+        value.push_str(str::from_utf8(typed).map_err(io::Error::other)?);
     } else {
         stdin.lock().take(MAX_READ).read_to_string(&mut value)?;
     }

@@ -47,13 +47,17 @@ pub(super) fn gather(
         mounts.extend((index == mounts.len()).then(|| plain(source, true)));
         mounts[index].1.options.secret = Some(Secret::name(name)?);
     }
+    let mut no_model = Vec::new();
     for name in defaults.presets.iter().chain(&args.preset) {
-        let preset = context
-            .preset(name)?
+        let preset = context.preset(name)?;
+        no_model.extend(
+            preset.mounts.values().filter(|_| preset.no_model).map(|mount| mount.source.clone()),
+        );
+        let preset = preset
             .with_secrets(|name| context.has_secret(computer, name) || from_caller(name).is_some());
         mounts.extend(preset.into_iter().map(|(path, mount)| (Some(path), mount)));
     }
-    narrow(&mut mounts, args, defaults)?;
+    narrow(&mut mounts, &no_model, args, defaults)?;
     // The same grant twice would double its budget.
     let mut unique = Named::new();
     for mount in mounts {
@@ -87,9 +91,15 @@ pub(super) fn secrets(
 
 /// Gives each mount those of the run's terms that mean something for it. A flag that would then
 /// limit nothing is an error.
-fn narrow(mounts: &mut Named, args: &Run, defaults: &RunDefaults) -> Result<()> {
+fn narrow(
+    mounts: &mut Named,
+    no_model: &[Source],
+    args: &Run,
+    defaults: &RunDefaults,
+) -> Result<()> {
     let fits = |budget: &Budget, mount: &Attachment| match (budget.meter, mount.source.site()) {
         (Meter::Read | Meter::Write, _) | (Meter::Calls, Some(_)) => true,
+        _ if no_model.contains(&mount.source) => false,
         (_, site) => {
             site.is_some_and(|site| !site.is_tunnel())
                 && mount.wish.as_ref().is_some_and(|wish| wish.allow.write)
