@@ -41,6 +41,9 @@ def test_the_claude_code_example(lab, serve, key):
     apply(lab, "claude-code", serve(Model(key)))
     lab.arc("secret", "set", "ANTHROPIC_API_KEY", stdin=key)
     assert LAST_WORDS in lab.arc("run", "--", "claude", "-p", "Hello")
+    with Terminal(lab, "run") as terminal:
+        terminal.wait_for("Choose the text style")
+    lab.arc("stop")
     assert lab.stored().count(key.encode()) == 0
 
 
