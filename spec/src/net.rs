@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Digest, Permission};
 
-/// One exchange. Bodies and keys are given by their hashes, and the query not at all.
+/// One exchange. Its query, headers and bodies are given only by their hashes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Net {
@@ -13,6 +13,9 @@ pub struct Net {
     pub method: String,
     /// A [`Url`](crate::Url). A name that did not resolve is `dns:NAME`.
     pub url: String,
+    /// The hash of its line and headers, with the query, as the sandbox wrote them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub head: Option<Digest>,
     /// The name of the mount's secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret: Option<String>,
@@ -96,9 +99,16 @@ impl Net {
             && ![Self::WEBSOCKET, Self::TUNNEL, "OPTIONS"].contains(&self.method.as_str())
     }
 
+    /// Whether, having been sent, it may or may not have changed something.
+    pub fn is_in_doubt(&self) -> bool {
+        // A 502 or a 504 is from a proxy that does not know either. A 500 is worth the owner's time
+        // only where it decides whether a key is sent again.
+        self.is_effect() && (matches!(self.status, None | Some(502 | 504)) || (self.status == Some(500) && self.idempotency.is_some()))
+    }
+
     /// The part that is known before anything is sent.
     pub fn request(&self) -> Self {
-        let Self { method, url, secret, idempotency, .. } = self.clone();
-        Self { method, url, secret, idempotency, ..Self::default() }
+        let Self { method, url, head, secret, idempotency, .. } = self.clone();
+        Self { method, url, head, secret, idempotency, ..Self::default() }
     }
 }

@@ -106,6 +106,8 @@ pub struct Output {
     pub url: String,
     /// Its host.
     pub host: String,
+    /// The hash of its line and headers.
+    pub head: Option<Digest>,
     /// The hash of its body.
     pub content: Option<Digest>,
     /// The size of its body.
@@ -248,6 +250,7 @@ impl Activity {
                 method: net.method.clone(),
                 url: net.url.clone(),
                 host,
+                head: net.head,
                 content: None,
                 bytes: 0,
             });

@@ -26,7 +26,9 @@ pub struct Question {
 impl Question {
     /// Whether `action` is exactly what this asks about.
     pub fn is_about(&self, action: &Entry) -> bool {
-        let target = |entry: &Entry| entry.net.as_deref().map(Net::request);
+        // A retry has another `head`. All of it that matters is in `content`.
+        let target =
+            |entry: &Entry| entry.net.as_ref().map(|net| Net { head: None, ..net.request() });
         let asked = &self.entry;
         asked.content.is_some()
             && (&asked.actor, &asked.session, &asked.path, asked.content)

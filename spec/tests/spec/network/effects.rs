@@ -50,6 +50,19 @@ fn a_request_that_never_left_is_free_and_known() {
 }
 
 #[test]
+fn a_500_is_unknown_only_with_an_idempotency_key() {
+    let mut host = Host::new();
+    let grant = host.open(site("m", "https://m.test"));
+    for key in [None, Some(Digest::of(b"key"))] {
+        let post =
+            host.add(with_net(host.request("POST", "/m", grant), |net| net.idempotency = key));
+        let result = |unknown| with_net(answered(&post, 500), |net| net.unknown = unknown);
+        host.refuses(result(key.is_none()), "`unknown` exactly");
+        host.add(result(key.is_some()));
+    }
+}
+
+#[test]
 fn a_model_may_overspend_once_and_stops_only_what_could_run_it() {
     let (mut host, grants) = (sample().open.clone(), sample().grants);
     assert_eq!(host.state.held(grants.tokens).unwrap().spent()[Meter::Tokens], 100);

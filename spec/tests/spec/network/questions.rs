@@ -28,6 +28,15 @@ fn an_approval_does_not_carry_over_to_another_secret() {
 }
 
 #[test]
+fn an_approval_serves_a_retry_with_other_incidental_headers() {
+    let (s, mut host) = (sample(), sample().open.clone());
+    let retry = host.request("POST", "/mail/send", s.grants.mail);
+    let retry = with_net(retry, |net| net.head = Some(Digest::of(b"x-request-id: 2")));
+    let sent = host.add(using(&s.questions.approved, retry));
+    host.refuses(with_net(answered(&sent, 200), |net| net.head = None), "not the change");
+}
+
+#[test]
 fn reading_needs_no_approval() {
     let mut host = sample().open.clone();
     host.add(host.request("GET", "/mail/inbox", sample().grants.mail));
