@@ -1,6 +1,7 @@
 //! Builds the release binary, and times it beside its peers: `cargo run -p arc-bench [NAME]...`.
 #![allow(clippy::print_stdout)]
 
+mod gateway;
 mod startup;
 
 use std::path::{Path, PathBuf};
@@ -10,19 +11,25 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 1] = [("startup", startup::run)];
+const BENCHMARKS: [(&str, Benchmark); 2] = [("startup", startup::run), ("gateway", gateway::run)];
 
 /// The release binary, with a home and a project folder of its own.
 struct Lab {
     arc: PathBuf,
+    /// Cargo's build folder.
+    target: PathBuf,
     folder: TempDir,
 }
 
 fn main() {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
+    if gateway::play_part(&chosen) {
+        return;
+    }
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {names:?}");
-    let built = Command::new(env!("CARGO")).args(["build", "--release", "--bin", "arc"]).status();
+    let build = ["build", "--release", "--bin", "arc", "--bin", "arc-bench"];
+    let built = Command::new(env!("CARGO")).args(build).status();
     assert!(built.unwrap().success());
     let target = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     for (name, run) in BENCHMARKS {
@@ -30,7 +37,7 @@ fn main() {
             // Beside the build, since a temporary folder may be in memory, where a sync is free.
             let folder = tempfile::tempdir_in(&target).unwrap();
             std::fs::create_dir(folder.path().join("project")).unwrap();
-            run(&Lab { arc: target.join("release/arc"), folder });
+            run(&Lab { arc: target.join("release/arc"), target: target.clone(), folder });
         }
     }
 }
