@@ -7,7 +7,7 @@ tools=$PWD/target/tools
 
 # shellcheck source=tests/packages.sh
 . tests/packages.sh
-need git:git curl:curl openssl:openssl python3:python3 sqlite3:sqlite3 ssh:openssh-client fusermount3:fuse3 \
+need git:git tmux:tmux curl:curl openssl:openssl python3:python3 sqlite3:sqlite3 ssh:openssh-client fusermount3:fuse3 \
     bwrap:bubblewrap node:nodejs npm:npm go:golang-go /usr/include/sys/acl.h:libacl1-dev \
     /usr/share/doc/python3-venv:python3-venv \
     /usr/share/gocode/src/golang.org/x/mod:golang-golang-x-mod-dev

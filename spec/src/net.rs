@@ -103,7 +103,9 @@ impl Net {
     pub fn is_in_doubt(&self) -> bool {
         // A 502 or a 504 is from a proxy that does not know either. A 500 is worth the owner's time
         // only where it decides whether a key is sent again.
-        self.is_effect() && (matches!(self.status, None | Some(502 | 504)) || (self.status == Some(500) && self.idempotency.is_some()))
+        self.is_effect()
+            && (matches!(self.status, None | Some(502 | 504))
+                || (self.status == Some(500) && self.idempotency.is_some()))
     }
 
     /// The part that is known before anything is sent.

@@ -10,11 +10,12 @@ use arc_spec::{
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::asking::Asked;
+use super::asking::{Asked, spell_head};
 use super::credentials::placeholder;
 use super::exchange::{Exchange, model_cost};
 use super::refusals::{self, Reason};
 use super::{Border, url};
+use crate::kept::Body;
 use crate::monitor::{Choice, Price};
 
 const MODEL: [Meter; 2] = [Meter::Tokens, Meter::MicroUsd];
@@ -25,6 +26,8 @@ struct Candidate<'a> {
     request: &'a mut Request,
     urls: Vec<Url>,
     net: Net,
+    /// What `net.head` is the hash of.
+    head: Option<Vec<u8>>,
     price: Price,
     /// What the owner has been asked, if they have.
     asked: Option<Asked>,
@@ -68,6 +71,9 @@ impl<'a> Candidate<'a> {
             return Err(refusal);
         };
         let mut net = Net { method: method.into(), url: urls[0].to_string(), ..Net::default() };
+        let head =
+            (scheme != Scheme::Tcp).then(|| spell_head(request, &urls[0].origin(), |_, _| true));
+        net.head = head.as_deref().map(Digest::of);
         let key = request.header("idempotency-key").filter(|_| net.is_effect());
         net.idempotency =
             key.map(|key| Digest::of(&[urls[0].origin().as_bytes(), b" ", key].concat()));
@@ -84,6 +90,7 @@ impl<'a> Candidate<'a> {
             request,
             urls,
             net,
+            head,
             price: Price { sure, least, ..Price::default() },
             asked: None,
         })
@@ -183,7 +190,15 @@ impl<'a> Candidate<'a> {
         };
         let began =
             door.send(entry, self.price).map_err(|stop| refusals::of_stop(stop, &self.net))?;
-        Ok(Exchange::new(self.border, began, self.net.clone(), Arc::new(route), options.keep))
+        let exchange =
+            Exchange::new(self.border, began, self.net.clone(), Arc::new(route), options.keep);
+        if let Some(head) = self.head.as_ref().filter(|_| options.keep) {
+            let mut kept = Body::new(Some(&network.store));
+            kept.add(head)
+                .and_then(|()| kept.finish())
+                .map_err(|_| Reason::Unrecorded.refusal(&self.net))?;
+        }
+        Ok(exchange)
     }
 
     /// Whether a header holds the placeholder of this mount's secret.

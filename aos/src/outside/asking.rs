@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use arc_gateway::Request;
-use arc_spec::{Action, Digest, Entry, MAX_QUESTIONS, Outcome};
+use arc_spec::{Action, Digest, Entry, MAX_QUESTIONS, Outcome, Url};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -122,25 +122,29 @@ impl Network {
     }
 }
 
-/// The request as the owner sees it: its line, its headers in order of name, and its body.
+/// A request's line, and those of its headers that `is_given`, in order of name.
+pub(super) fn spell_head(
+    request: &Request,
+    origin: &str,
+    is_given: impl Fn(&str, &[u8]) -> bool,
+) -> Vec<u8> {
+    let mut headers: Vec<(&str, &[u8])> =
+        request.headers().filter(|(name, value)| is_given(name, value)).collect();
+    headers.sort_by_key(|(name, _)| *name);
+    let mut head = format!("{} {origin}{}\n", request.method(), request.raw_target()).into_bytes();
+    for (name, value) in headers {
+        [name.as_bytes(), b": ", value, b"\n"].iter().for_each(|part| head.extend(*part));
+    }
+    head
+}
+
+/// The request as the owner sees it.
 async fn spell_out(request: &mut Request, action: &Entry) -> Result<Vec<u8>, Reason> {
     let body = request.body().await.map_err(Reason::Unreadable)?;
-    let url = action
-        .net
-        .as_ref()
-        .and_then(|net| net.url.parse::<arc_spec::Url>().ok())
-        .ok_or(Reason::Malformed)?;
-    let mut headers: Vec<(&str, &[u8])> = request
-        .headers()
-        .filter(|(name, value)| !INCIDENTAL.contains(name) || value.len() > 64)
-        .collect();
-    headers.sort_by_key(|(name, _)| *name);
-    let mut whole =
-        format!("{} {}{}\n", request.method(), url.origin(), request.raw_target()).into_bytes();
-    for (name, value) in headers {
-        whole.extend([name.as_bytes(), b": ", value, b"\n"].concat());
-    }
-    whole.push(b'\n');
-    whole.extend(body);
-    Ok(whole)
+    let url: Url =
+        action.net.as_ref().and_then(|net| net.url.parse().ok()).ok_or(Reason::Malformed)?;
+    let head = spell_head(request, &url.origin(), |name, value| {
+        !INCIDENTAL.contains(&name) || value.len() > 64
+    });
+    Ok([&head[..], b"\n", &body].concat())
 }

@@ -76,13 +76,9 @@ impl Exchange {
                 (1, sent.len(), received.len());
         }
         let status = if let Fate::Answered(status) = fate { Some(status) } else { None };
-        // The first two come from a proxy that does not know either. A 500 is worth the owner's
-        // time only where it decides whether a key is sent again.
-        let is_unanswered = fate == Fate::Unknown
-            || matches!(status, Some(502 | 504))
-            || (status == Some(500) && self.net.idempotency.is_some());
         self.door.land(self.began, cost, failure.or(unkept), |net| {
-            (net.status, net.unknown) = (status, is_unanswered && net.is_effect());
+            net.status = status;
+            net.unknown = fate != Fate::Unsent && net.is_in_doubt();
             (net.sent, net.received) =
                 (sent.digest().filter(|_| fate != Fate::Unsent), received.digest());
             net.usage = usage.map(

@@ -164,9 +164,6 @@ pub(super) fn check_account(entry: &Entry) -> Result<(), Invalid> {
         net.usage.as_ref().is_none_or(|usage| usage.total() == cost[Meter::Tokens]),
         "its tokens are not those of its usage"
     );
-    let says_nothing = matches!(net.status, None | Some(502 | 504))
-        || (net.status == Some(500) && net.idempotency.is_some());
-    let is_unanswered = cost[Meter::Calls] == 1 && says_nothing;
     ensure!(
         net.unknown == (cost[Meter::Calls] == 1 && net.is_in_doubt()),
         "it is `unknown` exactly if it was sent to change something, and got no answer"

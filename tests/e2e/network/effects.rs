@@ -73,6 +73,14 @@ fn a_key_is_sent_again_only_after_a_known_failure() {
 }
 
 #[test]
+fn a_server_error_does_not_free_a_key() {
+    let upstream = Upstream::new(|_, out| reply(out, 500, "", ""));
+    let (lab, _) = mounted(&upstream, "--allow write");
+    lab.run("c", &format!("curl -s {PAY}; curl -s -d 1 api.test")).ok();
+    assert_eq!((refusal(&lab, PAY).0, upstream.seen().len(), unknown(&lab, "").len()), (409, 2, 1));
+}
+
+#[test]
 fn a_connection_that_drops_is_unknown_and_one_never_made_is_not() {
     let (lab, _) = mounted(
         &Upstream::new(|_, out| drop(out.shutdown(std::net::Shutdown::Both))),

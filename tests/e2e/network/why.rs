@@ -51,7 +51,9 @@ fn a_changed_file_names_its_grant_command_model_inputs_and_cost() {
     }
     let payloads = lab.arc("why c /p/out --payloads").ok();
     assert!(
-        ["  fix it", r#""max_tokens":100"#, MESSAGE].iter().all(|kept| payloads.contains(kept)),
+        ["  fix it", "POST http://api.test/v1/messages", r#""max_tokens":100"#, MESSAGE]
+            .iter()
+            .all(|kept| payloads.contains(kept)),
         "{payloads}"
     );
 }

@@ -104,7 +104,7 @@ fn describe(why: &Why, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Valu
             "models": activity.models.values().map(model).collect::<Value>(),
             "inputs": activity.inputs.items.iter().map(|input| with_payload(json!(input), input.content)).collect::<Value>(),
         },
-        "left_boundary": activity.outputs.items.iter().map(|sent| with_payload(json!(sent), sent.content)).collect::<Value>(),
+        "left_boundary": activity.outputs.items.iter().map(|sent| with(with_payload(json!(sent), sent.content), "head_payload", payload(sent.head).map(|text| json!(text)))).collect::<Value>(),
         "omitted": {"inputs": activity.inputs.omitted, "left_boundary": activity.outputs.omitted},
         "cost": with(describe_cost(activity.cost), "action", Some(describe_cost(entry.cost))),
         "verified": true,
@@ -188,7 +188,7 @@ fn rows(why: &Why, size: u64) -> Vec<[String; 2]> {
         (*requests, *bytes) = (*requests + 1, bytes.saturating_add(sent.bytes));
     }
     let host = |((host, method), (requests, bytes))| {
-        format!("{host}: {requests} {method}, {}", words::show_size(bytes))
+        format!("{host}: {requests} {method}, {} in bodies", words::show_size(bytes))
     };
     section("left", output::first(hosts.into_iter().map(host).collect(), SHOWN), "nothing");
     section("cost so far", vec![output::cost(activity.cost, &Meter::ALL)], "");
@@ -200,7 +200,9 @@ fn print_payloads(why: &Why, payload: impl Fn(Option<Digest>) -> Option<Text>) -
     let (inputs, outputs) = (why.activity.inputs.items.iter(), why.activity.outputs.items.iter());
     let read = inputs.map(|input| (input.seq, format!("read from {}", input.path), input.content));
     let mut all: Vec<_> = read
-        .chain(outputs.map(|sent| (sent.seq, format!("sent to {}", sent.url), sent.content)))
+        .chain(outputs.flat_map(|sent| {
+            [sent.head, sent.content].map(|part| (sent.seq, format!("sent to {}", sent.url), part))
+        }))
         .collect();
     all.sort_by_key(|(seq, ..)| *seq);
     let mut found = all

@@ -15,7 +15,10 @@ use crate::output::{self, count};
 /// How many paths of each kind are named.
 const NAMED: usize = 5;
 /// What tools look for in every folder above the one that they run in.
-const PROBES: [&str; 10] = [
+const PROBES: [&str; 13] = [
+    "AGENTS.md",
+    "CLAUDE.md",
+    "CLAUDE.local.md",
     "HEAD",
     "objects",
     "Cargo.toml",
