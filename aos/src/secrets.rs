@@ -109,10 +109,11 @@ impl Secrets {
     }
 
     /// The store in which a computer finds the secret `name`: its own, or else the shared one.
+    /// That is not for another owner's computer, whose mounts could name any secret and any host.
     pub fn holding(store: &Store, name: &str) -> Option<Self> {
-        [Self::of(store), Self::shared(store.home())]
-            .into_iter()
-            .find(|secrets| secrets.file(name).exists())
+        let has_it = |secrets: &Self| secrets.file(name).exists();
+        let shared = || Some(Self::shared(store.home())).filter(|_| !store.foreign_mark().exists());
+        Some(Self::of(store)).filter(has_it).or_else(|| shared().filter(has_it))
     }
 
     /// Stores a secret, in place of any of that name.

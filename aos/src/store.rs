@@ -119,6 +119,11 @@ impl Store {
         self.folder().join("copy")
     }
 
+    /// The file that says its owner is not this home's.
+    pub fn foreign_mark(&self) -> PathBuf {
+        self.folder().join("foreign")
+    }
+
     /// The sessions that have a disk.
     pub fn sessions(&self) -> Vec<String> {
         let folders = fs::read_dir(self.folder().join("sessions")).into_iter().flatten().flatten();

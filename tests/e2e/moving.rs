@@ -181,3 +181,20 @@ fn a_bad_bundle_has_its_own_message_and_installs_nothing() {
     assert_eq!(lab.host("ls -A | grep -c partial || true").ok(), "0");
     at(&lab, "a", "arc import good").ok();
 }
+
+#[test]
+fn a_bundle_gets_no_secret_and_no_program_of_the_hosts() {
+    let lab = owner();
+    lab.write("../private/program", "#!/bin/sh\n");
+    let manifest = format!(
+        "name = \"c\"\ncommand = [{:?}]\n[mounts.api]\nsource = \"https://api.test\"\nsecret = \"KEY\"\n",
+        lab.path("../private/program").canonicalize().unwrap()
+    );
+    lab.write("arc.toml", manifest);
+    lab.host("chmod +x ../private/program; arc apply --yes; arc run c; arc export c --to a.card -o c.arc").ok();
+    at(&lab, "a", "echo operators | arc secret set --all KEY; arc import c.arc").ok();
+    at(&lab, "a", "arc run c").fails(127, "program");
+    at(&lab, "a", "arc start c").fails(1, "program");
+    // This is the list that both the gateway and a bundle take secrets from.
+    assert_eq!(at(&lab, "a", "arc export c --dry-run --json").json()["secrets"], json!([]));
+}

@@ -67,7 +67,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Deny(args) => requests::deny(&context()?, args),
         Command::Effects(args) => requests::effects(&context()?, args),
         Command::Unmark(args) => requests::unmark(&context()?, args),
-        Command::Why(args) => why::why(&context()?, args),
+        Command::Why(args) => why::why(context, args),
         Command::Log(args) => log::log(&context()?, args),
         Command::Checkpoint(args) => history::checkpoint(&context()?, args),
         Command::Prove(args) => history::prove(&context()?, args),

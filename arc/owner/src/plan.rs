@@ -160,7 +160,7 @@ impl fmt::Display for Step {
 
 /// The settings that a manifest has, under its keys.
 fn flatten(settings: &Settings) -> [(&'static str, Value); 8] {
-    let Settings { image, backend, tools, env, limits, command, folder: _ } = settings;
+    let Settings { image, backend, tools, env, limits, command, folder: _, imported: _ } = settings;
     [
         ("command", json!(command)),
         ("image", json!(image)),

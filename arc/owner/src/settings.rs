@@ -32,6 +32,9 @@ pub struct Settings {
     pub command: Vec<String>,
     /// The host folder that it belongs to.
     pub folder: Option<Text>,
+    /// Whether `command` is on a bundle's word, so that it brings in no host program by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub imported: bool,
 }
 
 impl Default for Settings {
@@ -44,6 +47,7 @@ impl Default for Settings {
             limits: Limits::default(),
             command: Vec::new(),
             folder: None,
+            imported: false,
         }
     }
 }

@@ -44,6 +44,16 @@ fn a_changed_file_names_its_grant_command_model_inputs_and_cost() {
     );
     assert_eq!(lab.arc(&format!("why c {} --json", why["entry"]["began"])).json(), why);
 
+    assert_eq!(
+        lab.host(
+            "arc prove c -o ../proof; ARC_HOME=/nowhere arc why --proof ../proof /p/out --json"
+        )
+        .json(),
+        why
+    );
+    lab.host("sed -i s/scripted-1/scripted-2/ ../proof; arc why --proof ../proof /p/out")
+        .fails(3, "entry");
+
     let screen = lab.arc("why c /p/out").ok();
     assert!(screen.lines().count() <= 24, "{screen}");
     for wanted in ["repairs", "scripted-1: 2 calls, 240 tokens", "/p/task", "api.test: 2 POST"] {

@@ -46,6 +46,9 @@ pub(crate) struct Why {
     /// The computer, and an entry's number or a path in the world
     #[arg(value_name = "NAME SEQ", required = true)]
     pub words: Vec<OsString>,
+    /// In place of NAME: answer from this proof, with no home and no keys
+    #[arg(long, value_name = "FILE")]
+    pub proof: Option<PathBuf>,
     /// Also show what was read and sent, where the mount has --keep
     #[arg(long)]
     pub payloads: bool,

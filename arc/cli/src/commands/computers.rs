@@ -134,7 +134,8 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
     if args.json {
         return output::json(&shown);
     }
-    let Settings { image, backend, tools, env, limits, command, folder } = shown.settings;
+    let Settings { image, backend, tools, env, limits, command, folder, imported: _ } =
+        shown.settings;
     let command: Vec<Text> = command.iter().map(|word| Text::from_bytes(word.as_bytes())).collect();
     let mut rows =
         vec![

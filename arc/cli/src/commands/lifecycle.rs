@@ -28,7 +28,8 @@ pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
         connection.start(machine, &mut user)?;
     } else {
         started = Some(job.id.clone());
-        let tools = run::command_tool(context, &job.command, &machine, &[])?.into_iter().collect();
+        let trusted = if computer.settings().imported { &[][..] } else { &job.command };
+        let tools = run::command_tool(context, trusted, &machine, &[])?.into_iter().collect();
         // Where it starts must not depend on where `arc start` was typed.
         let caller_folder =
             computer.settings().folder.as_ref().map(|folder| OsString::from_vec(folder.to_bytes()));

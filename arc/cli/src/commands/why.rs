@@ -1,10 +1,14 @@
 //! `why`: on whose behalf, by what right, from what, and at what cost.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
 
 use arc_aos::log::{History, Lines};
-use arc_aos::{Error, ErrorKind, Result, Store, describe_cost};
+use arc_aos::{Context as _, Error, ErrorKind, Result, Store, describe_cost};
 use arc_owner::{Wish, words};
+use arc_spec::proof::{self, Expect};
 use arc_spec::why::{Inquiry, Why};
 use arc_spec::{Action, Digest, Entry, Grant, Meter, Outcome, Text, Time, Usage};
 use serde_json::{Value, json};
@@ -17,32 +21,90 @@ use crate::{keeper, output};
 /// How many inputs, and how many hosts, fit on a screen beside the rest.
 const SHOWN: usize = 6;
 
-pub(crate) fn why(context: &Context, args: history::Why) -> Result<()> {
-    let (computer, [subject]) = args::named(context, args.words, "why [NAME] (SEQ | /PATH)")?;
-    let (history, store) = (computer.history(keeper::launcher)?, computer.store());
-    let unknown = || {
-        Error::input(format!("{} has no entry for {}", computer.name(), subject.display()))
-            .fix(format!("see `arc log {}`", computer.name()))
+/// Where a history is read from.
+enum Record {
+    Log(Box<History>, Store),
+    /// A proof that was verified, and how many entries it has.
+    Proof(PathBuf, u64),
+}
+
+pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why) -> Result<()> {
+    let (record, subject) = match (args.proof, &args.words[..]) {
+        (Some(path), [subject]) => (Record::of_proof(path)?, subject.clone()),
+        (Some(_), _) => return Err(Error::input("--proof takes the place of NAME")),
+        (None, _) => {
+            let (computer, [subject]) =
+                args::named(&context()?, args.words, "why [NAME] (SEQ | /PATH)")?;
+            (
+                Record::Log(computer.history(keeper::launcher)?.into(), computer.store().clone()),
+                subject,
+            )
+        }
     };
-    let seq = find(store, history.state().size(), &subject)?.ok_or_else(unknown)?;
-    let why = replay(&history, store, seq)?.ok_or_else(unknown)?;
-    let payload = |content: Option<Digest>| kept(store, content?).filter(|_| args.payloads);
+    let unknown = || {
+        Error::input(format!("there is no entry for {}", subject.display())).fix("see `arc log`")
+    };
+    let why =
+        replay(&record, find(&record, &subject)?.ok_or_else(unknown)?)?.ok_or_else(unknown)?;
+    let payload = |content: Option<Digest>| match &record {
+        Record::Log(_, store) if args.payloads => kept(store, content?),
+        _ => None,
+    };
     if args.json {
         return output::json(&describe(&why, payload));
     }
-    output::aligned(rows(&why, history.state().size())).iter().try_for_each(output::line)?;
+    output::aligned(rows(&why, record.size())).iter().try_for_each(output::line)?;
     if args.payloads { print_payloads(&why, payload) } else { Ok(()) }
 }
 
+impl Record {
+    fn of_proof(path: PathBuf) -> Result<Self> {
+        match proof::verify(open(&path)?, &Expect::default()) {
+            Ok(verified) => Ok(Self::Proof(path, verified.entries)),
+            Err(proof::Error::Io(error)) => Err(Error::io("read", path.display(), error)),
+            Err(proof::Error::Fault(fault)) => Err(broken(fault)),
+        }
+    }
+
+    fn size(&self) -> u64 {
+        match self {
+            Self::Log(history, _) => history.state().size(),
+            Self::Proof(_, size) => *size,
+        }
+    }
+
+    fn each_line(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let cut = || broken("it is cut short");
+        match self {
+            Self::Log(_, store) => {
+                let mut lines = Lines::open(store, 0)?;
+                (0..self.size()).try_for_each(|_| visit(lines.next_line()?.ok_or_else(cut)?))
+            }
+            Self::Proof(path, size) => {
+                let mut lines = open(path)?.lines().skip(1);
+                (0..*size).try_for_each(|_| {
+                    visit(lines.next().ok_or_else(cut)?.cannot("read", path.display())?.as_bytes())
+                })
+            }
+        }
+    }
+}
+
+fn open(path: &Path) -> Result<BufReader<File>> {
+    File::open(path).map(BufReader::new).cannot("read", path.display()).map_err(Error::of_input)
+}
+
+fn broken(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unverified, format!("the history does not hold: {cause}"))
+}
+
 /// The result of the entry that a number names, or the last change to a path, or else its last use.
-fn find(store: &Store, size: u64, subject: &std::ffi::OsStr) -> Result<Option<u64>> {
+fn find(record: &Record, subject: &std::ffi::OsStr) -> Result<Option<u64>> {
     let number: Option<u64> = subject.to_str().and_then(|text| text.parse().ok());
     let path = number.is_none().then(|| words::world_path(subject)).transpose()?;
-    let (mut lines, mut best) = (Lines::open(store, 0)?, number.map(|seq| (0, seq)));
-    for _ in 0..size {
-        let Some(line) = lines.next_line()? else { break };
-        let entry =
-            Entry::parse(line).map_err(|reason| Error::new(ErrorKind::Unverified, reason))?;
+    let mut best = number.map(|seq| (0, seq));
+    record.each_line(|line| {
+        let entry = Entry::parse(line).map_err(broken)?;
         let rank = match entry.action {
             _ if entry.outcome == Outcome::Denied || !entry.action.is_in_world() => 1,
             Action::FileRead | Action::FileList => 2,
@@ -55,26 +117,22 @@ fn find(store: &Store, size: u64, subject: &std::ffi::OsStr) -> Result<Option<u6
             entry.began == number
         };
         best = best.max(is_about.then_some((rank, entry.seq)));
-    }
+        Ok(())
+    })?;
     Ok(best.map(|(_, seq)| seq))
 }
 
 /// Verifies the whole history, up to the head that its checkpoint vouches for.
-fn replay(history: &History, store: &Store, seq: u64) -> Result<Option<Why>> {
-    let (mut inquiry, mut lines, mut head) = (Inquiry::new(seq), Lines::open(store, 0)?, None);
-    let broken = |cause: String| {
-        Error::new(ErrorKind::Unverified, format!("the log does not hold: {cause}"))
-    };
-    for seq in 0..history.state().size() {
-        let Some(line) = lines.next_line()? else { break };
-        head = Some(
-            inquiry.replay(line).map_err(|reason| broken(format!("entry {seq}: {reason}")))?.head(),
-        );
-    }
-    if head == Some(history.state().head()) {
-        Ok(inquiry.finish())
-    } else {
-        Err(broken("it does not end at its signed head".into()))
+fn replay(record: &Record, seq: u64) -> Result<Option<Why>> {
+    let (mut inquiry, mut head) = (Inquiry::new(seq), None);
+    record.each_line(|line| {
+        inquiry.replay(line).map(|state| head = Some(state.head())).map_err(broken)
+    })?;
+    match record {
+        Record::Log(history, _) if head != Some(history.state().head()) => {
+            Err(broken("it does not end at its signed head"))
+        }
+        _ => Ok(inquiry.finish()),
     }
 }
 

@@ -37,8 +37,11 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     let computer = existing.map_or_else(|| make_for_folder(context), Ok)?;
 
     let machine = context.machine(&computer, &args.session)?;
+    let is_users_word = !args.command.is_empty() || !computer.settings().imported;
     let mut job = job(context, &computer, args.command)?;
-    tools.extend(command_tool(context, &job.command, &machine, &tools)?);
+    if is_users_word {
+        tools.extend(command_tool(context, &job.command, &machine, &tools)?);
+    }
     job.env.extend(env);
     let terminal = console::terminal(args.detach);
     let job = Job {

@@ -154,6 +154,9 @@ impl<'a> Arrival<'a> {
         if let Some(keys) = self.about.owner.take() {
             self.home.adopt_owner(&keys, self.state.identity())?;
         }
+        if self.home.key_for(&self.state).is_err() {
+            files::write(&self.draft.foreign_mark(), b"")?;
+        }
         let mut notices = Vec::new();
         match self.lease(how.take_over)? {
             Some(lease) => self.take_lease(lease, how, &mut notices)?,
@@ -175,7 +178,7 @@ impl<'a> Arrival<'a> {
         }));
         files::save(
             &settings_file(self.draft),
-            &Settings { tools, folder, ..self.about.settings.clone() },
+            &Settings { tools, folder, imported: true, ..self.about.settings.clone() },
         )?;
 
         arc_exports::sync_tree(&self.draft.folder()).map_err(of_exports)?;
