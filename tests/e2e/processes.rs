@@ -152,7 +152,7 @@ fn output_that_is_lost_is_a_failure() {
 #[test]
 fn a_git_that_hangs_does_not_hold_up_a_run() {
     let lab = Lab::with_computer();
-    lab.host("git init -q; rm .git/config; mkfifo .git/config; arc run c -- true")
+    lab.host("git config --global include.path more; git init -q; rm .git/config; mkfifo .git/config; arc run c -- true")
         .fails(0, "does not answer");
 }
 

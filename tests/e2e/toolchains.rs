@@ -14,6 +14,10 @@ fn git_works_and_commits_as_the_user() {
     let seen = lab.host("git fsck; git branch --show-current; git log -1 --format='%s %an %ae'; git reflog | wc -l; git status --short");
     assert_eq!(seen.ok(), "x\nsecond Test Owner owner@example.com\n3");
     lab.verify();
+
+    lab.write("../user/work", "[user]\nemail = \"at@work.example\"\n");
+    lab.host("git config --global includeIf.gitdir:project/.path work").ok();
+    assert_eq!(lab.run("c", "git config user.email").ok(), "at@work.example");
 }
 
 #[test]

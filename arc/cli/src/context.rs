@@ -1,23 +1,18 @@
 //! What the caller's environment says: the home, the current folder, the host's programs.
 
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::thread::{self, JoinHandle};
 
 use arc_aos::backend::Author;
-use arc_aos::client::{Caller, Connection};
+use arc_aos::client::Caller;
 use arc_aos::control::{Machine, Uplink};
 use arc_aos::secrets::Secrets;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::tool::Host;
 use arc_owner::{Computer, Home, Owner, Preset, RunDefaults, Source};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
 use crate::args::Session;
-use crate::{keeper, output};
+use crate::output;
 
 pub(crate) struct Context {
     pub home: Home,
@@ -25,10 +20,7 @@ pub(crate) struct Context {
 }
 
 /// The user, as a keeper meets them.
-#[derive(Default)]
-pub(crate) struct User {
-    git: Option<JoinHandle<Option<Vec<u8>>>>,
-}
+pub(crate) struct User;
 
 impl Context {
     pub(crate) fn new() -> Result<Self> {
@@ -131,64 +123,14 @@ impl Context {
     }
 }
 
-impl User {
-    /// Connects to a computer's keeper. If one has to start, so will a sandbox, and git is asked
-    /// who the user is meanwhile.
-    pub(crate) fn connect(computer: &Computer) -> Result<(Self, Connection)> {
-        match Connection::existing(computer.store())? {
-            Some(connection) => Ok((Self::default(), connection)),
-            None => Ok((
-                Self { git: thread::Builder::new().spawn(ask_git).ok() },
-                Connection::open(computer.store(), keeper::launcher)?,
-            )),
-        }
-    }
-}
-
 impl Caller for User {
     fn author(&mut self) -> Author {
-        let settings =
-            self.git.take().map_or_else(ask_git, |git| git.join().ok()?).unwrap_or_default();
-        let value = |overriding: &str, key: &str| {
-            let configured = settings
-                .rsplit(|byte| *byte == 0)
-                .find_map(|setting| setting.strip_prefix(key.as_bytes()));
-            variable(overriding)
-                .or(configured.map(|value| OsStr::from_bytes(value).into()))
-                .map(|value| value.to_string_lossy().into())
-        };
-        Author {
-            name: value("GIT_AUTHOR_NAME", "user.name\n"),
-            email: value("GIT_AUTHOR_EMAIL", "user.email\n"),
-        }
+        crate::author::author()
     }
 
     fn notice(&mut self, notice: Error) {
         output::warn(&notice);
     }
-}
-
-/// Only git knows its own includes and conditions. Reading its settings executes none of them.
-fn ask_git() -> Option<Vec<u8>> {
-    // A `git` found through a relative folder could be one that an agent left here.
-    let path = variable("PATH").unwrap_or_else(|| arc_aos::backend::IMAGE_PATH.into());
-    let git = std::env::split_paths(&path)
-        .map(|folder| folder.join("git"))
-        .find(|git| git.is_absolute() && git.is_file())?;
-    let mut command = Command::new(git);
-    command.args(["config", "-z", "--get-regexp", r"^user\.(name|email)$"]);
-    let mut git =
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-    // It prints as it exits. An agent can make it wait for ever, with a pipe for a `.git/config`.
-    let patience = Timespec { tv_sec: 2, tv_nsec: 0 };
-    if poll(&mut [PollFd::new(git.stdout.as_ref()?, PollFlags::IN)], Some(&patience)) == Ok(0) {
-        output::warn(
-            &Error::failed("`git config` does not answer, so commits will not carry your name")
-                .fix("look at .git/config"),
-        );
-        let _ = git.kill();
-    }
-    Some(git.wait_with_output().ok()?.stdout)
 }
 
 /// arc's folder under one of the XDG base folders.

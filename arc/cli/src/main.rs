@@ -1,6 +1,7 @@
 //! The `arc` command. It alone reads the environment, prints and exits.
 
 mod args;
+mod author;
 mod commands;
 mod context;
 mod keeper;

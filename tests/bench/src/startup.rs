@@ -21,6 +21,12 @@ pub(crate) fn run(lab: &Lab) {
         start.elapsed()
     };
     let arc = lab.arc.as_path();
+    // As a user has, and as a cold start must read.
+    std::fs::write(
+        lab.folder.path().join(".gitconfig"),
+        "[user]\nname = A\nemail = a@example.com\n",
+    )
+    .unwrap();
     for arguments in ["create cold", "create warm", "start warm"] {
         lab.run(arc, arguments);
     }

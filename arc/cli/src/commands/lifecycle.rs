@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::args::{self, runs};
 use crate::context::{Context, User};
-use crate::{output, run};
+use crate::{keeper, output, run};
 
 pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
@@ -24,8 +24,7 @@ pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
     if computer.settings().command.is_empty()
         || computer.status()?.is_some_and(|status| status.runs.iter().any(is_it))
     {
-        let (mut user, connection) = User::connect(&computer)?;
-        connection.start(machine, &mut user)?;
+        Connection::open(computer.store(), keeper::launcher)?.start(machine, &mut User)?;
     } else {
         started = Some(job.id.clone());
         let trusted = if computer.settings().imported { &[][..] } else { &job.command };

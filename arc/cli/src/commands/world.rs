@@ -17,7 +17,7 @@ pub(crate) fn world(context: &Context, args: World) -> Result<()> {
     let mountpoint = mountpoint(Path::new(&folder), context.home.path())?;
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).cannot("catch", "signals")?;
     let mut connection = Connection::open(computer.store(), keeper::launcher)?;
-    connection.mount_world(&args.session.session, &mountpoint, &mut User::default())?;
+    connection.mount_world(&args.session.session, &mountpoint, &mut User)?;
     output::say(format_args!(
         "the world of {} is at {}; Ctrl-C unmounts it",
         computer.name(),

@@ -19,7 +19,7 @@ use serde_json::json;
 
 use crate::args::{self, runs};
 use crate::context::{Context, User};
-use crate::output;
+use crate::{keeper, output};
 
 pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     // Whatever can be wrong is found before anything is made.
@@ -122,7 +122,7 @@ pub(crate) fn launch(
     job: Job,
     mounts: &[(Option<WorldPath>, Attachment)],
 ) -> Result<Attached> {
-    let (mut user, mut connection) = User::connect(computer)?;
+    let mut connection = Connection::open(computer.store(), keeper::launcher)?;
     let mut orders = Vec::new();
     if !mounts.is_empty() {
         let mut signer = computer.signer(&mut connection)?;
@@ -133,7 +133,7 @@ pub(crate) fn launch(
         (orders, notices) = signer.finish();
         notices.iter().for_each(output::warn);
     }
-    connection.run(machine, job, &orders, &mut user)
+    connection.run(machine, job, &orders, &mut User)
 }
 
 /// Lets go of a detached run. Returns its ending if it could not start.
