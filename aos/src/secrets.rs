@@ -73,6 +73,11 @@ impl Secret {
         Self::new(secret.value, secret.oauth)
     }
 
+    /// Where it is exchanged, if it is a refresh token.
+    pub fn token_url(&self) -> Option<&str> {
+        self.oauth.as_ref().map(|client| client.token_url.as_str())
+    }
+
     /// The secret itself, to look for.
     pub fn expose(&self) -> &str {
         &self.value

@@ -106,7 +106,8 @@ fn a_take_over_records_its_gap_replays_revocations_and_suspends_budgets() {
 
     lab.arc("import backup.arc --take-over")
         .fails(0, "is revoked, as you had ordered")
-        .fails(0, "arc renew c");
+        .fails(0, "arc renew c")
+        .fails(0, "is kept as c-at-");
     assert_eq!(
         (&lab.show()["epoch"], lab.run("c", "ls ~ /world").ok()),
         (&3.into(), "/home/agent:\nkept\n\n/world:\nREADME.md".into())
@@ -116,6 +117,38 @@ fn a_take_over_records_its_gap_replays_revocations_and_suspends_budgets() {
     lab.arc(&format!("renew c {}", budgeted["id"].as_str().unwrap())).ok();
     lab.run("c", "echo x >/world/w/f").ok();
     assert!(lab.host("arc prove c -o - | arc verify -").ok().contains("after a gap"));
+
+    // The old operator knows a longer history, and still takes the owner's later one.
+    at(
+        &lab,
+        "a",
+        "arc import 1.arc; for n in $(seq 9); do arc run c -- true; done; arc rm c --yes",
+    )
+    .ok();
+    lab.arc("export c --to a.card -o 4.arc").ok();
+    at(
+        &lab,
+        "a",
+        "arc import 4.arc; arc export c --move -o 5.arc; ARC_HOME=../arc arc import 5.arc",
+    )
+    .ok();
+    assert_eq!(lab.show()["epoch"], 5);
+}
+
+#[test]
+fn no_backup_and_no_fork_undoes_a_revocation() {
+    let lab = owner();
+    let grant = lab.arc("grant c /w").ok();
+    lab.host(&format!("arc export c -o backup.arc; arc revoke c {grant}; arc rm c --yes; arc import backup.arc --take-over --bind /w=work")).ok();
+    assert_eq!(lab.arc("grants c --json").json()[1]["state"], "revoked");
+    let grant = lab.host("g=$(arc grant c /w); arc export c --to a.card -o 1.arc; echo $g").ok();
+    assert_eq!(
+        lab.host(&format!(
+            "! arc revoke c {grant}; arc fork c f --with-grants >&2; arc grants f --json"
+        ))
+        .ok(),
+        "[]"
+    );
 }
 
 #[test]

@@ -90,11 +90,14 @@ impl Computer {
     /// Stops the computer in `store`, and deletes its disks and its history. It may be damaged.
     pub fn remove(store: &Store) -> Result<()> {
         let _lock = quiesce(store)?;
+        // A backup may outlive it, and must not undo what was revoked since.
         if let Ok(history) = History::open(store) {
-            let is_travelled = history.state().leases().len() > 1;
-            is_travelled
-                .then(|| Home::at(store.home())?.remember(history.state(), |_| ()))
-                .transpose()?;
+            let home = Home::at(store.home())?;
+            // Removing a computer is how to make room, so a full disk does not stop it.
+            match home.lock().and_then(|_alone| home.remember(history.state(), |_| ())) {
+                Err(error) if error.kind != ErrorKind::Busy => return Err(error),
+                _ => {}
+            }
         }
         // The name is free at once, and a removal that is cut off leaves no half of a computer.
         let doomed = store.folder().with_file_name(format!(".removed-{}", ambient::new_id()?));

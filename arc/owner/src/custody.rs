@@ -39,6 +39,7 @@ impl Computer {
     pub fn revoke_later(&self, id: &str, launcher: Launcher) -> Result<GrantId> {
         let history = self.history(launcher)?;
         self.home().key_for(history.state())?;
+        let _alone = self.home().lock()?;
         let id = crate::orders::find_grant(history.state(), self.name(), id)?.id();
         self.home()
             .remember(history.state(), |known| _ = known.revoked.insert(id.to_string()))
@@ -56,7 +57,8 @@ impl Computer {
         for (name, secret) in self.secrets(state)? {
             Secrets::of(fork.store()).set(&name, secret)?;
         }
-        let now = state.clock(ambient::now());
+        let (now, revoked) =
+            (state.clock(ambient::now()), self.home().known(&state.identity().did)?.revoked);
         let copy = |signer: &mut Signer| {
             for mounted in state.mounts().iter().filter(|mounted| mounted.mount.run.is_none()) {
                 let Some(source) = mounted.bound.clone() else { continue };
@@ -72,6 +74,7 @@ impl Computer {
                 let is_live = |held: &&Held| {
                     held.terms().mount == mount.id
                         && held.terms().parent.is_none()
+                        && !revoked.contains(&held.id().to_string())
                         && state.standing(held, now) == Standing::Active
                 };
                 // Each ends when the original does.

@@ -147,9 +147,7 @@ impl Home {
     /// The computer of `folder`, and whether it had to be made. It is named after the folder.
     pub fn create_for(&self, owner: &Owner, folder: &Path) -> Result<(Computer, bool)> {
         // Two first runs in one folder must get the same computer.
-        let _one_at_a_time = fs::File::open(&self.0)
-            .and_then(|home| home.lock().map(|()| home))
-            .cannot("lock", self.0.display())?;
+        let _alone = self.lock()?;
         if let Some(computer) = self.computer_of(folder)? {
             return Ok((computer, false));
         }
@@ -225,8 +223,12 @@ impl Home {
         })
     }
 
-    /// Makes the owner of `identity` this home's, unless it has one.
-    pub(crate) fn adopt_owner(&self, keys: &OwnerKeys, identity: &Identity) -> Result<()> {
+    /// Makes the owner of `identity` this home's, unless it has one. Returns the folder if it did.
+    pub(crate) fn adopt_owner(
+        &self,
+        keys: &OwnerKeys,
+        identity: &Identity,
+    ) -> Result<Option<PathBuf>> {
         let key = SecretKey::from_exposed(&keys.key)
             .ok()
             .filter(|key| key.public() == identity.owner_key);
@@ -235,12 +237,18 @@ impl Home {
             Error::new(ErrorKind::Unverified, "the owner in the bundle is not its computer's")
         })?;
         let folder = self.0.join("owner");
-        if folder.exists() {
-            Ok(())
-        } else {
-            build(&folder, |draft| save_owner(draft, &key, &keys.log, &keys.recovery_recipient))
-                .map(drop)
-        }
+        let is_new = !folder.exists()
+            && build(&folder, |draft| {
+                save_owner(draft, &key, &keys.log, &keys.recovery_recipient)
+            })?;
+        Ok(is_new.then_some(folder))
+    }
+
+    /// Keeps other processes from naming a folder's computer or signing a lease meanwhile.
+    pub(crate) fn lock(&self) -> Result<fs::File> {
+        fs::File::open(&self.0)
+            .and_then(|home| home.lock().map(|()| home))
+            .cannot("lock", self.0.display())
     }
 
     /// Makes the home itself, if it is not there.

@@ -95,6 +95,9 @@ impl Snapshots<'_> {
             return Err(Error::input(format!("the tag {tag} is taken, or is only a number"))
                 .fix("pick another"));
         }
+        if session != "main" && !self.computer.store().disk_path(session).exists() {
+            return Err(Error::input(format!("{} has no session {session}", self.computer.name())));
+        }
         if self
             .computer
             .status()?

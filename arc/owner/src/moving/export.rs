@@ -115,6 +115,8 @@ impl Computer {
     ) -> Result<()> {
         let (history, home) = (History::open(self.store())?, self.home());
         let (state, checkpoint) = (history.state(), history.checkpoint()?);
+        // An import at this moment could otherwise lease the same epoch.
+        let alone = home.lock()?;
         if state.is_sealed() {
             home.remember(state, |_| ())?;
         }
@@ -126,6 +128,7 @@ impl Computer {
             lease: self.next_lease(state, &checkpoint, how.to.as_ref())?,
             owner: how.with_owner.then(|| home.owner_keys()).transpose()?,
         };
+        drop(alone);
         let owners = state.lease().map(|lease| lease.recipients.clone()).unwrap_or_default();
         let recipients = || {
             Lock::Recipients(owners.into_iter().chain(how.to.map(|card| card.recipient)).collect())

@@ -2,13 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::path::Path;
 
 use arc_aos::log::{self, Custody, History, Lines};
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
 use arc_exports::bundle::{self, Key, Unpacked};
 use arc_spec::checkpoint::Checkpoint;
-use arc_spec::{Digest, Entry, Lease, Order, SignedOrder, Standing, State, WorldPath, manifest};
+use arc_spec::{
+    Digest, Entry, Lease, Mounted, Order, SignedOrder, Standing, State, WorldPath, manifest,
+};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use zeroize::Zeroizing;
 
@@ -17,6 +20,9 @@ use super::{About, CHECKPOINT, DISKS, LOG};
 use crate::computer::{quiesce, remove_tree, settings_file};
 use crate::faults::of_exports;
 use crate::{Computer, Home, Settings, Source, words};
+
+/// Starts the name of a computer that is being imported.
+const DRAFT: &str = ".import-";
 
 /// How to install a bundle.
 #[derive(Default)]
@@ -58,7 +64,8 @@ impl Home {
         progress: impl FnMut(u64, u64),
     ) -> Result<Imported> {
         self.host_key()?;
-        let draft = Store::new(self.path(), &format!(".new-{}", ambient::new_id()?));
+        let draft = Store::new(self.path(), &format!("{DRAFT}{}", ambient::new_id()?));
+        let _in_use = self.begin(&draft)?;
         let identities =
             [Secrets::host_identity(self.path())?].into_iter().chain(self.age_key().ok()).collect();
         let keys = |is_passphrase: bool| {
@@ -81,14 +88,33 @@ impl Home {
             .map_err(of_exports)?;
             lay_out(&draft, &unpacked)?;
             // One import at a time, or two could each take the next epoch.
-            let _alone = File::open(self.path())
-                .and_then(|home| home.lock().map(|()| home))
-                .cannot("lock", self.path().display())?;
-            Arrival::verify(self, &draft, unpacked)?.install(how)
+            let _alone = self.lock()?;
+            let mut arrival = Arrival::verify(self, &draft, unpacked)?;
+            let keys = arrival.about.owner.take();
+            let adopted = keys
+                .map(|keys| self.adopt_owner(&keys, arrival.state.identity()))
+                .transpose()?
+                .flatten();
+            arrival.install(how).inspect_err(|_| drop(adopted.map(fs::remove_dir_all)))
         };
         let imported = install();
         // After an exchange, this is the computer that was replaced.
         remove_tree(&draft.folder()).and(imported)
+    }
+
+    /// Makes and locks the folder of `draft`, and deletes what killed imports left decrypted.
+    fn begin(&self, draft: &Store) -> Result<File> {
+        let (_alone, folder) = (self.lock()?, draft.folder());
+        let try_lock = |folder: &Path| {
+            File::open(folder).and_then(|file| Ok(file.try_lock().map(|()| file)?))
+        };
+        let all = fs::read_dir(Store::all(self.path())).into_iter().flatten().flatten();
+        let mut drafts = all
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT))
+            .map(|entry| entry.path());
+        drafts.try_for_each(|stale| try_lock(&stale).map_or(Ok(()), |_| remove_tree(&stale)))?;
+        files::make_folder(&folder)?;
+        try_lock(&folder).cannot("lock", folder.display())
     }
 }
 
@@ -151,14 +177,13 @@ impl<'a> Arrival<'a> {
                 "import it on a host of that kind, or take its files out with age, zstd and tar",
             ));
         }
-        if let Some(keys) = self.about.owner.take() {
-            self.home.adopt_owner(&keys, self.state.identity())?;
-        }
         if self.home.key_for(&self.state).is_err() {
             files::write(&self.draft.foreign_mark(), b"")?;
         }
         let mut notices = Vec::new();
-        match self.lease(how.take_over)? {
+        let lease = self.lease(how.take_over)?;
+        let is_copy = lease.is_none();
+        match lease {
             Some(lease) => self.take_lease(lease, how, &mut notices)?,
             None if !how.binds.is_empty() => {
                 return Err(Error::input(
@@ -168,7 +193,11 @@ impl<'a> Arrival<'a> {
             None => files::write(&self.draft.copy_mark(), b"")?,
         }
         for (name, secret) in std::mem::take(&mut self.about.secrets) {
-            Secrets::of(self.draft).set(&name, Secret::checked(secret)?)?;
+            if self.reaches_in(&name, &secret) {
+                notices.push(Error::failed(format!("the secret {name} is left out, since its token URL could be a private address here")).fix("set it again"));
+            } else {
+                Secrets::of(self.draft).set(&name, Secret::checked(secret)?)?;
+            }
         }
         // A tool is a host's folder, so only this host's own earlier word brings one back.
         let Settings { tools, folder, .. } = replaced.clone().unwrap_or_default();
@@ -184,7 +213,22 @@ impl<'a> Arrival<'a> {
         arc_exports::sync_tree(&self.draft.folder()).map_err(of_exports)?;
         let state = History::open(self.draft)?.state().clone();
         let _stopped = replaced.as_ref().map(|_| quiesce(&store)).transpose()?;
-        let flags = if replaced.is_some() { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        let twin = self
+            .twins
+            .iter()
+            .find(|(twin, ..)| twin.name() == name)
+            .map(|(_, history, custody)| (history.state(), *custody));
+        let has_more = |(old, custody): &(&State, Custody)| {
+            (is_copy && *custody == Custody::Moved) || !self.extends(old.size(), old.head())
+        };
+        if let Some((old, _)) = twin.filter(has_more) {
+            notices.push(self.set_aside(&store, old)?);
+        }
+        let flags = if store.folder().exists() && twin.is_some() {
+            RenameFlags::EXCHANGE
+        } else {
+            RenameFlags::NOREPLACE
+        };
         renameat_with(CWD, self.draft.folder(), CWD, store.folder(), flags)
             .cannot("install", &name)?;
         // The snapshots that stayed behind are good again, now that it is back.
@@ -195,15 +239,45 @@ impl<'a> Arrival<'a> {
         Ok(Imported { computer: self.home.computer(&name)?, notices })
     }
 
-    /// Refuses a history that does not extend the latest one known here.
+    /// Keeps, under another name, a computer that has something which the bundle lacks.
+    fn set_aside(&self, store: &Store, old: &State) -> Result<Error> {
+        let name = format!("{:.40}-at-{}", store.name(), old.size());
+        let place = Store::new(self.home.path(), &name).folder();
+        renameat_with(CWD, store.folder(), CWD, place, RenameFlags::NOREPLACE)
+            .cannot("set aside", store.name())?;
+        Ok(Error::failed(format!("what was here as {} is kept as {name}", store.name()))
+            .fix(format!("when you need it no more, `arc rm {name}`")))
+    }
+
+    /// Whether renewing `secret` could dial a private address other than its bound mount's own.
+    fn reaches_in(&self, name: &str, secret: &Secret) -> bool {
+        let mut exempt = self.state.mounts().iter().filter(|mounted| {
+            mounted.needs_binding() && mounted.mount.options.secret.as_deref() == Some(name)
+        });
+        let origin =
+            |mounted: &Mounted| Some(format!("{}/", mounted.mount.site()?.url()?.origin()));
+        secret.token_url().is_some_and(|url| {
+            exempt.any(|mounted| origin(mounted).is_none_or(|origin| !url.starts_with(&origin)))
+        })
+    }
+
+    /// Whether the bundle's history starts with the `size` entries that end in `head`.
+    fn extends(&self, size: u64, head: Digest) -> bool {
+        let last = |mut lines: Lines| {
+            (0..size).try_fold(Digest::default(), |_, _| lines.next_line().ok()?.map(Digest::of))
+        };
+        Lines::open(self.draft, 0).ok().and_then(last) == Some(head)
+    }
+
+    /// Refuses a history that neither extends the latest one known here, nor has a later take-over.
     fn check_is_latest(&self) -> Result<()> {
-        let (Known { size, head, .. }, mut lines, mut found) =
-            (&self.known, Lines::open(self.draft, 0)?, Digest::default());
-        for _ in 0..*size {
-            found = lines.next_line()?.map(Digest::of).unwrap_or_default();
+        let Known { seen, size, head, .. } = &self.known;
+        if self.extends(*size, *head)
+            || self.state.leases().iter().any(|lease| lease.gap && lease.epoch > *seen)
+        {
+            return Ok(());
         }
         let cause = match self.state.size() {
-            _ if found == *head => return Ok(()),
             has if has < *size => format!(
                 "the bundle is older than what this host knows: it has {has} entries of {size}"
             ),
@@ -316,7 +390,7 @@ fn lay_out(draft: &Store, unpacked: &Unpacked) -> Result<()> {
             format!("the bundle's part {name} is missing or malformed"),
         )
     });
-    let place = |name: &str, is_folder: bool, to: &std::path::Path| {
+    let place = |name: &str, is_folder: bool, to: &Path| {
         let from = staging.join(name);
         from.symlink_metadata()
             .ok()

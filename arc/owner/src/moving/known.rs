@@ -13,7 +13,8 @@ use crate::Home;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Known {
-    /// The length and the last hash of the latest history that was seen.
+    /// The epoch, the length and the last hash of the latest history that was seen.
+    pub seen: u64,
     pub size: u64,
     pub head: Digest,
     /// The highest epoch that was leased.
@@ -28,8 +29,8 @@ impl Known {
     pub(crate) fn learn(&mut self, state: &State) {
         let epoch = state.lease().map_or(0, |lease| lease.epoch);
         // A take-over makes a shorter history the latest.
-        if state.size() >= self.size || epoch > self.epoch {
-            (self.size, self.head) = (state.size(), state.head());
+        if (epoch, state.size()) >= (self.seen, self.size) {
+            (self.seen, self.size, self.head) = (epoch, state.size(), state.head());
         }
         self.epoch = self.epoch.max(epoch);
         let ended = state.grants().into_iter().filter(|held| {
@@ -44,7 +45,8 @@ impl Home {
         files::load(&self.known_file(did)).map(Option::unwrap_or_default)
     }
 
-    /// Notes the history that `state` has replayed, and whatever `more` adds.
+    /// Notes the history that `state` has replayed, and whatever `more` adds. The caller has
+    /// the [lock](Home::lock).
     pub(crate) fn remember(&self, state: &State, more: impl FnOnce(&mut Known)) -> Result<()> {
         let did = &state.identity().did;
         let mut known = self.known(did)?;

@@ -56,9 +56,11 @@ pub(crate) struct OwnerKeys {
 impl Card {
     /// Reads a card that was saved to a file.
     pub fn read(path: &Path) -> Result<Self> {
-        let card = serde_json::from_str(&read_text(path)?)
-            .ok()
-            .filter(|card: &Self| card.arc_host_card == CARD_VERSION && card.host.key().is_ok());
+        let card = serde_json::from_str(&read_text(path)?).ok().filter(|card: &Self| {
+            card.arc_host_card == CARD_VERSION
+                && card.host.key().is_ok()
+                && is_recipient(&card.recipient)
+        });
         card.ok_or_else(|| {
             Error::input(format!("{} is not a host's card", path.display()))
                 .fix("make one there with `arc host card`")
@@ -79,6 +81,11 @@ impl Home {
     pub fn age_key(&self) -> Result<Zeroizing<String>> {
         Ok(age_key_of(&self.owner_key()?).0)
     }
+}
+
+fn is_recipient(text: &str) -> bool {
+    let lock = bundle::Lock::Recipients(vec![text.into()]);
+    bundle::Writer::new(std::io::sink(), &lock, bundle::Size::default(), |_, _| ()).is_ok()
 }
 
 /// The age identity and recipient that go with one of the owner's keys.
