@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use signed_note::{Note, StandardSigner, StandardVerifier, VerifierList};
 use zeroize::Zeroizing;
 
-use crate::{Invalid, PublicKey, SecretKey, State, ensure};
+use crate::{Did, Invalid, Lease, PublicKey, SecretKey, State, ensure};
 
 /// The most bytes in a checkpoint, with all its signatures.
 pub const MAX_CHECKPOINT: usize = 64 << 10;
@@ -19,7 +19,7 @@ pub struct Checkpoint {
 
 /// Signs the head of the log that `state` has replayed.
 pub fn sign(state: &State, host_key: &SecretKey) -> Result<String, Invalid> {
-    let (origin, host) = signer(state)?;
+    let (origin, host) = signer(&state.identity().did, current(state)?)?;
     ensure!(host == host_key.public(), "this host does not hold the computer's lease");
     let tree = state.tree();
     let body = tlog_tiles::Checkpoint::new(&origin, tree.size(), tlog_tiles::Hash(tree.root()), "")
@@ -35,7 +35,11 @@ pub fn sign(state: &State, host_key: &SecretKey) -> Result<String, Invalid> {
 
 /// The key that checks this epoch's checkpoints, as other signed-note tools take it.
 pub fn verifier_key(state: &State) -> Result<String, Invalid> {
-    let (origin, host) = signer(state)?;
+    key_of(&state.identity().did, current(state)?)
+}
+
+fn key_of(computer: &Did, lease: &Lease) -> Result<String, Invalid> {
+    let (origin, host) = signer(computer, lease)?;
     Ok(format!("{origin}+{:08x}+{}", key_id(&origin, &host), BASE64_STANDARD.encode(tagged(&host))))
 }
 
@@ -57,17 +61,7 @@ impl Checkpoint {
 
     /// Checks that the host which holds the lease signed exactly the log that `state` has replayed.
     pub fn verify(&self, state: &State) -> Result<(), Invalid> {
-        let (origin, _) = signer(state)?;
-        ensure!(
-            self.body.origin() == origin,
-            "the checkpoint is of {:?}, not of {origin}",
-            self.body.origin()
-        );
-        let verifier = StandardVerifier::new(&verifier_key(state)?).map_err(Invalid::new)?;
-        ensure!(
-            self.note.verify(&VerifierList::new(vec![Box::new(verifier)])).is_ok(),
-            "the checkpoint is not signed by the host that holds the lease"
-        );
+        self.verify_signature(&state.identity().did, current(state)?)?;
         let tree = state.tree();
         ensure!(
             self.size() == tree.size(),
@@ -82,15 +76,35 @@ impl Checkpoint {
         );
         Ok(())
     }
+
+    /// Checks that the host of `lease` signed this, for that epoch of `computer`.
+    pub(crate) fn verify_signature(&self, computer: &Did, lease: &Lease) -> Result<(), Invalid> {
+        let (origin, _) = signer(computer, lease)?;
+        ensure!(
+            self.body.origin() == origin,
+            "the checkpoint is of {:?}, not of {origin}",
+            self.body.origin()
+        );
+        let verifier = StandardVerifier::new(&key_of(computer, lease)?).map_err(Invalid::new)?;
+        ensure!(
+            self.note.verify(&VerifierList::new(vec![Box::new(verifier)])).is_ok(),
+            "the checkpoint is not signed by the host that holds the lease"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn root(&self) -> tlog_tiles::Hash {
+        *self.body.hash()
+    }
 }
 
-/// The origin line and the key of the current epoch.
-fn signer(state: &State) -> Result<(String, PublicKey), Invalid> {
-    let lease = state.lease().ok_or_else(|| Invalid::new("no host holds a lease"))?;
-    Ok((
-        format!("{}/{}", state.identity().did.scid().unwrap_or_default(), lease.epoch),
-        lease.host.key()?,
-    ))
+fn current(state: &State) -> Result<&Lease, Invalid> {
+    state.lease().ok_or_else(|| Invalid::new("no host holds a lease"))
+}
+
+/// The origin line and the key of an epoch.
+fn signer(computer: &Did, lease: &Lease) -> Result<(String, PublicKey), Invalid> {
+    Ok((format!("{}/{}", computer.scid().unwrap_or_default(), lease.epoch), lease.host.key()?))
 }
 
 fn key_id(origin: &str, key: &PublicKey) -> u32 {

@@ -199,3 +199,35 @@ fn a_proof_goes_through_a_link_and_is_not_made_of_an_edited_log() {
     lab.arc("log c").fails(3, "was changed");
     assert!(!lab.path("other").exists());
 }
+
+#[test]
+fn a_proof_of_chosen_entries_reveals_no_others_and_cannot_be_edited() {
+    let (lab, whole) = proved();
+    let size = whole.len() - 2;
+    let excerpt = |chosen: &str| {
+        lab.arc(&format!("prove c {chosen} -o -"))
+            .ok()
+            .lines()
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
+    for seq in 0..size {
+        let verified = verify(&lab, &excerpt(&seq.to_string()), "--json").json();
+        assert_eq!((&verified["scope"], &verified["entries"]), (&"inclusion".into(), &1.into()));
+    }
+    let lines = excerpt("7 5 7");
+    let entries: Vec<&String> = lines.iter().filter(|line| line.contains(r#""seq":"#)).collect();
+    assert_eq!(entries, [&whole[6], &whole[8]]);
+    assert!(verify(&lab, &lines, "").ok().contains("does not show"));
+    for at in 0..lines.len() {
+        let (mut changed, mut dropped) = (lines.clone(), lines.clone());
+        changed[at] = changed[at].replacen(['1', '2'], "3", 1);
+        dropped.remove(at);
+        for edited in [changed, dropped, [&lines[..], &lines[at..=at]].concat()] {
+            verify(&lab, &edited, "").fails(3, "line ");
+        }
+    }
+    verify(&lab, &lines, &format!("--owner {}", Lab::new().arc("id").ok()))
+        .fails(3, "the owner is");
+    lab.arc(&format!("prove c {size} -o none")).fails(2, "no entry");
+}

@@ -100,23 +100,30 @@ impl History {
         checkpoint::sign(&self.state, &self.store.host_key()?).map_err(no_lease)
     }
 
-    /// Writes a proof of the whole history, closed by what [`Self::checkpoint`] gave.
+    /// Writes a proof of the `chosen` entries, or with none of the whole history, closed by what
+    /// [`Self::checkpoint`] gave.
     pub fn prove(
         self,
+        chosen: &[u64],
         checkpoint: String,
         mut write: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        write(proof::header(&self.state).as_bytes())?;
-        let mut lines = Lines::open(&self.store, 0)?;
-        for seq in 0..self.state.size() {
-            write(
-                lines
-                    .next_line()?
-                    .ok_or_else(|| damaged(&self.store, format!("entry {seq} cannot be read")))?,
-            )?;
-            write(b"\n")?;
+        if chosen.is_empty() {
+            write(proof::header(&self.state).as_bytes())?;
+            self.each_line(|line| write(line).and_then(|()| write(b"\n")))?;
+            return write(proof::trailer(&self.state, checkpoint).as_bytes());
         }
-        write(proof::trailer(&self.state, checkpoint).as_bytes())
+        let mut excerpt = proof::Excerpt::new(chosen.iter().copied());
+        self.each_line(|line| excerpt.push(line, &self.state).map_err(Error::failed))?;
+        write(excerpt.finish(&self.state, checkpoint).map_err(Error::input)?.as_bytes())
+    }
+
+    /// Reads its lines, from the first.
+    pub fn each_line(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut lines = Lines::open(&self.store, 0)?;
+        let unreadable = |seq| damaged(&self.store, format!("entry {seq} cannot be read"));
+        (0..self.state.size())
+            .try_for_each(|seq| visit(lines.next_line()?.ok_or_else(|| unreadable(seq))?))
     }
 }
 

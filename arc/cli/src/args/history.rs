@@ -61,6 +61,8 @@ pub(crate) struct Why {
 pub(crate) struct Prove {
     /// The computer
     pub name: Option<String>,
+    /// Prove these entries alone, and reveal no others
+    pub seq: Vec<u64>,
     /// Where to write the proof, or - for standard output
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,

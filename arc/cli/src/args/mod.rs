@@ -105,7 +105,7 @@ pub(crate) enum Command {
     Log(history::Log),
     /// Print the signed head of a computer's log
     Checkpoint(Named),
-    /// Write a proof of a computer's whole history
+    /// Write a proof of a computer's whole history, or of chosen entries
     Prove(history::Prove),
     /// Check a proof, offline and with no keys
     Verify(history::Verify),

@@ -1,10 +1,10 @@
 //! `checkpoint`, `prove` and `verify`.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
-use arc_aos::log::History;
 use arc_aos::{Context as _, Error, ErrorKind, Result};
 use arc_spec::checkpoint::{self, Checkpoint};
 use arc_spec::proof::{self, Expect};
@@ -27,24 +27,30 @@ pub(crate) fn checkpoint(context: &Context, args: Named) -> Result<()> {
 
 pub(crate) fn prove(context: &Context, args: Prove) -> Result<()> {
     let history = context.computer(args.name.as_deref())?.history(keeper::launcher)?;
-    let (signed, entries, owner) =
-        (history.checkpoint()?, history.state().size(), history.state().identity().owner.clone());
+    let (signed, owner) = (history.checkpoint()?, history.state().identity().owner.clone());
+    let (scope, entries) = match args.seq.iter().collect::<BTreeSet<_>>().len() {
+        0 => (proof::HISTORY, history.state().size()),
+        chosen => (proof::INCLUSION, chosen as u64),
+    };
     if args.output == Path::new("-") {
         let mut out = BufWriter::new(io::stdout().lock());
-        history.prove(signed, |bytes| output::written(out.write_all(bytes)))?;
+        history.prove(&args.seq, signed, |bytes| output::written(out.write_all(bytes)))?;
         return output::written(out.flush());
     }
-    write_proof(history, signed, &args.output)?;
+    output::replace_file(&args.output, |file| {
+        let mut out = BufWriter::new(file);
+        history.prove(&args.seq, signed, |bytes| {
+            out.write_all(bytes).cannot("write", args.output.display())
+        })?;
+        out.flush().cannot("write", args.output.display())
+    })?;
     let file = args.output.display();
     if !args.json {
         output::say(format_args!(
             "wrote {entries} entries; anyone can check them with `arc verify {file} --owner {owner}`"
         ));
     }
-    output::done(
-        args.json,
-        &json!({"file": file.to_string(), "scope": "history", "entries": entries}),
-    )
+    output::done(args.json, &json!({"file": file.to_string(), "scope": scope, "entries": entries}))
 }
 
 pub(crate) fn verify(args: Verify) -> Result<()> {
@@ -78,10 +84,11 @@ pub(crate) fn verify(args: Verify) -> Result<()> {
         fields["valid"] = true.into();
         return output::json(&fields);
     }
-    output::styled(
-        output::GOOD,
-        format_args!("valid: {} entries, all signed, and every action permitted", verified.entries),
-    )?;
+    let shown = match verified.scope {
+        proof::HISTORY => "all signed, and every action permitted",
+        _ => "each in the signed history; this does not show that any was permitted",
+    };
+    output::styled(output::GOOD, format_args!("valid: {} entries, {shown}", verified.entries))?;
     output::line(format_args!("computer  {}", verified.did))?;
     output::line(format_args!("owner     {}", verified.owner))?;
     for epoch in &verified.epochs {
@@ -101,14 +108,6 @@ pub(crate) fn verify(args: Verify) -> Result<()> {
         );
     }
     Ok(())
-}
-
-fn write_proof(history: History, signed: String, path: &Path) -> Result<()> {
-    output::replace_file(path, |file| {
-        let mut out = BufWriter::new(file);
-        history.prove(signed, |bytes| out.write_all(bytes).cannot("write", path.display()))?;
-        out.flush().cannot("write", path.display())
-    })
 }
 
 fn read_checkpoint(path: &Path) -> Result<Checkpoint> {

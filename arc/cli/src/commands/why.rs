@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use arc_aos::log::{History, Lines};
+use arc_aos::log::History;
 use arc_aos::{Context as _, Error, ErrorKind, Result, Store, describe_cost};
 use arc_owner::{Wish, words};
 use arc_spec::proof::{self, Expect};
@@ -60,6 +60,9 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
 impl Record {
     fn of_proof(path: PathBuf) -> Result<Self> {
         match proof::verify(open(&path)?, &Expect::default()) {
+            Ok(verified) if verified.scope != proof::HISTORY => {
+                Err(Error::input("`why` needs a proof of the whole history"))
+            }
             Ok(verified) => Ok(Self::Proof(path, verified.entries)),
             Err(proof::Error::Io(error)) => Err(Error::io("read", path.display(), error)),
             Err(proof::Error::Fault(fault)) => Err(broken(fault)),
@@ -76,10 +79,7 @@ impl Record {
     fn each_line(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let cut = || broken("it is cut short");
         match self {
-            Self::Log(_, store) => {
-                let mut lines = Lines::open(store, 0)?;
-                (0..self.size()).try_for_each(|_| visit(lines.next_line()?.ok_or_else(cut)?))
-            }
+            Self::Log(history, _) => history.each_line(visit),
             Self::Proof(path, size) => {
                 let mut lines = open(path)?.lines().skip(1);
                 (0..*size).try_for_each(|_| {

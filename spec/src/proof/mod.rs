@@ -2,17 +2,23 @@
 //!
 //! A proof is a header line, every stored line of the log, and a line with the signed checkpoint.
 
+mod inclusion;
+
 use std::fmt;
 use std::io::{self, BufRead, Read};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::inclusion::Excerpt;
 use crate::checkpoint::Checkpoint;
 use crate::{Did, Digest, Entry, Invalid, MAX_LINE, State, ensure};
 
 const VERSION: u32 = 1;
-const SCOPE: &str = "history";
+/// The scope of a proof that holds every entry.
+pub const HISTORY: &str = "history";
+/// The scope of one that holds chosen entries.
+pub const INCLUSION: &str = "inclusion";
 
 /// What the reader knows from elsewhere, and the proof must agree with.
 #[derive(Default)]
@@ -27,7 +33,7 @@ pub struct Expect {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Verified {
-    /// `history`: every entry is here, and each was permitted.
+    /// `history`: every entry is here, and each was permitted. `inclusion`: the host signed these.
     pub scope: &'static str,
     /// The computer.
     pub did: Did,
@@ -94,7 +100,7 @@ struct Trailer {
 pub fn header(state: &State) -> String {
     to_line(&Header {
         arc_proof: VERSION,
-        scope: SCOPE.into(),
+        scope: HISTORY.into(),
         did: state.identity().did.clone(),
         entries: state.size(),
     }) + "\n"
@@ -109,6 +115,9 @@ pub fn trailer(state: &State, checkpoint: String) -> String {
 pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
     let mut lines = Lines { input, line: Vec::new(), number: 0, crlf: false };
     let header = read_header(lines.next(None)?).map_err(on_line(1))?;
+    if header.scope == INCLUSION {
+        return inclusion::verify(lines, &header, expect);
+    }
     let mut state = State::begin(lines.next(Some(0))?).map_err(at_entry(0))?;
     let identity = state.identity().clone();
     if let Some(owner) = expect.owner.as_ref().filter(|owner| **owner != identity.owner) {
@@ -153,12 +162,7 @@ pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
         }
     };
     check_end(&state, &header, &trailer, expect)?;
-    if !lines.input.fill_buf()?.is_empty() {
-        return Err(on_line(lines.number + 1)(Invalid::new(
-            "there is more after the closing checkpoint",
-        ))
-        .into());
-    }
+    lines.expect_end()?;
     let epochs = state.leases().iter().map(|lease| Epoch {
         gap: lease.gap,
         epoch: lease.epoch,
@@ -166,7 +170,7 @@ pub fn verify(input: impl BufRead, expect: &Expect) -> Result<Verified, Error> {
         from: lease.size,
     });
     Ok(Verified {
-        scope: SCOPE,
+        scope: HISTORY,
         did: identity.did,
         owner: identity.owner,
         entries: state.size(),
@@ -185,7 +189,11 @@ fn read_header(line: &[u8]) -> Result<Header, Invalid> {
         );
     }
     let header: Header = read_exact(line, "the header of an arc proof")?;
-    ensure!(header.scope == SCOPE, "the proof has the unknown scope {:?}", header.scope);
+    ensure!(
+        [HISTORY, INCLUSION].contains(&header.scope.as_str()),
+        "the proof has the unknown scope {:?}",
+        header.scope
+    );
     Ok(header)
 }
 
@@ -277,6 +285,14 @@ struct Lines<R> {
 }
 
 impl<R: BufRead> Lines<R> {
+    fn expect_end(&mut self) -> Result<(), Error> {
+        if self.input.fill_buf()?.is_empty() {
+            return Ok(());
+        }
+        Err(on_line(self.number + 1)(Invalid::new("there is more after the proof's last line"))
+            .into())
+    }
+
     /// The next line, on which entry `seq` belongs, without its ending.
     fn next(&mut self, seq: Option<u64>) -> Result<&[u8], Error> {
         self.number += 1;
