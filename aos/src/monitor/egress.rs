@@ -73,6 +73,13 @@ impl Door {
         closest
     }
 
+    /// Whether the budgets have the least that a request which was chosen needs.
+    pub(crate) fn can_pay(&self, entry: &Entry, price: Price) -> bool {
+        let mut books = self.monitor.books.lock();
+        let now = books.now();
+        books.decide(entry, price.least, now) != Err(Denial::Budget)
+    }
+
     /// Records a request that was chosen, and returns the `seq` of that entry.
     pub(crate) fn send(&self, entry: Entry, price: Price) -> Result<u64, Stop> {
         self.monitor.books.lock().admit(entry, price).map(|(seq, _)| seq)

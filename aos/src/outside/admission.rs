@@ -153,6 +153,17 @@ impl<'a> Candidate<'a> {
             self.price.guess = guess.combine(Cost::of(Meter::Tokens, 1), u64::max);
             return Ok(None);
         }
+        // Only a request that is alone may reserve less than it could use. Otherwise what its
+        // neighbours give back would let in a second that overshoots too.
+        let mut price = self.price;
+        if metered && door.is_reserved(&mount) {
+            price.least = price.least.combine(price.guess, u64::max);
+            if !door.can_pay(&entry, price) {
+                drop(repeats);
+                tokio::select! { _ = narrowed.changed() => (), _ = freed.changed() => () }
+                return Ok(None);
+            }
+        }
         if verdict.is_err() {
             drop(repeats.take_if(|_| {
                 self.asked.as_ref().is_none_or(|asked| !asked.is_approved(self.border))
@@ -165,10 +176,16 @@ impl<'a> Candidate<'a> {
             };
             asked.spend(self.border, &mut entry);
         }
-        self.send(entry, &mount, metered).map(Some)
+        self.send(entry, &mount, price, metered).map(Some)
     }
 
-    fn send(&self, entry: Entry, mount: &Mount, metered: bool) -> Result<Exchange, Refusal> {
+    fn send(
+        &self,
+        entry: Entry,
+        mount: &Mount,
+        price: Price,
+        metered: bool,
+    ) -> Result<Exchange, Refusal> {
         let Border { network, door, .. } = self.border;
         if self.net.is_effect()
             && network.monitor.read(|state| state.unknown_effects().len()) >= MAX_UNKNOWN
@@ -188,8 +205,7 @@ impl<'a> Candidate<'a> {
             credential,
             metered,
         };
-        let began =
-            door.send(entry, self.price).map_err(|stop| refusals::of_stop(stop, &self.net))?;
+        let began = door.send(entry, price).map_err(|stop| refusals::of_stop(stop, &self.net))?;
         let exchange =
             Exchange::new(self.border, began, self.net.clone(), Arc::new(route), options.keep);
         if let Some(head) = self.head.as_ref().filter(|_| options.keep) {
