@@ -19,8 +19,8 @@ const AGE_CHUNK: u64 = (64 << 10) + AGE_TAG;
 const MAX_AGE_HEADER: u64 = 64 << 10;
 const MAX_RECIPIENTS: usize = 32;
 
-/// The age program's own choice, which takes 256 MiB. Fixed, so that any host can open the file.
-const WORK_FACTOR: u8 = 18;
+/// This takes 64 MiB, the most that keeps arc under 128. Fixed, so that any host can open the file.
+const WORK_FACTOR: u8 = 16;
 const MAX_WORK_FACTOR: u8 = 20;
 
 const ZSTD_MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();

@@ -26,6 +26,7 @@ const CHECKSUM: Range<usize> = 148..156;
 const TYPE: usize = 156;
 const LINK: Range<usize> = 157..257;
 const MAGIC: Range<usize> = 257..265;
+const DEVICE: [Range<usize>; 2] = [329..337, 337..345];
 const PREFIX: usize = 345;
 const USTAR: &[u8] = b"ustar\x0000";
 /// The largest number in the size and time fields.
@@ -55,6 +56,7 @@ impl Header {
             Kind::File(_) => (b'0', b""),
             Kind::HardLink(target) => (b'1', target),
             Kind::Symlink(target) => (b'2', target),
+            Kind::Whiteout => (b'3', b""),
             Kind::Folder => (b'5', b""),
             Kind::Fifo => (b'6', b""),
         };
@@ -135,6 +137,9 @@ impl Header {
             },
             (b'1', 0) => Kind::HardLink(link),
             (b'2', 0) => Kind::Symlink(link),
+            (b'3', 0) if DEVICE.map(|field| octal(&block[field]).ok()) == [Some(0); 2] => {
+                Kind::Whiteout
+            }
             (b'5', 0) => Kind::Folder,
             (b'6', 0) => Kind::Fifo,
             _ => {
@@ -176,6 +181,9 @@ fn block(flag: u8, name: &[u8], link: &[u8], mode: u32, size: u64, time: u64) ->
     for (field, number) in [(MODE, mode.into()), (USER, 0), (GROUP, 0), (SIZE, size), (TIME, time)]
     {
         put_octal(&mut block[field], number);
+    }
+    if flag == b'3' {
+        DEVICE.into_iter().for_each(|field| put_octal(&mut block[field], 0));
     }
     let sum = checksum(&block);
     put_octal(&mut block[CHECKSUM], sum);

@@ -37,11 +37,12 @@ pub(super) fn encode(Entry { path, kind, meta }: &Entry, out: &mut Vec<u8>) {
         Kind::Symlink(_) => b'l',
         Kind::HardLink(_) => b'h',
         Kind::Fifo => b'p',
+        Kind::Whiteout => b'w',
     });
     match kind {
         Kind::File(length) => out.extend(length.to_le_bytes()),
         Kind::Symlink(target) | Kind::HardLink(target) => put_bytes(out, target),
-        Kind::Folder | Kind::Fifo => {}
+        Kind::Folder | Kind::Fifo | Kind::Whiteout => {}
     }
 }
 
@@ -83,6 +84,7 @@ impl<I: Iterator<Item = Result<Vec<u8>>>> Decoder<I> {
             b"l" => Kind::Symlink(self.bytes(MAX_PATH)?),
             b"h" => Kind::HardLink(self.bytes(MAX_PATH)?),
             b"p" => Kind::Fifo,
+            b"w" => Kind::Whiteout,
             _ => return Err(malformed()),
         };
         self.uncovered = kind.length();

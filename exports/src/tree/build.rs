@@ -77,8 +77,10 @@ impl Builder {
                 };
             }
             Kind::Symlink(target) => fs::symlinkat(target, parent, name).at(&shown)?,
-            Kind::Fifo => {
-                fs::mknodat(parent, name, FileType::Fifo, Mode::empty(), 0).at(&shown)?;
+            Kind::Fifo | Kind::Whiteout => {
+                let node =
+                    if kind == Kind::Fifo { FileType::Fifo } else { FileType::CharacterDevice };
+                fs::mknodat(parent, name, node, Mode::empty(), 0).at(&shown)?;
                 let mode = Mode::from_raw_mode(meta.mode);
                 fs::chmodat(parent, name, mode, AtFlags::empty()).at(&shown)?;
             }

@@ -36,6 +36,8 @@ pub(crate) enum Kind {
     /// Another name for the earlier entry at this path.
     HardLink(Vec<u8>),
     Fifo,
+    /// The character device 0:0, by which overlayfs hides a name. It reaches no driver.
+    Whiteout,
 }
 
 #[derive(Clone, Debug, Default)]

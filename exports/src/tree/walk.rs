@@ -124,10 +124,15 @@ impl Walk<'_> {
                     fs::readlinkat(&folder.file, &name, Vec::new()).at(&shown)?.into_bytes(),
                 ),
                 FileType::Fifo => Kind::Fifo,
+                FileType::CharacterDevice if stat.st_rdev == 0 => Kind::Whiteout,
                 _ => continue,
             };
             let meta = meta_of(&stat, &kind);
-            let kind = self.links.earlier(&stat, id, name.as_bytes()).map_or(kind, Kind::HardLink);
+            let kind = match kind {
+                // overlayfs links whiteouts together only to save inodes.
+                Kind::Whiteout => kind,
+                _ => self.links.earlier(&stat, id, name.as_bytes()).map_or(kind, Kind::HardLink),
+            };
             let file = Unopened { stat: &stat, folder: &folder.file, name: &name, path: &shown };
             let file = matches!(kind, Kind::File(_)).then_some(file);
             (self.visit)(Entry { path, kind, meta }, file)?;

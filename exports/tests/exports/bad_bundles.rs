@@ -16,6 +16,7 @@ use crate::trees::{Scratch, noise, plant_sample};
 #[test]
 fn a_tar_from_another_writer_is_accepted() {
     let tar = Tar::disk().file("disks/a/f").link(Link, "disks/a/g", "disks/a/f");
+    let tar = tar.device(Char, 0, 0);
     assert_eq!(tar.open().unwrap().signature, "signed");
 }
 
@@ -85,7 +86,9 @@ fn repeats_devices_and_set_id_files_are_refused() {
         Tar::disk().file("disks/a/f").link(Link, "disks/a/g", "disks/a/f").file("disks/a/g"),
         Tar::disk().folder("disks/a"),
         Tar::disk().part("disks/a").folder("disks/a"),
-        Tar::disk().entry(Char, "disks/a/null", 0o666, b""),
+        Tar::disk().device(Char, 1, 3),
+        Tar::disk().device(Char, 0, 1),
+        Tar::disk().device(EntryType::Block, 0, 0),
         Tar::disk().entry(GNULongName, "disks/a/x", 0o666, b"name"),
         Tar::disk().entry(Regular, "disks/a/su", 0o4755, b""),
         Tar::disk().entry(Regular, "disks/a/sg", 0o2755, b""),
@@ -213,6 +216,16 @@ impl Tar {
 
     fn link(self, kind: EntryType, path: &str, target: &str) -> Self {
         self.record("linkpath", target).entry(kind, path, 0o777, b"")
+    }
+
+    fn device(mut self, kind: EntryType, major: u32, minor: u32) -> Self {
+        let mut header = tar::Header::new_ustar();
+        header.set_entry_type(kind);
+        header.set_mode(0);
+        header.set_size(0);
+        header.set_device_major(major).and_then(|()| header.set_device_minor(minor)).unwrap();
+        self.builder.append_data(&mut header, "disks/a/node", &b""[..]).unwrap();
+        self
     }
 
     fn sparse(self, length: u64, map: &str, data: &[u8]) -> Self {

@@ -70,7 +70,7 @@ fn a_passphrase_opens_it_with_bounded_work() {
     unpack_with(&bytes, phrase("made up"), true).unwrap();
     refused!(unpack_with(&bytes, phrase("other"), true), Error::WrongPassphrase);
     refused!(unpack_with(&bytes, Some(key(1)), true), Error::NotForTheseKeys);
-    let factor = bytes.windows(4).position(|text| text == b" 18\n").unwrap();
+    let factor = bytes.windows(4).position(|text| text == b" 16\n").unwrap();
     bytes[factor + 1] = b'4';
     refused!(unpack_with(&bytes, phrase("made up"), true), Error::Limit(_));
 }

@@ -3,6 +3,7 @@
 mod bad_bundles;
 mod bundle;
 mod crashes;
+mod layers;
 mod store;
 mod trees;
 mod vectors;

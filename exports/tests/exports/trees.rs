@@ -110,6 +110,10 @@ pub(crate) fn describe(top: &Path) -> BTreeMap<PathBuf, String> {
     found
 }
 
+pub(crate) fn whiteout(path: &Path) {
+    rustix::fs::mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), 0).unwrap();
+}
+
 pub(crate) fn set_time(path: &Path, (tv_sec, tv_nsec): (i64, i64)) {
     let time = Timespec { tv_sec, tv_nsec };
     let times = Timestamps { last_access: time, last_modification: time };
@@ -140,6 +144,7 @@ enum Kind {
     /// To one of the other entries so far.
     HardLink(usize),
     Fifo,
+    Whiteout,
 }
 
 fn node() -> impl Strategy<Value = Node> {
@@ -154,6 +159,7 @@ fn node() -> impl Strategy<Value = Node> {
         1 => vec(1..=255u8, 1..200).prop_map(Kind::Symlink),
         2 => (0..99usize).prop_map(Kind::HardLink),
         1 => Just(Kind::Fifo),
+        1 => Just(Kind::Whiteout),
     ];
     let name = prop_oneof![
         3 => "[a. -]{1,3}".prop_map(String::into_bytes),
@@ -196,6 +202,7 @@ fn plant(top: &Path, nodes: &[Node]) {
             Kind::HardLink(_) if others.is_empty() => continue,
             Kind::HardLink(other) => fs::hard_link(&others[other % others.len()], &path).unwrap(),
             Kind::Fifo => rustix::fs::mknodat(CWD, &path, FileType::Fifo, Mode::RUSR, 0).unwrap(),
+            Kind::Whiteout => whiteout(&path),
         }
         if let (Some((name, value)), Kind::Folder | Kind::File(..)) = (&node.attribute, &node.kind)
         {
@@ -228,6 +235,8 @@ fn describe_into(
     let mut text = format!("{mode:o} {}.{} {first:?}", stat.mtime(), stat.mtime_nsec());
     if stat.is_symlink() {
         text += &format!(" {:?}", fs::read_link(path).unwrap());
+    } else if stat.file_type().is_char_device() {
+        text = format!("{mode:o} {}.{} device {}", stat.mtime(), stat.mtime_nsec(), stat.rdev());
     } else if !stat.file_type().is_fifo() {
         set_mode(path, 0o700);
         let (mut list, mut value) = ([0; 4096], [0; 4096]);
