@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// A result with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a store or a bundle could not be read or written.
+/// Why a store, a bundle or a backup could not be read or written.
 ///
 /// Names may come from a hostile tree or bundle, so messages quote and escape them.
 #[derive(Debug, thiserror::Error)]
@@ -62,6 +62,14 @@ pub enum Error {
     /// The store has no snapshot with this root.
     #[error("the store has no snapshot {}", blake3::Hash::from_bytes(*.0))]
     NoSnapshot([u8; 32]),
+    /// The place that holds backups is down, too slow, or refused.
+    #[error("{place}: {cause}")]
+    Target {
+        /// The place.
+        place: String,
+        /// What went wrong there.
+        cause: String,
+    },
     /// The caller gave a key, a name or a folder that cannot be used.
     #[error("{0}")]
     Invalid(String),

@@ -1,9 +1,11 @@
 //! Keeps and moves trees of files, without knowing what they mean.
 //!
 //! A [`Store`] holds snapshots of trees by their hash (`spec/store.md`). A [`bundle`] is one
-//! encrypted stream of named parts (`spec/bundle.md`). Both read and write trees with the same
-//! code, so they keep the same things. Every call blocks.
+//! encrypted stream of named parts (`spec/bundle.md`), and a [`backup`] is a bundle's contents
+//! sent in pieces (`spec/backup.md`). All read and write trees with the same code, so they keep the
+//! same things. Every call blocks.
 
+pub mod backup;
 pub mod bundle;
 mod error;
 mod store;

@@ -18,6 +18,10 @@ pub(crate) fn of_exports(fault: Fault) -> Error {
         Fault::WrongPassphrase => (ErrorKind::NoAuthority, "check ARC_PASSPHRASE"),
         Fault::Newer { .. } | Fault::UnknownPart(_) => (ErrorKind::Input, "upgrade arc"),
         Fault::Changed(_) => (ErrorKind::Busy, "stop the computer, and try again"),
+        Fault::Target { .. } => {
+            return Error::failed(fault)
+                .fix("check the store, its keys and its space, and try again");
+        }
         Fault::Limit(_) | Fault::NoSnapshot(_) | Fault::Invalid(_) => return Error::failed(fault),
     };
     Error::new(kind, fault).fix(fix)

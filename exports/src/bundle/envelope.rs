@@ -2,14 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::num::NonZero;
 
 use age::DecryptError;
 use age::stream::StreamWriter;
 use zstd::stream::raw::CParameter;
 
-use super::STREAM;
 use super::keys::{Key, Lock, parse_identity, parse_recipient};
+use super::{STREAM, Sink};
 use crate::error::{At, Error, Result};
 
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
@@ -31,25 +30,50 @@ const MAX_WINDOW_LOG: u32 = 25;
 /// to a multiple of this lets the file's length tell them apart.
 const PADDING: u16 = 4096;
 
-/// Compresses on worker threads, and encrypts on the caller's.
+/// Compresses and encrypts what fits in memory.
+pub(crate) fn seal(plain: &[u8], lock: &Lock) -> Result<Vec<u8>> {
+    let mut sealed = Vec::with_capacity(plain.len() + plain.len() / 256 + (128 << 10));
+    let mut sealer = Box::new(Sealer::new(Box::new(&mut sealed), lock, 0)?);
+    sealer.write(plain)?;
+    sealer.finish()?;
+    Ok(sealed)
+}
+
+/// The reverse of [`seal`], for at most `most` bytes.
+pub(crate) fn unseal(sealed: &[u8], key: &Key, most: usize) -> Result<Vec<u8>> {
+    let (mut plain, mut fits) = (Vec::with_capacity(most), true);
+    Sealed::new(sealed)?.open(key, |block| {
+        fits = plain.len() + block.len() <= most;
+        plain.extend_from_slice(if fits { &block } else { &[] });
+        fits
+    })?;
+    if fits { Ok(plain) } else { Err(Error::damaged("it is too long")) }
+}
+
+/// Compresses on worker threads, if it has any, and encrypts on the caller's.
 pub(super) struct Sealer<'a>(zstd::Encoder<'static, Counted<'a>>);
 
 impl<'a> Sealer<'a> {
-    pub(super) fn new(out: Box<dyn Write + Send + 'a>, lock: &Lock) -> Result<Self> {
+    pub(super) fn new(
+        out: Box<dyn Write + Send + 'a>,
+        lock: &Lock,
+        workers: usize,
+    ) -> Result<Self> {
         let out = encryptor(lock)?.wrap_output(out).at(STREAM)?;
         let mut zstd = zstd::Encoder::new(Counted { out, written: 0 }, 3).at("zstd")?;
         // These two bound the memory.
-        let workers = std::thread::available_parallelism().map_or(1, NonZero::get).min(4);
-        zstd.multithread(u32::try_from(workers).unwrap_or(1)).at("zstd")?;
+        zstd.multithread(u32::try_from(workers.min(4)).unwrap_or(1)).at("zstd")?;
         zstd.set_parameter(CParameter::JobSize(4 << 20)).at("zstd")?;
         Ok(Self(zstd))
     }
+}
 
-    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<()> {
+impl Sink for Sealer<'_> {
+    fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.0.write_all(bytes).at(STREAM)
     }
 
-    pub(super) fn finish(self) -> Result<()> {
+    fn finish(self: Box<Self>) -> Result<()> {
         let Counted { mut out, written } = self.0.finish().at(STREAM)?;
         let padding = u32::try_from((written + 8).wrapping_neg() % u64::from(PADDING)).unwrap_or(0);
         let frame = [&ZSTD_SKIPPABLE[..], &padding.to_le_bytes(), &vec![0; padding as usize]];
@@ -133,7 +157,7 @@ fn encryptor(lock: &Lock) -> Result<age::Encryptor> {
             .map(|text| Ok(Box::new(parse_recipient(text)?) as _))
             .collect::<Result<_>>()?,
         Lock::Recipients(_) => {
-            return Err(Error::Invalid("a bundle has 1 to 32 recipients".into()));
+            return Err(Error::Invalid("there must be 1 to 32 recipients".into()));
         }
         Lock::Passphrase(text) if text.is_empty() => {
             return Err(Error::Invalid("the passphrase is empty".into()));

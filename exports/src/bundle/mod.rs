@@ -15,8 +15,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+pub use crate::tree::Choose;
+pub(crate) use envelope::{seal, unseal};
 pub use keys::{Key, Lock, identity_from_seed, new_identity, recipient_of};
 pub use unpack::{Unpacked, unpack};
+pub(crate) use unpack::{prepare, unpack_tar};
+pub(crate) use write::Sink;
 pub use write::Writer;
 
 /// A file or a tree in a bundle. A [`Writer`] takes any kind of string as its name.
@@ -76,6 +80,16 @@ impl AddAssign for Size {
 pub fn measure(source: &Path, exclude: &[PathBuf]) -> Result<Size> {
     let mut size = Size::default();
     crate::tree::walk(source, exclude, |entry, _| {
+        size += Size::of_file(entry.kind.length());
+        Ok(())
+    })?;
+    Ok(size)
+}
+
+/// The size of the part that [`Writer::chosen`] would make.
+pub fn measure_chosen(source: &Path, choose: Choose<'_>) -> Result<Size> {
+    let mut size = Size::default();
+    crate::tree::walk_chosen(source, choose, |entry, _| {
         size += Size::of_file(entry.kind.length());
         Ok(())
     })?;

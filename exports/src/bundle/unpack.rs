@@ -45,17 +45,32 @@ pub fn unpack(
     keys: impl FnOnce(bool) -> Option<Key>,
     staging: &Path,
     known: &[(&str, u32)],
-    mut progress: impl FnMut(u64, u64),
+    progress: impl FnMut(u64, u64),
 ) -> Result<Unpacked> {
+    prepare(staging)?;
+    let sealed = Sealed::new(input)?;
+    let key = keys(sealed.has_passphrase).ok_or(Error::NotForTheseKeys)?;
+    unpack_tar(move |deliver| sealed.open(&key, deliver), staging, known, progress)
+}
+
+pub(crate) fn prepare(staging: &Path) -> Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(staging).at(staging)?;
     if fs::read_dir(staging).at(staging)?.next().is_some() {
         return Err(Error::Invalid(format!("the staging folder {staging:?} is not empty")));
     }
-    let sealed = Sealed::new(input)?;
-    let key = keys(sealed.has_passphrase).ok_or(Error::NotForTheseKeys)?;
+    Ok(())
+}
+
+/// Unpacks the tar that `source` delivers in blocks, from a thread of its own, until told to stop.
+pub(crate) fn unpack_tar(
+    source: impl FnOnce(&mut dyn FnMut(Vec<u8>) -> bool) -> Result<()> + Send,
+    staging: &Path,
+    known: &[(&str, u32)],
+    mut progress: impl FnMut(u64, u64),
+) -> Result<Unpacked> {
     let (sender, receiver) = mpsc::sync_channel(32);
     let decrypt = move || {
-        if let Err(error) = sealed.open(&key, |block| sender.send(Ok(block)).is_ok()) {
+        if let Err(error) = source(&mut |block| sender.send(Ok(block)).is_ok()) {
             // If nobody listens, the reader has its own error to report.
             let _ = sender.send(Err(error));
         }

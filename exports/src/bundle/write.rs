@@ -1,6 +1,7 @@
 //! Writes a bundle.
 
 use std::io::{ErrorKind, Read, Write};
+use std::num::NonZero;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -11,13 +12,19 @@ use super::pax::{self, BLOCK, Header, MAX_EXTENTS};
 use super::{Lock, MANIFEST, MAX_MANIFEST, MAX_SIGNATURE, Manifest, OPENING, Opening};
 use super::{Part, Parts, SIGNATURE, Size, VERSION};
 use crate::error::{At, Error, Result};
-use crate::tree::{Entry, Kind, Meta, Source, at_most, walk};
+use crate::tree::{Choose, Entry, Kind, Meta, Source, Unopened, at_most, walk, walk_chosen};
 
 const BUFFER: usize = 256 << 10;
 
+/// Where a tar goes.
+pub(crate) trait Sink {
+    fn write(&mut self, bytes: &[u8]) -> Result<()>;
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
 /// Writes parts one after another. Until [`finish`](Self::finish), the output reads as cut short.
 pub struct Writer<'a> {
-    sealer: Sealer<'a>,
+    sink: Box<dyn Sink + 'a>,
     /// Tar bytes that are not yet hashed or compressed.
     buffer: Vec<u8>,
     hasher: blake3::Hasher,
@@ -39,8 +46,17 @@ impl<'a> Writer<'a> {
         declared: Size,
         progress: impl FnMut(u64, u64) + 'a,
     ) -> Result<Self> {
+        let workers = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self::to(Sealer::new(Box::new(out), lock, workers)?, declared, progress)
+    }
+
+    pub(crate) fn to(
+        sink: impl Sink + 'a,
+        declared: Size,
+        progress: impl FnMut(u64, u64) + 'a,
+    ) -> Result<Self> {
         let mut writer = Self {
-            sealer: Sealer::new(Box::new(out), lock)?,
+            sink: Box::new(sink),
             buffer: Vec::new(),
             hasher: blake3::Hasher::new(),
             parts: Parts::default(),
@@ -86,26 +102,17 @@ impl<'a> Writer<'a> {
         source: &Path,
         exclude: &[PathBuf],
     ) -> Result<()> {
-        let top = part.name.as_ref().as_bytes();
-        let in_part = |path: &[u8]| match path {
-            [] => top.to_vec(),
-            _ => [top, b"/", path].concat(),
-        };
-        let mut comment = Some(self.begin(&part)?);
-        walk(source, exclude, |mut entry, file| {
-            entry.path = in_part(&entry.path);
-            if let Kind::HardLink(target) = &mut entry.kind {
-                *target = in_part(target);
-            }
-            let mut header = Header { entry, comment: comment.take(), extents: Vec::new() };
-            let Some(file) = file else { return self.entry(&header, |_, _| Ok(())) };
-            let source;
-            (source, header.entry.meta.attributes) = file.open()?;
-            header.extents = extents(&source)?;
-            self.entry(&header, |buffer, offset| source.read(buffer, offset))
-        })?;
-        self.broken = false;
-        Ok(())
+        self.walked(part, |visit| walk(source, exclude, visit))
+    }
+
+    /// Adds as a part what `choose` takes of the folder or file `source`.
+    pub fn chosen(
+        &mut self,
+        part: Part<impl AsRef<str>>,
+        source: &Path,
+        choose: Choose<'_>,
+    ) -> Result<()> {
+        self.walked(part, |visit| walk_chosen(source, choose, visit))
     }
 
     /// Ends the bundle with a manifest that holds `about`, and with what `sign` makes of that
@@ -132,7 +139,34 @@ impl<'a> Writer<'a> {
         self.own_file(SIGNATURE, signature.as_bytes());
         self.buffer.extend([0; 2 * BLOCK]);
         self.drain()?;
-        self.sealer.finish()
+        self.sink.finish()
+    }
+
+    fn walked(
+        &mut self,
+        part: Part<impl AsRef<str>>,
+        walk: impl FnOnce(&mut dyn FnMut(Entry, Option<Unopened<'_>>) -> Result<()>) -> Result<()>,
+    ) -> Result<()> {
+        let top = part.name.as_ref().as_bytes();
+        let in_part = |path: &[u8]| match path {
+            [] => top.to_vec(),
+            _ => [top, b"/", path].concat(),
+        };
+        let mut comment = Some(self.begin(&part)?);
+        walk(&mut |mut entry, file| {
+            entry.path = in_part(&entry.path);
+            if let Kind::HardLink(target) = &mut entry.kind {
+                *target = in_part(target);
+            }
+            let mut header = Header { entry, comment: comment.take(), extents: Vec::new() };
+            let Some(file) = file else { return self.entry(&header, |_, _| Ok(())) };
+            let source;
+            (source, header.entry.meta.attributes) = file.open()?;
+            header.extents = extents(&source)?;
+            self.entry(&header, |buffer, offset| source.read(buffer, offset))
+        })?;
+        self.broken = false;
+        Ok(())
     }
 
     /// Returns the comment that marks the part's first entry.
@@ -191,7 +225,7 @@ impl<'a> Writer<'a> {
 
     fn drain(&mut self) -> Result<()> {
         self.hasher.update(&self.buffer);
-        self.sealer.write(&self.buffer)?;
+        self.sink.write(&self.buffer)?;
         self.buffer.clear();
         Ok(())
     }

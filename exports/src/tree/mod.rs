@@ -10,7 +10,8 @@ use std::path::Path;
 
 pub(crate) use build::{Builder, NewFile};
 pub use open::{remove_tree, sync_tree};
-pub(crate) use walk::{Source, Unopened, walk};
+pub use walk::Choose;
+pub(crate) use walk::{Source, Unopened, walk, walk_chosen};
 
 /// The most names in a path. Each open folder costs a descriptor and a stack frame.
 pub(crate) const MAX_DEPTH: usize = 256;

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, FileType, SeekFrom, Stat};
 use rustix::io::Errno;
+use rustix::path::Arg;
 
 use super::open::Opened;
 use super::{Attributes, Entry, Kind, MAX_ATTRIBUTES, MAX_DEPTH, MAX_NAME, Meta, as_path};
@@ -19,17 +21,40 @@ use crate::error::{At, Error, Result};
 pub(crate) fn walk(
     top: &Path,
     exclude: &[PathBuf],
+    visit: impl FnMut(Entry, Option<Unopened<'_>>) -> Result<()>,
+) -> Result<()> {
+    let exclude: Vec<_> = exclude.iter().map(|path| relative(path)).collect::<Result<_>>()?;
+    let choose = |path: &Path, _: &Stat| Ok(exclude.iter().all(|skip| skip.as_os_str() != path));
+    Walk::run(top, &Opened::folder(CWD, top).at(top)?, &choose, visit)
+}
+
+/// Says whether an entry belongs in a tree, given its path from the top. Nothing beneath a folder
+/// that is left out is read.
+pub type Choose<'a> = &'a dyn Fn(&Path, &Stat) -> io::Result<bool>;
+
+/// As [`walk`], of the entries that `choose` takes. The top must be one, and may be a file.
+pub(crate) fn walk_chosen(
+    top: &Path,
+    choose: Choose<'_>,
     mut visit: impl FnMut(Entry, Option<Unopened<'_>>) -> Result<()>,
 ) -> Result<()> {
-    let exclude = exclude.iter().map(|path| relative(path)).collect::<Result<_>>()?;
-    let mut walk = Walk { top, exclude, visit: &mut visit, links: Links::default() };
-    walk.folder(&Opened::folder(CWD, top).at(top)?, &[], 0, None)
+    let stat = fs::lstat(top).at(top)?;
+    if !choose(Path::new(""), &stat).at(top)? {
+        return Err(Error::Changed(top.to_owned()));
+    }
+    if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+        return Walk::run(top, &Opened::folder(CWD, top).at(top)?, choose, visit);
+    }
+    let name = top.as_cow_c_str().at(top)?;
+    let kind = Kind::File(stat.st_size.cast_unsigned());
+    let entry = Entry { path: Vec::new(), meta: meta_of(&stat, &kind), kind };
+    visit(entry, Some(Unopened { stat: &stat, folder: CWD, name: &name, path: top }))
 }
 
 /// A regular file that the walk has found.
 pub(crate) struct Unopened<'a> {
     pub(crate) stat: &'a Stat,
-    folder: &'a File,
+    folder: BorrowedFd<'a>,
     name: &'a CStr,
     path: &'a Path,
 }
@@ -86,12 +111,26 @@ impl Source {
 
 struct Walk<'a> {
     top: &'a Path,
-    exclude: Vec<PathBuf>,
+    choose: Choose<'a>,
     visit: &'a mut dyn FnMut(Entry, Option<Unopened<'_>>) -> Result<()>,
     links: Links,
 }
 
 impl Walk<'_> {
+    fn run(
+        top: &Path,
+        opened: &Opened,
+        choose: Choose<'_>,
+        mut visit: impl FnMut(Entry, Option<Unopened<'_>>) -> Result<()>,
+    ) -> Result<()> {
+        Walk { top, choose, visit: &mut visit, links: Links::default() }.folder(
+            opened,
+            &[],
+            0,
+            None,
+        )
+    }
+
     fn folder(&mut self, folder: &Opened, path: &[u8], depth: usize, id: Name) -> Result<()> {
         let shown = self.top.join(as_path(path));
         let mut meta = meta_of(&folder.stat, &Kind::Folder);
@@ -101,17 +140,17 @@ impl Walk<'_> {
         for name in folder.list().at(&shown)? {
             let separator: &[u8] = if path.is_empty() { b"" } else { b"/" };
             let path = [path, separator, name.as_bytes()].concat();
-            if self.exclude.iter().any(|skip| skip.as_os_str() == as_path(&path).as_os_str()) {
-                continue;
-            }
             let shown = self.top.join(as_path(&path));
-            if depth >= MAX_DEPTH || name.as_bytes().len() > MAX_NAME {
-                return Err(Error::Limit(format!("{shown:?} is too deep, or its name too long")));
-            }
             let stat = match fs::statat(&folder.file, &name, AtFlags::SYMLINK_NOFOLLOW) {
                 Err(Errno::NOENT) => continue,
                 stat => stat.at(&shown)?,
             };
+            if !(self.choose)(as_path(&path), &stat).at(&shown)? {
+                continue;
+            }
+            if depth >= MAX_DEPTH || name.as_bytes().len() > MAX_NAME {
+                return Err(Error::Limit(format!("{shown:?} is too deep, or its name too long")));
+            }
             let kind = match FileType::from_raw_mode(stat.st_mode) {
                 FileType::Directory => {
                     let child = Opened::folder(&folder.file, name.as_c_str()).at(&shown)?;
@@ -133,7 +172,8 @@ impl Walk<'_> {
                 Kind::Whiteout => kind,
                 _ => self.links.earlier(&stat, id, name.as_bytes()).map_or(kind, Kind::HardLink),
             };
-            let file = Unopened { stat: &stat, folder: &folder.file, name: &name, path: &shown };
+            let file =
+                Unopened { stat: &stat, folder: folder.file.as_fd(), name: &name, path: &shown };
             let file = matches!(kind, Kind::File(_)).then_some(file);
             (self.visit)(Entry { path, kind, meta }, file)?;
         }

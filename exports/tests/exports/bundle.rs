@@ -153,6 +153,29 @@ fn parts_that_are_unknown_or_newer_are_refused_unless_optional() {
 }
 
 #[test]
+fn a_part_holds_only_what_is_chosen_and_may_be_one_file() {
+    let scratch = Scratch::new();
+    let source = scratch.tree("source", &[("a/hidden", b"1"), ("kept", b"22")]);
+    fs::hard_link(source.join("a/hidden"), source.join("link")).unwrap();
+    let choose = |path: &Path, _: &_| Ok(path != "a");
+    let size = bundle::measure_chosen(&source, &choose).unwrap();
+    assert_eq!(size, Size { bytes: 3, entries: 3 });
+    let mut bytes = Vec::new();
+    let mut writer = Writer::new(&mut bytes, &lock(), size + Size::of_file(2), |_, _| ()).unwrap();
+    writer.chosen(part("disks/folder"), &source, &choose).unwrap();
+    writer.chosen(part("disks/file"), &source.join("kept"), &choose).unwrap();
+    writer.finish(json!(null), sign).unwrap();
+    unpack(&scratch, &bytes[..]).unwrap();
+    let back = |path| scratch.at("staging/disks").join(path);
+    assert_eq!(
+        (back("folder/a").exists(), fs::read(back("folder/link")).unwrap()),
+        (false, b"1".into())
+    );
+    assert_eq!(describe(&back("file")), describe(&source.join("kept")));
+    refused!(bundle::measure_chosen(&source, &|_, _| Ok(false)), Error::Changed(_));
+}
+
+#[test]
 fn staging_must_be_empty() {
     let scratch = Scratch::new();
     let staging = scratch.tree("staging", &[("mine", b"x")]);
@@ -201,7 +224,7 @@ fn unpack_with(bytes: &[u8], key: Option<Key>, passphrase: bool) -> Result<Unpac
     bundle::unpack(bytes, keys, &Scratch::new().at("staging"), KNOWN, |_, _| ())
 }
 
-fn part<Name>(name: Name) -> Part<Name> {
+pub(crate) fn part<Name>(name: Name) -> Part<Name> {
     Part { name, version: 1, required: true }
 }
 
@@ -209,6 +232,6 @@ fn lock() -> Lock {
     Lock::Recipients(vec![bundle::identity_from_seed(&[1; 32]).1])
 }
 
-fn key(seed: u8) -> Key {
+pub(crate) fn key(seed: u8) -> Key {
     Key::Identities(vec![bundle::identity_from_seed(&[seed; 32]).0])
 }

@@ -1,5 +1,7 @@
-//! The store and the bundle, through their public calls.
+//! The store, the bundle and backups, through their public calls.
 
+mod backup;
+mod bad_backups;
 mod bad_bundles;
 mod bundle;
 mod crashes;

@@ -1,12 +1,14 @@
-//! A stored bundle and a stored store of each format version must always open.
+//! A stored bundle, store and backup of each format version must always open.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use arc_exports::backup::{Target, list};
 use arc_exports::{Root, Store, bundle, tree_root};
 
-use crate::bundle::{sign, unpack};
+use crate::backup::restore;
+use crate::bundle::{key, sign, unpack};
 use crate::trees::{Scratch, describe, noise, plant_sample, set_mode, set_time};
 
 const SAMPLE_ROOT: &str = "16a7277145e905cc5d5718c3f27fcc8a13c023dc8dff9d040ff1e5e05f727a33";
@@ -46,6 +48,22 @@ fn a_bundle_of_version_1_opens() {
     assert_eq!(unpacked.signature, sign(&unpacked.manifest));
     assert_eq!(fs::read(scratch.at("staging/log.jsonl")).unwrap(), b"{}\n");
     assert_eq!(hex(tree_root(&scratch.at("staging/disks/main"), &[]).unwrap()), SAMPLE_ROOT);
+}
+
+#[test]
+fn a_backup_of_version_1_opens() {
+    let target = Target::open(vector("backup-1").to_str().unwrap(), || unreachable!()).unwrap();
+    let backups = list(&target, &key(1)).unwrap().backups;
+    assert_eq!(backups.iter().map(|one| &one.label).collect::<Vec<_>>(), ["second", "first"]);
+    for (backup, has_noise) in backups.iter().zip([true, false]) {
+        let scratch = Scratch::new();
+        let unpacked = restore(&scratch, &target, backup).unwrap();
+        assert_eq!(unpacked.signature, sign(&unpacked.manifest));
+        assert_eq!(hex(tree_root(&scratch.at("staging/disks/main"), &[]).unwrap()), SAMPLE_ROOT);
+        let found = fs::read(scratch.at("staging/log.jsonl")).unwrap();
+        let first = b"{}\n".repeat(400_000);
+        assert!(found == if has_noise { [first, noise(1, 100)].concat() } else { first });
+    }
 }
 
 fn vector(name: &str) -> PathBuf {

@@ -1,0 +1,198 @@
+//! Objects in an S3 bucket. Every request has a deadline, and each error is a sentence.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use hyper::Uri;
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::path::Path;
+use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, RetryConfig};
+use zeroize::Zeroizing;
+
+use super::http::Transport;
+use crate::error::{Error, Result};
+use crate::tree::at_most;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+/// A page has up to 1,000 objects, and a hostile store could send empty ones for ever.
+const MAX_PAGES: usize = 4096;
+
+/// How to reach an S3 service. Nothing is taken from the environment or from a metadata server.
+#[derive(Default)]
+pub struct S3 {
+    /// An `http` or `https` URL, if not Amazon's.
+    pub endpoint: Option<String>,
+    /// If not `us-east-1`.
+    pub region: Option<String>,
+    /// The access key's ID.
+    pub key_id: String,
+    /// Its secret.
+    pub secret: Zeroizing<String>,
+    /// The session token of a temporary key.
+    pub token: Option<Zeroizing<String>>,
+    /// A PEM file of certificates to trust in place of the system's.
+    pub roots: Option<PathBuf>,
+    /// How long a request may take, and as long again for each MiB, if not 30 seconds.
+    pub patience: Option<Duration>,
+}
+
+pub(super) struct Bucket {
+    store: AmazonS3,
+    prefix: Path,
+    patience: Duration,
+}
+
+impl Bucket {
+    /// `place` is `BUCKET` or `BUCKET/PREFIX`.
+    pub(super) fn new(place: &str, s3: S3) -> Result<Self> {
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        let region = s3.region.as_deref().unwrap_or("us-east-1");
+        let is_name = |name: &str| {
+            !name.is_empty()
+                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+        };
+        let prefix = Path::parse(prefix).ok().filter(|_| is_name(bucket) && is_name(region));
+        let prefix =
+            prefix.ok_or_else(|| invalid("the S3 bucket, prefix or region is not a name"))?;
+        // These go in headers, where the signer panics on other bytes.
+        let is_word = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
+        if !is_word(&s3.key_id)
+            || s3.secret.is_empty()
+            || s3.token.as_ref().is_some_and(|token| !is_word(token))
+        {
+            return Err(invalid("S3 needs an access key's ID and its secret"));
+        }
+        let endpoint = s3.endpoint.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
+        let is_plain = |uri: &Uri| {
+            uri.host().is_some_and(|host| !host.is_empty()) && !endpoint.contains(['@', '?', '#'])
+        };
+        let transport =
+            match endpoint.parse().ok().filter(is_plain).as_ref().and_then(Uri::scheme_str) {
+                Some("http") => Transport::plain(),
+                Some("https") => Transport::tls(s3.roots.as_deref())?,
+                _ => return Err(invalid("the S3 endpoint is not an http or https URL")),
+            };
+        let patience = s3.patience.unwrap_or(PATIENCE);
+        let retry = RetryConfig {
+            backoff: BackoffConfig::default(),
+            max_retries: 5,
+            retry_timeout: patience / 2,
+        };
+        let mut builder = AmazonS3Builder::new()
+            .with_http_connector(transport)
+            .with_endpoint(endpoint)
+            .with_bucket_name(bucket)
+            .with_region(region)
+            .with_access_key_id(s3.key_id)
+            .with_secret_access_key(s3.secret.as_str())
+            .with_retry(retry);
+        if let Some(token) = &s3.token {
+            builder = builder.with_token(token.as_str());
+        }
+        Ok(Self {
+            store: builder.build().map_err(|error| invalid(&cause(error)))?,
+            prefix,
+            patience,
+        })
+    }
+
+    pub(super) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), String> {
+        let (path, length) = (self.path(path), bytes.len());
+        run(self.within(length, self.store.put(&path, bytes.into())))?.map(drop).map_err(cause)
+    }
+
+    /// At most the first `most` bytes.
+    pub(super) fn get(&self, path: &str, most: usize) -> Result<Option<Vec<u8>>, String> {
+        run(async {
+            let reply = match self.within(0, self.store.get(&self.path(path))).await? {
+                Err(object_store::Error::NotFound { .. }) => return Ok(None),
+                reply => reply.map_err(cause)?,
+            };
+            let length = at_most(reply.meta.size, most);
+            let (mut bytes, mut blocks) = (Vec::with_capacity(length), reply.into_stream());
+            let read = async {
+                while bytes.len() < length
+                    && let Some(block) = blocks.next().await
+                {
+                    let block = block.map_err(cause)?;
+                    bytes.extend_from_slice(&block[..block.len().min(length - bytes.len())]);
+                }
+                Ok(Some(bytes))
+            };
+            self.within(length, read).await?
+        })
+    }
+
+    /// Goes on while `visit` returns true.
+    pub(super) fn list(
+        &self,
+        folder: &str,
+        visit: &mut dyn FnMut(&str, u64) -> bool,
+    ) -> Result<(), String> {
+        let (prefix, mut page_token) = (format!("{}/", self.path(folder)), None);
+        for _ in 0..MAX_PAGES {
+            let options = PaginatedListOptions { page_token, ..<_>::default() };
+            let page = run(self.within(0, self.store.list_paginated(Some(&prefix), options)))?
+                .map_err(cause)?;
+            let mut names = page.result.objects.iter().filter_map(|object| {
+                Some((object.location.as_ref().strip_prefix(&prefix)?, object.size))
+            });
+            page_token = page.page_token;
+            if !names.all(|(name, length)| visit(name, length)) || page_token.is_none() {
+                return Ok(());
+            }
+        }
+        Err("its list of objects does not end".into())
+    }
+
+    pub(super) fn remove(&self, mut paths: impl Iterator<Item = String>) -> Result<(), String> {
+        loop {
+            let some: Vec<_> = paths.by_ref().take(200).map(|path| Ok(self.path(&path))).collect();
+            if some.is_empty() {
+                return Ok(());
+            }
+            let removals = self.store.delete_stream(stream::iter(some).boxed()).collect::<Vec<_>>();
+            for result in run(self.within(0, removals))? {
+                result.map_err(cause)?;
+            }
+        }
+    }
+
+    fn path(&self, path: &str) -> Path {
+        self.prefix.parts().chain(path.split('/').map(Into::into)).collect()
+    }
+
+    async fn within<T>(&self, bytes: usize, work: impl Future<Output = T>) -> Result<T, String> {
+        let limit = self.patience.saturating_mul(1 + u32::try_from(bytes >> 20).unwrap_or(0));
+        let late = |_| format!("it is too slow: a request was not done in {limit:?}");
+        tokio::time::timeout(limit, work).await.map_err(late)
+    }
+}
+
+fn run<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(|error| error.to_string())?;
+    let result = runtime.block_on(work);
+    // A name lookup that hangs must not outlast the deadline.
+    runtime.shutdown_background();
+    result
+}
+
+/// The innermost error, or an S3 reply's code and message, made safe for a terminal.
+fn cause(error: object_store::Error) -> String {
+    let errors =
+        std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    let text = errors.last().map(ToString::to_string).unwrap_or_default();
+    let field = |name: &str| text.split_once(&format!("<{name}>"))?.1.split('<').next();
+    let text = match (field("Code"), field("Message")) {
+        (Some(code), message) => format!("it answered {code}: {}", message.unwrap_or("no reason")),
+        _ => text.clone(),
+    };
+    text.chars().take(300).flat_map(char::escape_debug).collect()
+}
+
+fn invalid(what: &str) -> Error {
+    Error::Invalid(what.into())
+}
