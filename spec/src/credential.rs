@@ -6,6 +6,11 @@ use serde_json::Value;
 
 use crate::{Invalid, PublicKey, SecretKey, Time, ensure};
 
+pub(crate) const CONTEXT: [&str; 2] = [
+    "https://www.w3.org/ns/credentials/v2",
+    "https://www.w3.org/ns/credentials/undefined-terms/v2",
+];
+
 /// Adds a proof to `credential`, by `key` as verification method `method`.
 pub fn sign(
     mut credential: Value,

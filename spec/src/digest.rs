@@ -6,7 +6,7 @@ use std::str::FromStr;
 use crate::{Invalid, stored_as_string};
 
 /// A BLAKE3 hash. The default, all zeros, is the `prev` of a first entry.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
 
 impl Digest {

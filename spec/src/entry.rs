@@ -91,7 +91,8 @@ pub struct Entry {
     /// A run's exit status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u8>,
-    /// The host's end of a mount that is bound, or the computer that a fork's disk came from.
+    /// The host's end of a mount that is bound, the computer that a fork's disk came from, or the
+    /// name of a file that is signed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Text>,
     /// What made a sandbox.
@@ -167,6 +168,10 @@ named! {
         LeaseStart = "lease.start",
         /// It gives its lease up, and the log is sealed until the next.
         LeaseEnd = "lease.end",
+        /// The owner's new key reaches the computer.
+        OwnerRotate = "owner.rotate",
+        /// The computer's DID log gets a line.
+        DidUpdate = "did.update",
         /// A new host supplies its end of a mount.
         MountBind = "mount.bind",
         /// A snapshot of a session's disk was taken.
@@ -207,6 +212,8 @@ named! {
         FileExchange = "file.exchange",
         /// A name was removed.
         FileDelete = "file.delete",
+        /// The computer put its name to a file.
+        FileSign = "file.sign",
         /// A request, a WebSocket or a tunnel went through the gateway.
         NetRequest = "net.request",
         /// The computer is about to see something sensitive.
@@ -326,6 +333,12 @@ impl Entry {
         let line = serde_json::to_vec(self).map_err(Invalid::new)?;
         ensure!(line.len() <= MAX_LINE, "the entry would be longer than {MAX_LINE} bytes");
         Ok(line)
+    }
+
+    /// The hashes of what was read, written or sent, which a mount may have kept.
+    pub fn payloads(&self) -> impl Iterator<Item = Digest> {
+        let net = self.net.iter().flat_map(|net| [net.head, net.sent, net.received]).flatten();
+        self.content.into_iter().chain(net)
     }
 
     /// The entry that follows this pending one with `outcome`, before its figures are filled in.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::webvh::{self, Draft};
+use crate::webvh::{self, Version};
 use crate::{Did, Invalid, PublicKey, SecretKey, Time, credential, ensure};
 
 /// The version of the log format, which covers entries, orders and grants.
@@ -35,6 +35,8 @@ pub struct Identity {
     pub owner: Did,
     /// The owner's everyday key.
     pub owner_key: PublicKey,
+    /// The time of the last entry of the owner's DID log, as far as that has reached the computer.
+    pub owner_time: Time,
 }
 
 /// The DID log of a new owner: `everyday` signs, and only `recovery` can add to the log.
@@ -44,7 +46,9 @@ pub fn new_owner(
     label: [u8; 8],
     time: Time,
 ) -> Result<String, Invalid> {
-    Draft { update_key: recovery, signing_key: everyday, controller: None, label, time }.sign()
+    let (place, update_keys) = (Version::nowhere(label), vec![recovery.public()]);
+    Version { place, signing_key: everyday.clone(), update_keys, controller: None }
+        .sign("", recovery, time)
 }
 
 impl Birth {
@@ -62,16 +66,15 @@ impl Birth {
             key == owner_key.public(),
             "the owner's key is not the one that the owner's DID log names"
         );
-        let computer_log = Draft {
-            update_key: owner_key,
-            signing_key: host,
-            controller: Some(&owner.did),
-            label,
-            time,
+        let computer_log = Version {
+            place: Version::nowhere(label),
+            signing_key: host.clone(),
+            update_keys: [key].into_iter().chain(owner.update_keys.clone()).collect(),
+            controller: Some(owner.did.clone()),
         }
-        .sign()?;
+        .sign("", owner_key, time)?;
         let unsigned = json!({
-            "@context": ["https://www.w3.org/ns/credentials/v2", "https://www.w3.org/ns/credentials/undefined-terms/v2"],
+            "@context": credential::CONTEXT,
             "type": ["VerifiableCredential", OWNERSHIP],
             "issuer": owner.did,
             "validFrom": time,
@@ -114,6 +117,27 @@ impl Birth {
             "the computer's DID document does not name {} as its controller",
             owner.did
         );
-        Ok(Identity { did: computer.did, owner: owner.did, owner_key })
+        Ok(Identity { did: computer.did, owner: owner.did, owner_key, owner_time: owner.time })
+    }
+}
+
+impl Identity {
+    /// The same computer once `owner_log` has reached it, and every key that that log has named.
+    ///
+    /// Only the recovery key can make a later entry. The log need not extend the one before, since
+    /// an owner who recovers may have lost its end.
+    pub(crate) fn rotated(&self, owner_log: &[String]) -> Result<(Self, Vec<PublicKey>), Invalid> {
+        ensure!(
+            owner_log.iter().map(String::len).sum::<usize>() <= MAX_BIRTH,
+            "the owner's DID log takes more than {MAX_BIRTH} bytes"
+        );
+        let owner = webvh::resolve(&owner_log.join("\n"), None)?;
+        ensure!(owner.did == self.owner, "the DID log is not that of {}", self.owner);
+        ensure!(
+            owner.time > self.owner_time,
+            "the owner's DID log is no later than the one before"
+        );
+        let owner_key = owner.signing_key()?.0;
+        Ok((Self { owner_key, owner_time: owner.time, ..self.clone() }, owner.keys))
     }
 }

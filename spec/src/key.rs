@@ -12,6 +12,7 @@ use zeroize::Zeroizing;
 use crate::{Did, Invalid, stored_as_string};
 
 /// A key that signs. It is wiped when dropped, and never printed.
+#[derive(Clone)]
 pub struct SecretKey(SigningKey);
 
 /// A key that checks signatures.
@@ -67,6 +68,11 @@ impl PublicKey {
             .is_ok_and(|signature| self.0.verify_strict(message, &signature).is_ok())
     }
 
+    /// Anyone can sign for a key of small order, and not every library refuses such a signature.
+    pub(crate) fn from_bytes(bytes: &[u8; 32]) -> Option<Self> {
+        VerifyingKey::from_bytes(bytes).ok().filter(|key| !key.is_weak()).map(Self)
+    }
+
     pub(crate) fn as_bytes(&self) -> &[u8; 32] {
         self.0.as_bytes()
     }
@@ -101,11 +107,8 @@ impl FromStr for PublicKey {
     type Err = Invalid;
 
     fn from_str(multikey: &str) -> Result<Self, Invalid> {
-        let key =
-            decode(multikey, ED25519_PUB).and_then(|bytes| VerifyingKey::from_bytes(&bytes).ok());
-        // Anyone can sign for a key of small order, and not every library refuses such a signature.
-        key.filter(|key| !key.is_weak())
-            .map(Self)
+        decode(multikey, ED25519_PUB)
+            .and_then(|bytes| Self::from_bytes(&bytes))
             .ok_or_else(|| Invalid::new(format!("{multikey:?} is not an Ed25519 public key")))
     }
 }

@@ -26,6 +26,8 @@ mod tree;
 pub mod ucan;
 pub mod webvh;
 pub mod why;
+pub mod witness;
+pub mod work;
 
 pub use did::Did;
 pub use digest::Digest;
@@ -42,7 +44,7 @@ pub use state::{
 };
 pub use text::{Text, printable};
 pub use time::Time;
-pub use tree::Tree;
+pub use tree::{Hashes, Tree};
 pub use ucan::TokenId as GrantId;
 
 /// Why some data is not what its format demands.

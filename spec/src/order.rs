@@ -6,8 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::identity::Identity;
-use crate::{Did, Digest, Grant, GrantId, Invalid, SecretKey, Site, Text, Tree, WorldPath, ensure};
+use crate::{
+    Did, Digest, Grant, GrantId, Invalid, PublicKey, SecretKey, Site, Text, Tree, WorldPath,
+};
 
 /// Keeps an order's signature from meaning anything in another protocol.
 const CONTEXT: &str = "arc order 1\n";
@@ -39,6 +40,16 @@ pub enum Order {
     },
     /// Lifts the mark that the entry with this `seq` made.
     Unmark(u64),
+    /// Puts the key that the owner's DID log now names in place of the one before. That new key
+    /// signs this.
+    Rotate {
+        /// The lines of that log.
+        owner_log: Vec<String>,
+        /// As in a [`Lease`].
+        recipients: Vec<String>,
+    },
+    /// Adds a line to the computer's DID log, for outside resolvers. It decides nothing.
+    Mirror(String),
 }
 
 /// A host's right to write the log from a given point on.
@@ -62,6 +73,9 @@ pub struct Lease {
     /// The owner's age recipients, to which the host encrypts bundles.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recipients: Vec<String>,
+    /// The owner's DID log, if this lease brings a [rotation](Order::Rotate) with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owner_log: Vec<String>,
 }
 
 /// A source at a path in the world.
@@ -170,18 +184,21 @@ impl Lease {
             checkpoint: None,
             gap: false,
             recipients: Vec::new(),
+            owner_log: Vec::new(),
         }
     }
 }
 
 impl SignedOrder {
-    pub(crate) fn verify(&self, identity: &Identity) -> Result<(), Invalid> {
+    /// The one of `keys` that signed this for `computer`.
+    pub(crate) fn signer<'a>(
+        &self,
+        computer: &Did,
+        keys: &'a [PublicKey],
+    ) -> Result<&'a PublicKey, Invalid> {
         let signature = BASE64_STANDARD.decode(&self.signature).unwrap_or_default();
-        let message = self.body.message(&identity.did, self.serial)?;
-        ensure!(
-            identity.owner_key.signed(&message, &signature),
-            "the owner did not sign this order"
-        );
-        Ok(())
+        let message = self.body.message(computer, self.serial)?;
+        let signer = keys.iter().rev().find(|key| key.signed(&message, &signature));
+        signer.ok_or_else(|| Invalid::new("the owner did not sign this order"))
     }
 }

@@ -1,30 +1,43 @@
-//! Explains one entry, by replaying the history up to it.
+//! Explains one entry, from the history up to it.
 //!
 //! The sandbox is the unit of authority, so whatever it had read, sent and spent by then counts.
 //! A request that was still open counts whole, since a program acts on a reply as it streams in.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use serde::Serialize;
 
 use crate::{
-    Action, Cost, Did, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State,
-    Text, Time, Url, Usage, WorldPath,
+    Action, Cost, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State, Text,
+    Time, Url, Usage, WorldPath,
 };
 
 /// The most inputs, and the most requests, that are given one by one. The latest are kept.
 const MAX_LISTED: usize = 10_000;
+/// Entries that no replay has checked may name each other in a ring.
+const MAX_CHAIN: usize = 64;
 
-/// A replay that looks out for one entry.
-pub struct Inquiry {
+/// A reading of entries, in order, that looks out for one of them.
+///
+/// It needs only the entries of [`Why::basis`], and checks none: [`Inquiry`] or a proof's verifier does.
+pub struct Account {
     seq: u64,
-    state: Option<State>,
     sandboxes: HashMap<Place, Activity>,
+    /// Each grant, and the `seq` of its entry.
+    grants: HashMap<GrantId, (u64, Grant)>,
+    /// The `seq` of each request for approval, by the hash of its line.
+    asked: HashMap<Digest, u64>,
     /// The owner's approvals, by the `seq` of the request that each answers.
     approvals: BTreeMap<u64, Approval>,
     /// The chain of each change that is under way, since its grant may end before it does.
-    chains: BTreeMap<u64, Vec<Grant>>,
+    chains: BTreeMap<u64, Vec<(u64, Grant)>>,
     answer: Option<Why>,
+}
+
+/// A replay of a whole history, which keeps an [`Account`].
+pub struct Inquiry {
+    state: Option<State>,
+    account: Account,
 }
 
 /// All that is known of one entry.
@@ -32,14 +45,14 @@ pub struct Inquiry {
 pub struct Why {
     /// The entry.
     pub entry: Entry,
-    /// The computer's owner.
-    pub owner: Did,
     /// The grants that allowed it, the owner's first.
     pub chain: Vec<Grant>,
     /// The approval that it used.
     pub approval: Option<Approval>,
     /// What its sandbox had done by then, this entry included.
     pub activity: Activity,
+    /// The entries that all this comes from.
+    pub basis: BTreeSet<u64>,
 }
 
 /// The owner's yes to one action.
@@ -69,6 +82,8 @@ pub struct Activity {
     /// What it spent.
     pub cost: Cost,
     last_run: Option<Entry>,
+    /// The entries that changed any of this.
+    basis: Vec<u64>,
     /// The paths of its requests that have no result yet, by the `seq` of their first entries.
     open: BTreeMap<u64, WorldPath>,
 }
@@ -120,74 +135,61 @@ type Place = (Option<String>, Option<String>);
 impl Inquiry {
     /// Asks about the entry `seq`.
     pub fn new(seq: u64) -> Self {
+        Self { state: None, account: Account::new(seq) }
+    }
+
+    /// Checks the next line of the log, as a verifier would, and takes note of it.
+    pub fn replay(&mut self, line: &[u8]) -> Result<&State, Invalid> {
+        let entry = Entry::parse(line)?;
+        let state = match &mut self.state {
+            Some(state) => {
+                let step = state.check(entry.clone())?;
+                state.commit(step, line);
+                state
+            }
+            none => none.insert(State::begin(line)?),
+        };
+        self.account.note(&entry, line);
+        if entry.action == Action::RunEnd {
+            // Kept, a run's grants would make this grow with every run.
+            self.account.grants.retain(|id, _| state.held(*id).is_some());
+        }
+        Ok(state)
+    }
+
+    /// The answer, if the entry has come by.
+    pub fn finish(self) -> Option<Why> {
+        self.account.finish()
+    }
+}
+
+impl Account {
+    /// Asks about the entry `seq`.
+    pub fn new(seq: u64) -> Self {
         Self {
             seq,
-            state: None,
             sandboxes: HashMap::new(),
+            grants: HashMap::new(),
+            asked: HashMap::new(),
             approvals: BTreeMap::new(),
             chains: BTreeMap::new(),
             answer: None,
         }
     }
 
-    /// Checks the next line of the log, as a verifier would, and takes note of it.
-    pub fn replay(&mut self, line: &[u8]) -> Result<&State, Invalid> {
-        let entry = Entry::parse(line)?;
-        let state = match self.state.take() {
-            None => {
-                let state = State::begin(line)?;
-                self.note(&state, &entry);
-                state
-            }
-            Some(mut state) => match state.check(entry.clone()) {
-                Ok(step) => {
-                    self.note(&state, &entry);
-                    state.commit(step, line);
-                    state
-                }
-                Err(reason) => {
-                    // Without its state, this would take the next line for another history's first.
-                    self.state = Some(state);
-                    return Err(reason);
-                }
-            },
-        };
-        Ok(self.state.insert(state))
-    }
-
-    /// The answer, if the entry has come by.
-    pub fn finish(self) -> Option<Why> {
-        let mut why = self.answer?;
-        for (seq, path) in std::mem::take(&mut why.activity.open) {
-            why.activity.inputs.push(Input { seq, path, content: None, bytes: 0 });
-        }
-        Some(why)
-    }
-
-    fn note(&mut self, before: &State, entry: &Entry) {
+    /// Takes note of the next entry, which is stored as `line`.
+    pub fn note(&mut self, entry: &Entry, line: &[u8]) {
         if let Some(Why { activity, .. }) = &mut self.answer {
             if entry.began.is_some_and(|began| activity.open.contains_key(&began)) {
                 activity.add(entry);
             }
             return;
         }
-        if let Some(Order::Approve(hash)) = entry.order.as_ref().map(|order| &order.body) {
-            let asked = before
-                .questions(entry.time)
-                .find(|question| question.hash == *hash)
-                .map(|question| question.entry.seq);
-            self.approvals.extend(
-                asked.map(|request| {
-                    (request, Approval { request, seq: entry.seq, time: entry.time })
-                }),
-            );
-        }
+        self.note_authority(entry, line);
         let earlier = entry.began.and_then(|began| self.chains.remove(&began));
-        // The replay checks the `grant` of these alone. On any other entry it is the host's word.
+        // A replay checks the `grant` of these alone. On any other entry it is the host's word.
         let was_allowed = entry.action.is_in_world() && entry.outcome != Outcome::Denied;
-        let chain = earlier
-            .or_else(|| Some(chain(before, entry.grant.filter(|_| was_allowed)?)))
-            .unwrap_or_default();
+        let chain = earlier.unwrap_or_else(|| self.chain(entry.grant.filter(|_| was_allowed)));
         let mut nowhere = Activity::default();
         let activity = match &entry.session {
             Some(_) if entry.order.is_none() => {
@@ -204,16 +206,48 @@ impl Inquiry {
                 activity.runs.extend(activity.last_run.take().filter(is_behind));
             }
             let approval = entry.approval.and_then(|request| self.approvals.get(&request).copied());
-            self.answer = Some(Why {
-                entry: entry.clone(),
-                owner: before.identity().owner.clone(),
-                chain,
-                approval,
-                activity,
-            });
+            let (mut basis, chain): (BTreeSet<u64>, _) = chain.into_iter().unzip();
+            basis.extend(approval.iter().flat_map(|approval| [approval.request, approval.seq]));
+            basis.extend(activity.runs.iter().map(|start| start.seq).chain([entry.seq]));
+            self.answer = Some(Why { entry: entry.clone(), chain, approval, activity, basis });
         } else if entry.outcome == Outcome::Pending {
             self.chains.insert(entry.began.unwrap_or(entry.seq), chain);
         }
+    }
+
+    /// The answer, if the entry has come by.
+    pub fn finish(self) -> Option<Why> {
+        let mut why = self.answer?;
+        for (seq, path) in std::mem::take(&mut why.activity.open) {
+            why.activity.inputs.push(Input { seq, path, content: None, bytes: 0 });
+        }
+        why.basis.extend(std::mem::take(&mut why.activity.basis));
+        Some(why)
+    }
+
+    fn note_authority(&mut self, entry: &Entry, line: &[u8]) {
+        match (entry.order.as_ref().map(|order| &order.body), &entry.delegated) {
+            (Some(Order::Grant(grant)), _) | (_, Some(grant)) => {
+                self.grants.insert(grant.id(), (entry.seq, grant.clone()));
+            }
+            (Some(Order::Approve(hash)), _) => {
+                let approval = |request| Approval { request, seq: entry.seq, time: entry.time };
+                self.approvals.extend(self.asked.remove(hash).map(|seq| (seq, approval(seq))));
+            }
+            _ if entry.action == Action::ApprovalRequest => {
+                self.asked.insert(Digest::of(line), entry.seq);
+            }
+            _ => {}
+        }
+    }
+
+    /// The grant `id` and those above it, the owner's first.
+    fn chain(&self, id: Option<GrantId>) -> Vec<(u64, Grant)> {
+        let find = |id: Option<GrantId>| self.grants.get(&id?);
+        let links = std::iter::successors(find(id), |(_, grant)| find(grant.terms().parent));
+        let mut chain: Vec<_> = links.take(MAX_CHAIN).cloned().collect();
+        chain.reverse();
+        chain
     }
 }
 
@@ -237,6 +271,11 @@ impl Activity {
             (Action::FileRead, ..) => self.read(entry, entry.content),
             (Action::NetRequest, _, Some(net)) => self.exchange(entry, net),
             _ => {}
+        }
+        let counts =
+            matches!(entry.action, Action::SandboxStart | Action::FileRead | Action::NetRequest);
+        if entry.outcome != Outcome::Denied && (counts || !entry.cost.is_zero()) {
+            self.basis.push(entry.seq);
         }
     }
 
@@ -310,15 +349,4 @@ impl<T> Default for Listed<T> {
     fn default() -> Self {
         Self { items: VecDeque::new(), omitted: 0 }
     }
-}
-
-fn chain(state: &State, id: GrantId) -> Vec<Grant> {
-    let mut chain: Vec<Grant> = state
-        .held(id)
-        .into_iter()
-        .flat_map(|held| state.chain(held))
-        .map(|link| link.grant().clone())
-        .collect();
-    chain.reverse();
-    chain
 }

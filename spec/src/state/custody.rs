@@ -28,23 +28,15 @@ impl State {
         self.sealed
     }
 
-    pub(super) fn check_lease(
-        &self,
-        lease: &Lease,
-        order: &SignedOrder,
-    ) -> Result<Effect, Invalid> {
+    pub(super) fn check_lease(&self, lease: &Lease, order: &SignedOrder) -> Result<Lease, Invalid> {
         let here = Lease::new(lease.host.clone(), lease.epoch, &self.tree);
         ensure!(
             (lease.size, &lease.root) == (here.size, &here.root),
             "the lease is for another history"
         );
         lease.host.key()?;
-        ensure!(
-            self.leases.len() < MAX_EPOCHS
-                && lease.recipients.len() <= MAX_RECIPIENTS
-                && lease.recipients.iter().all(|key| key.len() <= MAX_TEXT),
-            "there are too many leases, or this one is too long"
-        );
+        ensure!(self.leases.len() < MAX_EPOCHS, "there are more than {MAX_EPOCHS} leases");
+        check_recipients(&lease.recipients)?;
         // After a gap, the numbers of leases and orders that were lost with it are passed over.
         let follows =
             |number, next| number == next || (lease.gap && number > next && number < 1 << 53);
@@ -75,7 +67,7 @@ impl State {
             }
             (None, Some(_)) => return Err(Invalid::new("a first lease has no checkpoint")),
         }
-        Ok(Effect::Lease(Lease { checkpoint: None, ..lease.clone() }))
+        Ok(Lease { checkpoint: None, owner_log: Vec::new(), ..lease.clone() })
     }
 
     pub(super) fn start_lease(&mut self, lease: Lease) {
@@ -97,13 +89,14 @@ impl State {
     }
 
     pub(super) fn check_custody(&self, entry: &Entry) -> Result<Effect, Invalid> {
-        let on_disk = matches!(entry.action, Action::DiskSnapshot | Action::DiskRestore);
+        use Action::{DiskRestore, DiskSnapshot, FileSign, MountBind};
+        let on_disk = matches!(entry.action, DiskSnapshot | DiskRestore | FileSign);
         ensure!(
             entry.actor == self.identity.did
                 && entry.outcome == Outcome::Ok
                 && entry.session.is_some() == on_disk
-                && (entry.content.is_some() || entry.action != Action::DiskSnapshot)
-                && (entry.source.is_some() || entry.action != Action::MountBind)
+                && (entry.content.is_some() || !matches!(entry.action, DiskSnapshot | FileSign))
+                && (entry.source.is_some() || !matches!(entry.action, MountBind | FileSign))
                 && entry.source.as_ref().is_none_or(|source| source.as_str().len() <= MAX_TEXT),
             "it does not have the fields of a `{}`",
             entry.action
@@ -116,9 +109,9 @@ impl State {
                 );
                 Effect::Seal
             }
-            Action::MountBind => self.check_binding(entry)?,
+            MountBind => self.check_binding(entry)?,
             // A disk that held something sensitive brings the mark back with it.
-            Action::DiskRestore => match entry.path.clone().filter(|_| self.mark.is_none()) {
+            DiskRestore => match entry.path.clone().filter(|_| self.mark.is_none()) {
                 Some(path) => Effect::Mark(Some(Mark { seq: entry.seq, time: entry.time, path })),
                 None => Effect::None,
             },
@@ -149,4 +142,12 @@ impl State {
         );
         Ok(Effect::Bind(index, source))
     }
+}
+
+pub(super) fn check_recipients(recipients: &[String]) -> Result<(), Invalid> {
+    ensure!(
+        recipients.len() <= MAX_RECIPIENTS && recipients.iter().all(|key| key.len() <= MAX_TEXT),
+        "it has too many recipients, or one is too long"
+    );
+    Ok(())
 }

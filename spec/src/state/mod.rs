@@ -58,7 +58,8 @@ pub struct Step {
 #[derive(Debug)]
 enum Effect {
     None,
-    Lease(Lease),
+    Lease(Lease, Identity),
+    Rotate(Identity, Vec<String>),
     Seal,
     Bind(usize, Text),
     Mount(Mounted),
@@ -150,7 +151,8 @@ impl State {
                 Action::LeaseEnd
                 | Action::MountBind
                 | Action::DiskSnapshot
-                | Action::DiskRestore => self.check_custody(&entry)?,
+                | Action::DiskRestore
+                | Action::FileSign => self.check_custody(&entry)?,
                 Action::ComputerMark => self.check_mark(&entry)?,
                 Action::ApprovalRequest | Action::GrantRequest => self.check_question(&entry)?,
                 _ => self.check_lifecycle(&entry)?,
@@ -169,7 +171,17 @@ impl State {
         self.serial = entry.order.as_ref().map_or(self.serial, |order| order.serial);
         match effect {
             Effect::None => {}
-            Effect::Lease(lease) => self.start_lease(lease),
+            Effect::Lease(lease, identity) => {
+                self.identity = identity;
+                self.start_lease(lease);
+            }
+            Effect::Rotate(identity, recipients) => {
+                self.identity = identity;
+                self.leases
+                    .last_mut()
+                    .into_iter()
+                    .for_each(|last| last.recipients.clone_from(&recipients));
+            }
             Effect::Seal => self.sealed = true,
             Effect::Bind(index, source) => self.mounts[index].bound = Some(source),
             Effect::Mount(mounted) => self.mounts.push(mounted),

@@ -1,10 +1,11 @@
 //! Changes of authority: the owner's orders, and grants that agents derive.
 
+use super::custody::check_recipients;
 use super::fields::MAX_NAME;
 use super::{Effect, Held, Mounted, Standing, State};
 use crate::{
-    Action, Allow, Entry, Grant, GrantId, Invalid, Mount, Order, Outcome, SignedOrder, Site, Time,
-    WorldPath, ensure,
+    Action, Allow, Entry, Grant, GrantId, Invalid, Lease, Mount, Order, Outcome, SignedOrder, Site,
+    Time, WorldPath, ensure,
 };
 
 const MAX_MOUNTS: usize = 256;
@@ -12,6 +13,7 @@ const MAX_GRANTS: usize = 1024;
 /// The most grants in a chain.
 const MAX_CHAIN: usize = 16;
 const MAX_ID: usize = 64;
+const MAX_MIRROR: usize = 16 << 10;
 /// The most bytes in a mount with its options, as JSON.
 const MAX_MOUNT: usize = 128 << 10;
 
@@ -45,7 +47,14 @@ impl State {
         entry: &Entry,
         order: &SignedOrder,
     ) -> Result<Effect, Invalid> {
-        order.verify(&self.identity)?;
+        let identity = match &order.body {
+            Order::Lease(lease) if lease.owner_log.is_empty() => self.identity.clone(),
+            Order::Lease(Lease { owner_log, .. }) | Order::Rotate { owner_log, .. } => {
+                self.identity.rotated(owner_log)?.0
+            }
+            _ => self.identity.clone(),
+        };
+        order.signer(&identity.did, std::slice::from_ref(&identity.owner_key))?;
         ensure!(
             order.serial == self.next_serial() || matches!(order.body, Order::Lease(_)),
             "it is the owner's order {}, where {} belongs",
@@ -59,7 +68,18 @@ impl State {
             "it does not say what its order says"
         );
         Ok(match &order.body {
-            Order::Lease(lease) => self.check_lease(lease, order)?,
+            Order::Lease(lease) => Effect::Lease(self.check_lease(lease, order)?, identity),
+            Order::Rotate { recipients, .. } => {
+                check_recipients(recipients)?;
+                Effect::Rotate(identity, recipients.clone())
+            }
+            Order::Mirror(line) => {
+                ensure!(
+                    line.len() <= MAX_MIRROR && !line.contains('\n'),
+                    "it is not one line of at most {MAX_MIRROR} bytes"
+                );
+                Effect::None
+            }
             Order::Mount(mount) => Effect::Mount(self.check_mount(entry, mount)?),
             Order::Unmount(id) => {
                 ensure!(self.mount(id).is_some(), "there is no mount {id}");
@@ -210,6 +230,8 @@ impl State {
     fn describe(&self, order: &Order) -> (Action, Option<WorldPath>, Option<GrantId>) {
         match order {
             Order::Lease(_) => (Action::LeaseStart, None, None),
+            Order::Rotate { .. } => (Action::OwnerRotate, None, None),
+            Order::Mirror(_) => (Action::DidUpdate, None, None),
             Order::Approve(_) => (Action::RequestApprove, None, None),
             Order::Deny(_) => (Action::RequestDeny, None, None),
             Order::Settle { .. } => (Action::EffectSettle, None, None),

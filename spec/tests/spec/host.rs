@@ -170,7 +170,10 @@ impl Host {
 
     pub(crate) fn proof(&self) -> String {
         let trailer = proof::trailer(&self.state, self.checkpoint());
-        proof::header(&self.state) + &self.lines.join("\n") + "\n" + &trailer
+        proof::Header::new(&self.state, None, Vec::new()).to_line()
+            + &self.lines.join("\n")
+            + "\n"
+            + &trailer
     }
 
     /// Salts and nonces that differ from entry to entry, but not from run to run.

@@ -66,7 +66,10 @@ fn only_the_owners_next_lease_follows_a_seal() {
     assert!(checkpoint::sign(&host.state, &key(HOST)).is_err());
     let trailer =
         proof::trailer(&host.state, checkpoint::sign(&host.state, &key(STRANGER)).unwrap());
-    let whole = proof::header(&host.state) + &host.lines.join("\n") + "\n" + &trailer;
+    let whole = proof::Header::new(&host.state, None, Vec::new()).to_line()
+        + &host.lines.join("\n")
+        + "\n"
+        + &trailer;
     let epochs = proof::verify(whole.as_bytes(), &proof::Expect::default()).unwrap().epochs;
     assert_eq!(
         epochs.iter().map(|epoch| (epoch.epoch, epoch.from, epoch.gap)).collect::<Vec<_>>(),

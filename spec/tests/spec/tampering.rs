@@ -158,7 +158,7 @@ fn nothing_can_be_added_to_the_closing_checkpoint() {
 
 #[test]
 fn the_owner_must_be_the_expected_one() {
-    let expect = |owner| Expect { owner: Some(owner), checkpoints: Vec::new() };
+    let expect = |owner| Expect { owner: Some(owner), ..Expect::default() };
     let host = Host::new();
     assert!(verify(host.proof(), &expect(host.owner())).is_ok());
     for other in [birth(STRANGER, 0).verify().unwrap().owner, host.did(), key(OWNER).did()] {

@@ -65,7 +65,7 @@ fn each_checkpoint_gets_its_result() {
     let history = read("history.jsonl");
     hold_items("checkpoints.jsonl", |text| {
         let checkpoints = vec![Checkpoint::parse(text).map_err(|reason| reason.to_string())?];
-        let verified = verify(&history, &Expect { owner: None, checkpoints });
+        let verified = verify(&history, &Expect { checkpoints, ..Expect::default() });
         verified.map(drop).map_err(|fault| fault.to_string())
     });
 }

@@ -48,7 +48,7 @@ fn a_write_has_all_that_its_sandbox_had_done_and_nothing_else() {
     host.add(read(&host, "/repo/later"));
 
     let why = why(&host, &write);
-    assert_eq!((&why.entry, &why.owner, chain(&why)), (&write, &host.owner(), vec![repo]));
+    assert_eq!((&why.entry, chain(&why)), (&write, vec![repo]));
     assert_eq!(inputs(&why), ["/repo/a", "/model/messages", "/model/messages"]);
     let activity = why.activity;
     assert_eq!(activity.image.as_deref(), Some("host"));

@@ -1,0 +1,125 @@
+//! What ties a host's key to an owner, for a reader who does not get the history between them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint::LogKey;
+use crate::identity::{Birth, Identity};
+use crate::{Entry, Invalid, Lease, Order, PublicKey, SignedOrder, ensure};
+
+/// The most DID logs of the owner in one anchor. A log that a later one extends is left out.
+const MAX_LOGS: usize = 8;
+
+/// A computer's birth, its owner's later keys, and its last lease. Not yet checked.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Anchor {
+    birth: Birth,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    owner_logs: Vec<Vec<String>>,
+    lease: SignedOrder,
+}
+
+/// What a checked [`Anchor`] established.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Anchored {
+    /// The computer, with the latest of its owner's keys.
+    pub identity: Identity,
+    /// The lease.
+    pub lease: Lease,
+    /// Which of the owner's keys signed it.
+    pub signer: PublicKey,
+    /// All that the owner has had.
+    pub keys: Vec<PublicKey>,
+}
+
+/// Finds an [`Anchor`], and the computer's DID log, in the lines of a valid log.
+#[derive(Default)]
+pub struct Lineage {
+    birth: Option<Birth>,
+    owner_logs: Vec<Vec<String>>,
+    lease: Option<SignedOrder>,
+    computer_log: Vec<String>,
+}
+
+impl Lineage {
+    /// Takes the next line.
+    pub fn push(&mut self, line: &[u8]) -> Result<(), Invalid> {
+        // In an entry's one spelling, the action is the fifth field, and nothing before it is escaped.
+        let action = line.split(|byte| *byte == b'"').nth(17).unwrap_or_default();
+        if !matches!(action, b"computer.create" | b"lease.start" | b"owner.rotate" | b"did.update")
+        {
+            return Ok(());
+        }
+        let entry = Entry::parse(line)?;
+        if let Some(birth) = entry.birth {
+            self.computer_log.clone_from(&birth.computer_log);
+            self.birth = Some(*birth);
+        }
+        match entry.order.as_deref() {
+            Some(order @ SignedOrder { body: Order::Lease(lease), .. }) => {
+                self.add_owner_log(&lease.owner_log);
+                self.lease = Some(order.clone());
+            }
+            Some(SignedOrder { body: Order::Rotate { owner_log, .. }, .. }) => {
+                self.add_owner_log(owner_log);
+            }
+            Some(SignedOrder { body: Order::Mirror(line), .. }) => {
+                self.computer_log.push(line.clone());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The computer's `did.jsonl`. Past its birth, no replay has checked it.
+    pub fn computer_log(&self) -> String {
+        self.computer_log.join("\n")
+    }
+
+    /// The owner's `did.jsonl`, as far as it has reached the computer.
+    pub fn owner_log(&self) -> String {
+        let first = self.birth.as_ref().map(|birth| &birth.owner_log);
+        self.owner_logs.last().or(first).map(|lines| lines.join("\n")).unwrap_or_default()
+    }
+
+    /// The anchor of the last lease.
+    pub fn anchor(&self) -> Result<Anchor, Invalid> {
+        let found = self.birth.clone().zip(self.lease.clone());
+        let (birth, lease) = found.ok_or_else(|| Invalid::new("the log has no lease"))?;
+        Ok(Anchor { birth, owner_logs: self.owner_logs.clone(), lease })
+    }
+
+    fn add_owner_log(&mut self, lines: &[String]) {
+        if !lines.is_empty() {
+            self.owner_logs.retain(|old| !lines.starts_with(old));
+            self.owner_logs.push(lines.to_vec());
+        }
+    }
+}
+
+impl Anchor {
+    /// Checks that the computer's owner signed the lease, with any key that they have had.
+    pub fn verify(&self) -> Result<Anchored, Invalid> {
+        ensure!(self.owner_logs.len() <= MAX_LOGS, "it has more than {MAX_LOGS} DID logs");
+        let mut identity = self.birth.verify()?;
+        let mut keys = vec![identity.owner_key.clone()];
+        for log in &self.owner_logs {
+            let (rotated, more) = identity.rotated(log)?;
+            identity = rotated;
+            keys.extend(more);
+        }
+        let Order::Lease(lease) = self.lease.body.clone() else {
+            return Err(Invalid::new("its order is no lease"));
+        };
+        let signer = self.lease.signer(&identity.did, &keys)?.clone();
+        Ok(Anchored { identity, lease, signer, keys })
+    }
+}
+
+impl Anchored {
+    /// The key that signs the checkpoints of the lease's epoch.
+    pub fn log_key(&self) -> Result<LogKey, Invalid> {
+        LogKey::of(&self.identity.did, &self.lease)
+    }
+}
