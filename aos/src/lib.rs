@@ -16,6 +16,7 @@ mod monitor;
 mod outside;
 pub mod secrets;
 mod store;
+pub mod witnesses;
 mod worlds;
 
 pub use error::{Context, Error, ErrorKind, Result};

@@ -84,6 +84,10 @@ impl Store {
         self.folder().join("summary")
     }
 
+    pub(crate) fn witnesses(&self) -> PathBuf {
+        self.folder().join("witnesses.json")
+    }
+
     /// Where a payload is, if its mount kept it.
     pub fn kept(&self, content: Digest) -> PathBuf {
         self.folder().join("kept").join(content.to_string())

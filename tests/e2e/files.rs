@@ -99,7 +99,7 @@ fn links_and_dots_lead_nowhere_outside() {
 #[test]
 fn the_home_is_absent_from_a_folder_that_holds_it() {
     let lab = Lab::with_computer();
-    assert_eq!(lab.run("c --write ..", "cd ..; ls; test ! -e arc/owner/key").ok(), "project\nuser");
+    assert_eq!(lab.run("c --write ..", "cd ..; ls; test ! -e arc/owner").ok(), "project\nuser");
     lab.arc("mount c /keys ../arc/owner").fails(2, "cannot mount");
 }
 

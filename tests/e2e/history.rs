@@ -113,7 +113,7 @@ fn an_entry_that_the_host_signed_and_no_grant_allowed_fails() {
         let trailer =
             arc_spec::proof::trailer(&state, arc_spec::checkpoint::sign(&state, &key).unwrap());
         let proof = [
-            arc_spec::proof::header(&state),
+            arc_spec::proof::Header::new(&state, None, Vec::new()).to_line(),
             lines[1..first_write].join("\n"),
             String::from_utf8(line).unwrap(),
             trailer,

@@ -117,6 +117,11 @@ impl Lab {
         Done::of(self.command("bash").args(["-ec", script]))
     }
 
+    /// The same, with one of several homes that share a folder. The lab's own is `arc`.
+    pub(crate) fn at(&self, home: &str, script: &str) -> Done {
+        self.host(&format!("export ARC_HOME=../{home} ARC_PASSPHRASE=made-up; {script}"))
+    }
+
     pub(crate) fn shell(&self, flags: &str) -> Shell {
         let mut child = self
             .prepare(&format!("run {flags} -- bash"))

@@ -11,7 +11,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const FLOORS: [&[&str]; 4] = [
     &["arc-afs", "arc-exports", "arc-gateway", "arc-guest", "arc-spec"],
     &["arc-aos"],
-    &["arc-owner"],
+    &["arc-owner", "arc-witness"],
     &["arc", "arc-bench"],
 ];
 
@@ -60,7 +60,9 @@ fn libraries_neither_exit_nor_read_the_environment() {
     };
     assert!(!search("arc/cli/src").ok().is_empty());
     assert_eq!(
-        search("spec/src afs/src exports/src gateway/src aos/src arc/owner/src").fails(1, "").out,
+        search("spec/src afs/src exports/src gateway/src aos/src arc/owner/src arc/witness/src")
+            .fails(1, "")
+            .out,
         ""
     );
 }

@@ -2,24 +2,19 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::{Done, Lab};
+use crate::lab::Lab;
 use crate::snapshots::{DESCRIBE, FILL};
 
-/// Runs a script on one of several homes that share a folder. The owner's is the lab's own.
-fn at(lab: &Lab, host: &str, script: &str) -> Done {
-    lab.host(&format!("export ARC_HOME=../{host} ARC_PASSPHRASE=made-up; {script}"))
-}
-
 fn show(lab: &Lab, host: &str) -> Value {
-    at(lab, host, "arc show c --json").json()
+    lab.at(host, "arc show c --json").json()
 }
 
 /// An owner whose computer `c` has `work` at `/w`, with a budget of 10 bytes.
 fn owner() -> Lab {
     let lab = Lab::with_computer();
     lab.host("mkdir work; arc mount c /w work --allow write --budget write=10").ok();
-    at(&lab, "a", "arc host card >a.card").ok();
-    at(&lab, "b", "arc host card >b.card").ok();
+    lab.at("a", "arc host card >a.card").ok();
+    lab.at("b", "arc host card >b.card").ok();
     lab
 }
 
@@ -34,16 +29,16 @@ fn a_computer_goes_owner_a_owner_b_with_one_unbroken_history() {
     lab.write("check", format!("{DESCRIBE}; ls /world"));
     let works = |host: &str, epoch: u64, spent: u64| {
         assert_eq!(
-            at(&lab, host, r#"arc run c -- bash -ec "$(cat check)""#).ok(),
+            lab.at(host, r#"arc run c -- bash -ec "$(cat check)""#).ok(),
             format!("{disk}\nREADME.md\nw"),
             "{host}"
         );
-        let (shown, grants) = (show(&lab, host), at(&lab, host, "arc grants c --json").json());
+        let (shown, grants) = (show(&lab, host), lab.at(host, "arc grants c --json").json());
         assert_eq!(
             json!([shown["did"], shown["epoch"], grants[0]["spent"]["write"], grants[1]["state"]]),
             json!([did, epoch, spent, "revoked"])
         );
-        assert!(at(&lab, host, "arc secret ls c").ok().contains("KEY"));
+        assert!(lab.at(host, "arc secret ls c").ok().contains("KEY"));
     };
 
     lab.host("arc start c; mkdir at-a at-b; arc export c --move --to a.card -o 1.arc")
@@ -52,27 +47,27 @@ fn a_computer_goes_owner_a_owner_b_with_one_unbroken_history() {
     assert_eq!(lab.show()["state"], "moved");
     lab.arc("run c -- true").fails(125, "has moved");
     lab.arc("export c --to b.card -o never").fails(4, "another host");
-    at(&lab, "b", "arc import 1.arc").fails(4, "not encrypted to");
-    at(&lab, "a", "arc import 1.arc").fails(0, "arc bind c /w SOURCE");
-    assert_eq!(at(&lab, "a", "arc run c -- ls /world; arc bind c /w at-a").ok(), "README.md");
+    lab.at("b", "arc import 1.arc").fails(4, "not encrypted to");
+    lab.at("a", "arc import 1.arc").fails(0, "arc bind c /w SOURCE");
+    assert_eq!(lab.at("a", "arc run c -- ls /world; arc bind c /w at-a").ok(), "README.md");
     works("a", 2, 3);
-    at(&lab, "a", "arc run c -- sh -c 'echo 12 >/world/w/f'; test -e at-a/f; test ! -e ../a/owner")
+    lab.at("a", "arc run c -- sh -c 'echo 12 >/world/w/f'; test -e at-a/f; test ! -e ../a/owner")
         .ok();
-    at(&lab, "a", "arc grant c /w --allow write").fails(4, "owner's key");
+    lab.at("a", "arc grant c /w --allow write").fails(4, "owner's key");
 
-    at(&lab, "a", "cp -a ../a ../stale; set -o pipefail; arc export c --move -o - | ARC_HOME=../arc arc import -").ok();
-    at(&lab, "a", "arc run c -- true").fails(125, "has moved");
-    at(&lab, "a", "arc rm c --yes; arc import 1.arc").fails(3, "older");
+    lab.at("a", "cp -a ../a ../stale; set -o pipefail; arc export c --move -o - | ARC_HOME=../arc arc import -").ok();
+    lab.at("a", "arc run c -- true").fails(125, "has moved");
+    lab.at("a", "arc rm c --yes; arc import 1.arc").fails(3, "older");
     works("arc", 3, 6);
 
     lab.arc("export c --to b.card -o 3.arc").ok();
-    at(&lab, "b", "arc import 3.arc --bind /w=at-b").ok();
+    lab.at("b", "arc import 3.arc --bind /w=at-b").ok();
     works("b", 4, 6);
-    at(&lab, "b", "arc run c -- sh -c 'echo 1234 >/world/w/f'").fails(1, "");
+    lab.at("b", "arc run c -- sh -c 'echo 1234 >/world/w/f'").fails(1, "");
 
-    at(&lab, "b", "arc prove c -o all; arc checkpoint c >latest").ok();
+    lab.at("b", "arc prove c -o all; arc checkpoint c >latest").ok();
     let verified =
-        at(&lab, "empty", &format!("arc verify all --json --owner {}", lab.arc("id").ok())).json();
+        lab.at("empty", &format!("arc verify all --json --owner {}", lab.arc("id").ok())).json();
     assert_eq!(
         verified["epochs"]
             .as_array()
@@ -84,14 +79,13 @@ fn a_computer_goes_owner_a_owner_b_with_one_unbroken_history() {
     );
     // A copy of A's old home still runs, and what it signs is no part of the owner's history.
     lab.host("arc checkpoint c >owners").ok();
-    at(
-        &lab,
+    lab.at(
         "stale",
         "for n in 1 2 3; do arc run c -- true; done; arc prove c -o forked; arc verify forked",
     )
     .ok();
-    at(&lab, "empty", "arc verify forked --checkpoint owners").fails(3, "checkpoint");
-    at(&lab, "stale", "arc export c --move -o late.arc; ARC_HOME=../arc arc import late.arc")
+    lab.at("empty", "arc verify forked --checkpoint owners").fails(3, "checkpoint");
+    lab.at("stale", "arc export c --move -o late.arc; ARC_HOME=../arc arc import late.arc")
         .fails(3, "the bundle");
 }
 
@@ -102,7 +96,7 @@ fn a_take_over_records_its_gap_replays_revocations_and_suspends_budgets() {
     lab.host("arc start c; arc run c -- touch kept; arc export c -o backup.arc; arc export c --to a.card -o 1.arc").ok();
     lab.arc(&format!("revoke c {late}")).fails(4, "still in force there");
     lab.arc("import backup.arc").fails(3, "older");
-    at(&lab, "a", "arc import 1.arc --take-over").fails(4, "owner's key");
+    lab.at("a", "arc import 1.arc --take-over").fails(4, "owner's key");
 
     lab.arc("import backup.arc --take-over")
         .fails(0, "is revoked, as you had ordered")
@@ -119,19 +113,11 @@ fn a_take_over_records_its_gap_replays_revocations_and_suspends_budgets() {
     assert!(lab.host("arc prove c -o - | arc verify -").ok().contains("after a gap"));
 
     // The old operator knows a longer history, and still takes the owner's later one.
-    at(
-        &lab,
-        "a",
-        "arc import 1.arc; for n in $(seq 9); do arc run c -- true; done; arc rm c --yes",
-    )
-    .ok();
+    lab.at("a", "arc import 1.arc; for n in $(seq 9); do arc run c -- true; done; arc rm c --yes")
+        .ok();
     lab.arc("export c --to a.card -o 4.arc").ok();
-    at(
-        &lab,
-        "a",
-        "arc import 4.arc; arc export c --move -o 5.arc; ARC_HOME=../arc arc import 5.arc",
-    )
-    .ok();
+    lab.at("a", "arc import 4.arc; arc export c --move -o 5.arc; ARC_HOME=../arc arc import 5.arc")
+        .ok();
     assert_eq!(lab.show()["epoch"], 5);
 }
 
@@ -175,18 +161,16 @@ fn a_bundle_made_without_moving_is_a_copy_to_read_and_fork() {
 #[test]
 fn one_file_and_a_passphrase_restore_everything_on_an_empty_machine() {
     let lab = owner();
-    at(
-        &lab,
+    lab.at(
         "arc",
         "arc run c -- touch kept; arc export c --with-owner --passphrase --move -o all.arc",
     )
     .ok();
-    at(&lab, "arc", "arc export c --with-owner --passphrase --to a.card -o never")
+    lab.at("arc", "arc export c --with-owner --passphrase --to a.card -o never")
         .fails(2, "cannot be used");
-    at(&lab, "new", "ARC_PASSPHRASE=wrong arc import all.arc").fails(4, "passphrase is wrong");
+    lab.at("new", "ARC_PASSPHRASE=wrong arc import all.arc").fails(4, "passphrase is wrong");
     assert_eq!(
-        at(
-            &lab,
+        lab.at(
             "new",
             "arc import all.arc >&2; arc mount c /more work >&2; arc run c -- ls; arc id"
         )
@@ -207,12 +191,12 @@ fn a_bad_bundle_has_its_own_message_and_installs_nothing() {
         ("other", 2, "not an arc bundle"),
         ("good --bind /x=work", 2, "no mount at /x"),
     ] {
-        at(&lab, "a", &format!("arc import {arguments}")).fails(status, said);
-        assert_eq!(at(&lab, "a", "ls -A ../a/computers").ok(), "");
+        lab.at("a", &format!("arc import {arguments}")).fails(status, said);
+        assert_eq!(lab.at("a", "ls -A ../a/computers").ok(), "");
     }
     lab.host("ulimit -f 100; trap '' XFSZ; arc export c -o partial").fails(5, "too large");
     assert_eq!(lab.host("ls -A | grep -c partial || true").ok(), "0");
-    at(&lab, "a", "arc import good").ok();
+    lab.at("a", "arc import good").ok();
 }
 
 #[test]
@@ -225,9 +209,9 @@ fn a_bundle_gets_no_secret_and_no_program_of_the_hosts() {
     );
     lab.write("arc.toml", manifest);
     lab.host("chmod +x ../private/program; arc apply --yes; arc run c; arc export c --to a.card -o c.arc").ok();
-    at(&lab, "a", "echo operators | arc secret set --all KEY; arc import c.arc").ok();
-    at(&lab, "a", "arc run c").fails(127, "program");
-    at(&lab, "a", "arc start c").fails(1, "program");
+    lab.at("a", "echo operators | arc secret set --all KEY; arc import c.arc").ok();
+    lab.at("a", "arc run c").fails(127, "program");
+    lab.at("a", "arc start c").fails(1, "program");
     // This is the list that both the gateway and a bundle take secrets from.
-    assert_eq!(at(&lab, "a", "arc export c --dry-run --json").json()["secrets"], json!([]));
+    assert_eq!(lab.at("a", "arc export c --dry-run --json").json()["secrets"], json!([]));
 }

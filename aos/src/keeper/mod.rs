@@ -2,6 +2,7 @@
 //! the log, and exits as soon as it has no client and no sandbox.
 
 mod client;
+mod courier;
 mod guest;
 mod job;
 pub(crate) mod net;
@@ -24,6 +25,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
+use self::courier::Courier;
 use self::sandbox::Sandbox;
 use self::session::Session;
 use crate::control::{Hello, Reply, VERSION};
@@ -44,6 +46,7 @@ struct Keeper {
     monitor: Arc<Monitor>,
     worlds: Worlds,
     network: Arc<Network>,
+    courier: Courier,
     sessions: Mutex<BTreeMap<String, Arc<Session>>>,
     /// Held by the one client that is signing orders.
     turn: tokio::sync::Mutex<()>,
@@ -71,6 +74,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
         network: Arc::new(Network::new(store.clone(), monitor.clone())),
         store,
         monitor,
+        courier: Courier::default(),
         sessions: Mutex::default(),
         turn: tokio::sync::Mutex::default(),
         stopped: Notify::new(),
@@ -86,7 +90,8 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
     let sealed = keeper.monitor.seal().and(caught_up);
     drop((lock, context));
     runtime.shutdown_background();
-    served.and(sealed)
+    // With the lock gone, a slow witness holds up nobody.
+    served.and(sealed).and_then(|()| keeper.courier.deliver(&keeper.store))
 }
 
 impl Keeper {
@@ -100,6 +105,7 @@ impl Keeper {
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         tokio::spawn(self.clone().seal_in_batches());
         tokio::spawn(self.clone().end_expired_grants());
+        tokio::spawn(self.clone().visit_witnesses());
         let mut clients = JoinSet::new();
         loop {
             let finished = tokio::select! {
@@ -184,6 +190,13 @@ impl Keeper {
             let _ = self
                 .blocking(|keeper| keeper.monitor.catch_up(false).and(keeper.monitor.seal()))
                 .await;
+        }
+    }
+
+    async fn visit_witnesses(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(courier::INTERVAL).await;
+            let _ = self.blocking(|keeper| keeper.courier.deliver(&keeper.store)).await;
         }
     }
 

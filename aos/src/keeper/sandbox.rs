@@ -83,6 +83,7 @@ impl Sandbox {
         let entry = keeper.monitor.entry(Action::SandboxStart, &session);
         keeper.monitor.record(Entry { backend: Some(name), image: Some(image), ..entry })?;
         let hold = Hold { sandbox: booted.sandbox, _served: served, lasting, shown };
+        keeper.courier.uplink.lock().clone_from(&uplink);
         let border = Arc::new(Border::new(keeper.network.clone(), view.door.clone(), uplink));
         let net = Net::new(border.clone(), guest.clone());
         Ok((

@@ -4,15 +4,17 @@
 //! writes, and needs no lock.
 
 mod lines;
+mod proving;
 mod seal;
 mod writer;
 
 use std::fs::File;
 
 use arc_spec::checkpoint::{self, Checkpoint};
-use arc_spec::{Invalid, State, proof};
+use arc_spec::{Invalid, State};
 
 pub use self::lines::Lines;
+pub use self::proving::Indexed;
 pub(crate) use self::seal::Seal;
 use self::seal::{Position, Stored};
 pub(crate) use self::writer::Writer;
@@ -68,6 +70,11 @@ impl History {
         }
     }
 
+    /// Whose it is.
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     /// What the entries add up to.
     pub fn state(&self) -> &State {
         &self.state
@@ -98,24 +105,6 @@ impl History {
         // A signed entry that a power cut then took back would make this host look like a cheat.
         self.file.sync_data().cannot("sync", self.store.log().display())?;
         checkpoint::sign(&self.state, &self.store.host_key()?).map_err(no_lease)
-    }
-
-    /// Writes a proof of the `chosen` entries, or with none of the whole history, closed by what
-    /// [`Self::checkpoint`] gave.
-    pub fn prove(
-        self,
-        chosen: &[u64],
-        checkpoint: String,
-        mut write: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        if chosen.is_empty() {
-            write(proof::header(&self.state).as_bytes())?;
-            self.each_line(|line| write(line).and_then(|()| write(b"\n")))?;
-            return write(proof::trailer(&self.state, checkpoint).as_bytes());
-        }
-        let mut excerpt = proof::Excerpt::new(chosen.iter().copied());
-        self.each_line(|line| excerpt.push(line, &self.state).map_err(Error::failed))?;
-        write(excerpt.finish(&self.state, checkpoint).map_err(Error::input)?.as_bytes())
     }
 
     /// Reads its lines, from the first.

@@ -2,11 +2,13 @@
 
 mod admission;
 mod asking;
+mod command;
 mod credentials;
 mod exchange;
 mod plea;
 mod refusals;
 mod repeats;
+mod signing;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -24,6 +26,7 @@ use self::exchange::Exchange;
 use self::repeats::Repeats;
 use crate::control::Uplink;
 use crate::keeper::net::{Answer, Outside, Stream};
+use crate::log::Indexed;
 use crate::monitor::{Door, Monitor};
 use crate::secrets::Secret;
 use crate::{Context, Error, Result, Store, files};
@@ -43,6 +46,8 @@ pub(crate) struct Network {
     /// The approvals that were used last. Holding it also keeps a stored request from being tidied
     /// away before its question is in the log.
     asking: Mutex<VecDeque<u64>>,
+    /// For the proofs in credentials.
+    indexed: Mutex<Indexed>,
 }
 
 /// One sandbox's way out.
@@ -75,6 +80,7 @@ impl Network {
             prices: Mutex::default(),
             authority: Mutex::default(),
             asking: Mutex::default(),
+            indexed: Mutex::default(),
         }
     }
 
@@ -140,20 +146,10 @@ impl Border {
     }
 
     fn gateway(&self) -> Option<Arc<Gateway>> {
-        let Uplink { https_proxy, http_proxy, no_proxy, roots, .. } = &self.uplink;
         let make = || {
             let authority = self.network.authority().ok()?;
-            let roots = roots.iter().map(Into::into).collect();
-            let egress = Egress {
-                https_proxy: https_proxy.clone(),
-                http_proxy: http_proxy.clone(),
-                no_proxy: no_proxy.clone(),
-                roots,
-            };
-            Some(Gateway::new(
-                Authority::from_pem(&authority.certificate, &authority.key).ok()?,
-                egress,
-            ))
+            let authority = Authority::from_pem(&authority.certificate, &authority.key).ok()?;
+            Some(Gateway::new(authority, self.uplink.egress()))
         };
         self.gateway.get_or_init(make).clone()
     }
@@ -169,6 +165,13 @@ impl Border {
     fn note_refusal(&self, url: String, reason: impl std::fmt::Display) {
         let net = Some(Box::new(Net { url, ..Net::default() }));
         self.door.refuse(Entry { net, ..self.door.blank(Action::NetRequest) }, reason);
+    }
+}
+
+impl Uplink {
+    pub(crate) fn egress(&self) -> Egress {
+        let Self { https_proxy, http_proxy, no_proxy, roots, .. } = self.clone();
+        Egress { https_proxy, http_proxy, no_proxy, roots: roots.iter().map(Into::into).collect() }
     }
 }
 
@@ -205,7 +208,7 @@ impl Outside for Border {
     }
 
     fn call(&self, arguments: Vec<Vec<u8>>) -> Answer {
-        plea::call(&self.door, &arguments)
+        command::call(self, &arguments)
     }
 }
 

@@ -1,29 +1,16 @@
-//! The `arc` command inside a sandbox. Its one verb asks the owner for a grant.
+//! `arc request`, with which an agent asks its owner for a grant.
 //!
 //! The answer depends on the words alone, so it tells nothing of what exists.
 
 use arc_spec::{Action, Entry, Plea, Site, WorldPath};
 
-use crate::keeper::net::Answer;
+use super::command::Failure;
 use crate::monitor::Door;
 
-const USAGE: &str = "usage: arc request (/PATH | URL) [--allow read|write] --purpose TEXT
-
-Asks your owner for a grant. If they give it, it shows in /world/README.md.
-";
 const MAX_TEXT: usize = 1024;
 
-pub(super) fn call(door: &Door, arguments: &[Vec<u8>]) -> Answer {
-    let say = |status, out: &str, err: &str| Answer { status, out: out.into(), err: err.into() };
-    let words: Vec<String> =
-        arguments.iter().map(|word| String::from_utf8_lossy(word).into()).collect();
-    if words.iter().any(|word| matches!(word.as_str(), "--help" | "-h")) || words == ["help"] {
-        return say(0, USAGE, "");
-    }
-    let plea = match parse(&words) {
-        Ok(plea) => Some(Box::new(plea)),
-        Err(cause) => return say(2, "", &format!("arc: {}\n{USAGE}", arc_spec::printable(&cause))),
-    };
+pub(super) fn ask(door: &Door, words: &[String]) -> Result<String, Failure> {
+    let plea = Some(Box::new(parse(words).map_err(Failure::Usage)?));
     let earlier = door.question(|asked| {
         asked.entry.plea == plea && asked.entry.session.as_deref() == Some(door.session())
     });
@@ -32,24 +19,20 @@ pub(super) fn call(door: &Door, arguments: &[Vec<u8>]) -> Answer {
         |asked| Ok(asked.entry.seq),
     ) {
         Ok(seq) if words.iter().any(|word| word == "--json") => {
-            say(0, &format!("{{\"id\":\"{seq}\"}}\n"), "")
+            Ok(format!("{{\"id\":\"{seq}\"}}\n"))
         }
-        Ok(_) => say(
-            0,
-            "Your owner has been asked. If they agree, the grant shows in /world/README.md.\n",
-            "",
-        ),
-        Err(_) => {
-            say(5, "", "arc: the request cannot be recorded now, or too many wait for your owner\n")
+        Ok(_) => {
+            Ok("Your owner has been asked. If they agree, the grant shows in /world/README.md.\n"
+                .into())
         }
+        Err(_) => Err(Failure::Unrecorded(
+            "the request cannot be recorded now, or too many wait for your owner",
+        )),
     }
 }
 
 fn parse(words: &[String]) -> Result<Plea, String> {
     let mut words = words.iter().map(String::as_str);
-    if words.next() != Some("request") {
-        return Err("in a sandbox, the only command is `arc request`".into());
-    }
     let (mut target, mut allow, mut purpose) = (None, "read", None);
     while let Some(word) = words.next() {
         let (flag, attached) =

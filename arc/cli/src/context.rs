@@ -8,8 +8,9 @@ use arc_aos::client::Caller;
 use arc_aos::control::{Machine, Uplink};
 use arc_aos::secrets::Secrets;
 use arc_aos::{Context as _, Error, Result};
+use arc_owner::keys::Owner;
 use arc_owner::tool::Host;
-use arc_owner::{Computer, Home, Owner, Preset, RunDefaults, Source};
+use arc_owner::{Computer, Home, Preset, RunDefaults, Source};
 
 use crate::args::Session;
 use crate::output;
@@ -36,7 +37,7 @@ impl Context {
         let path = path.ok_or_else(|| {
             Error::input("there is no home folder to keep computers in").fix("set ARC_HOME")
         })?;
-        Ok(Self { home: Home::at(&path)?, host })
+        Ok(Self { home: Home::at(&path)?.asking(crate::prompt::FOR_KEY), host })
     }
 
     /// The computer `name`, or else that of the current folder.
@@ -64,17 +65,17 @@ impl Context {
         Ok(owner)
     }
 
+    /// The home, which has an owner from now on.
+    pub(crate) fn owned(&self) -> Result<&Home> {
+        self.owner().map(|_| &self.home)
+    }
+
     pub(crate) fn source(&self, typed: &Path) -> Result<Source> {
         Source::find(typed, &self.host.cwd, &self.home)
     }
 
     /// What the sandbox of one session of `computer` is made from.
     pub(crate) fn machine(&self, computer: &Computer, session: &Session) -> Result<Machine> {
-        let either = |name: &str| {
-            variable(name)
-                .or_else(|| variable(&name.to_uppercase()))
-                .map(|value| value.to_string_lossy().into_owned())
-        };
         let prices = self.config("prices.toml").filter(|path| path.exists()).map(|path| {
             let table = arc_owner::read_text(&path)?;
             let placed = |error: Error| Error {
@@ -83,16 +84,7 @@ impl Context {
             };
             arc_aos::check_prices(&table).map(|()| table).map_err(placed)
         });
-        let uplink = Uplink {
-            https_proxy: either("https_proxy").or_else(|| either("all_proxy")),
-            http_proxy: either("http_proxy").or_else(|| either("all_proxy")),
-            no_proxy: either("no_proxy"),
-            roots: variable("SSL_CERT_FILE")
-                .map(|path| self.host.cwd.join(path).into())
-                .into_iter()
-                .collect(),
-            prices: prices.transpose()?,
-        };
+        let uplink = Uplink { prices: prices.transpose()?, ..uplink(&self.host.cwd) };
         Ok(Machine {
             uplink,
             ..computer.settings().machine(&session.session, &self.home, &self.host)?
@@ -130,6 +122,22 @@ impl Caller for User {
 
     fn notice(&mut self, notice: Error) {
         output::warn(&notice);
+    }
+}
+
+/// How this machine reaches the network.
+pub(crate) fn uplink(cwd: &Path) -> Uplink {
+    let either = |name: &str| {
+        variable(name)
+            .or_else(|| variable(&name.to_uppercase()))
+            .map(|value| value.to_string_lossy().into_owned())
+    };
+    Uplink {
+        https_proxy: either("https_proxy").or_else(|| either("all_proxy")),
+        http_proxy: either("http_proxy").or_else(|| either("all_proxy")),
+        no_proxy: either("no_proxy"),
+        roots: variable("SSL_CERT_FILE").map(|path| cwd.join(path).into()).into_iter().collect(),
+        prices: None,
     }
 }
 

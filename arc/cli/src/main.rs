@@ -6,6 +6,7 @@ mod commands;
 mod context;
 mod keeper;
 mod output;
+mod prompt;
 mod run;
 
 use std::process::ExitCode;
@@ -15,8 +16,8 @@ use clap::Parser;
 
 use crate::args::{Cli, Command};
 use crate::commands::{
-    apply, computers, copy, doctor, grants, history, lifecycle, log, moving, presets, requests,
-    secrets, snapshots, why, world,
+    apply, computers, copy, doctor, grants, history, identity, lifecycle, log, moving, presets,
+    requests, secrets, snapshots, verify, why, witness, world,
 };
 use crate::context::Context;
 
@@ -48,7 +49,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Ls(args) => computers::list(&context()?, args),
         Command::Show(args) => computers::show(&context()?, args),
         Command::Rm(args) => computers::remove(&context()?, args),
-        Command::Id(args) => computers::id(&context()?, args),
+        Command::Id(args) => identity::id(&context()?, args),
         Command::Start(args) => lifecycle::start(&context()?, args),
         Command::Stop(args) => lifecycle::stop(&context()?, args),
         Command::Ps(args) => lifecycle::ps(&context()?, args),
@@ -72,7 +73,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Log(args) => log::log(&context()?, args),
         Command::Checkpoint(args) => history::checkpoint(&context()?, args),
         Command::Prove(args) => history::prove(&context()?, args),
-        Command::Verify(args) => history::verify(args),
+        Command::Verify(args) => verify::verify(args),
+        Command::Witness(args) => witness::witness(&context()?, args),
         Command::Snapshot(args) => snapshots::take(&context()?, args),
         Command::Snapshots(args) => snapshots::list(&context()?, args),
         Command::Restore(args) => snapshots::restore(&context()?, args),

@@ -64,6 +64,10 @@ impl Computer {
 
     /// Starts a batch of orders, which no other client can come between.
     pub fn signer(&self, connection: &mut Connection) -> Result<Signer> {
+        // A prompt for a passphrase must not hold up another terminal's revocation.
+        if self.home.owner_did()?.is_some() && !self.store.foreign_mark().exists() {
+            self.home.owner_keys()?;
+        }
         connection.take_turn()?;
         Signer::new(self.home.clone(), self.name(), History::open(&self.store)?.state().clone())
     }
@@ -94,7 +98,10 @@ impl Computer {
         if let Ok(history) = History::open(store) {
             let home = Home::at(store.home())?;
             // Removing a computer is how to make room, so a full disk does not stop it.
-            match home.lock().and_then(|_alone| home.remember(history.state(), |_| ())) {
+            match home
+                .lock()
+                .and_then(|_alone| home.remember(store.name(), history.state(), |_| ()))
+            {
                 Err(error) if error.kind != ErrorKind::Busy => return Err(error),
                 _ => {}
             }

@@ -38,11 +38,13 @@ impl Computer {
     /// Notes a revocation that cannot reach the computer now, for when it is next imported here.
     pub fn revoke_later(&self, id: &str, launcher: Launcher) -> Result<GrantId> {
         let history = self.history(launcher)?;
-        self.home().key_for(history.state())?;
+        self.home().mandate(history.state())?;
         let _alone = self.home().lock()?;
         let id = crate::orders::find_grant(history.state(), self.name(), id)?.id();
         self.home()
-            .remember(history.state(), |known| _ = known.revoked.insert(id.to_string()))
+            .remember(self.name(), history.state(), |known| {
+                _ = known.revoked.insert(id.to_string())
+            })
             .map(|()| id)
     }
 

@@ -13,7 +13,7 @@ pub(crate) fn of_exports(fault: Fault) -> Error {
         Fault::NotABundle => (ErrorKind::Input, "name a file that `arc export` wrote"),
         Fault::NotForTheseKeys => (
             ErrorKind::NoAuthority,
-            "import it where its owner's key is, or have it exported with --to this host's card",
+            "import it where its owner's key is, or after `arc id recover`, or have it exported with --to this host's card",
         ),
         Fault::WrongPassphrase => (ErrorKind::NoAuthority, "check ARC_PASSPHRASE"),
         Fault::Newer { .. } | Fault::UnknownPart(_) => (ErrorKind::Input, "upgrade arc"),

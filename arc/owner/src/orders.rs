@@ -6,6 +6,7 @@ use arc_spec::{
     State, Time, WorldPath,
 };
 
+use crate::keys::Mandate;
 use crate::source::host_path;
 use crate::surprises::Placed;
 use crate::{Attachment, Home, Source, Wish};
@@ -132,8 +133,8 @@ impl Signer {
     }
 
     pub(crate) fn new(home: Home, name: &str, state: State) -> Result<Self> {
-        let key = home.key_for(&state)?;
-        Ok(Self {
+        let Mandate { key, keys, news } = home.mandate(&state)?;
+        let mut signer = Self {
             home,
             name: name.into(),
             key,
@@ -141,7 +142,11 @@ impl Signer {
             state,
             orders: Vec::new(),
             notices: Vec::new(),
-        })
+        };
+        if !news.is_empty() {
+            signer.add(Order::Rotate { owner_log: news, recipients: keys.recipients()? }, None)?;
+        }
+        Ok(signer)
     }
 
     pub(crate) fn state(&self) -> &State {

@@ -6,7 +6,8 @@ use std::time::SystemTime;
 
 use arc_aos::{Error, Result};
 use arc_owner::words;
-use arc_spec::{Action, Did, Outcome, Time};
+use arc_spec::witness::WitnessKey;
+use arc_spec::{Action, Did, Outcome, PublicKey, Time};
 use clap::Args;
 
 use super::parser;
@@ -63,6 +64,12 @@ pub(crate) struct Prove {
     pub name: Option<String>,
     /// Prove these entries alone, and reveal no others
     pub seq: Vec<u64>,
+    /// Prove all that `arc why` needs to explain this entry
+    #[arg(long, value_name = "SEQ")]
+    pub why: Vec<u64>,
+    /// Add the payloads that were kept for the entries
+    #[arg(long)]
+    pub disclose: bool,
     /// Where to write the proof, or - for standard output
     #[arg(long, short, value_name = "FILE")]
     pub output: PathBuf,
@@ -73,7 +80,7 @@ pub(crate) struct Prove {
 
 #[derive(Args)]
 pub(crate) struct Verify {
-    /// The proof, or - for standard input
+    /// The proof or the credential, or - for standard input
     pub file: PathBuf,
     /// Fail unless the computer belongs to this owner
     #[arg(long, value_name = "DID")]
@@ -81,6 +88,18 @@ pub(crate) struct Verify {
     /// Fail unless the history extends this checkpoint
     #[arg(long, value_name = "FILE")]
     pub checkpoint: Vec<PathBuf>,
+    /// Fail unless the owner's key is this one, and no earlier one
+    #[arg(long, value_name = "KEY")]
+    pub owner_key: Option<PublicKey>,
+    /// Fail unless the witness with this key has cosigned it
+    #[arg(long, value_name = "KEY")]
+    pub witness: Vec<WitnessKey>,
+    /// Go online, and fail unless the history extends all that this witness has seen
+    #[arg(long, value_name = "URL", requires = "witness")]
+    pub witness_url: Vec<String>,
+    /// Fail unless the credential is for this file
+    #[arg(long = "file", value_name = "FILE", id = "signed")]
+    pub signed: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

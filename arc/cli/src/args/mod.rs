@@ -2,11 +2,13 @@
 
 pub(crate) mod computers;
 pub(crate) mod history;
+pub(crate) mod identity;
 pub(crate) mod moving;
 pub(crate) mod outside;
 #[cfg(test)]
 mod reference;
 pub(crate) mod runs;
+pub(crate) mod witness;
 pub(crate) mod world;
 
 use std::ffi::OsString;
@@ -107,10 +109,12 @@ pub(crate) enum Command {
     Checkpoint(Named),
     /// Write a proof of a computer's whole history, or of chosen entries
     Prove(history::Prove),
-    /// Check a proof, offline and with no keys
+    /// Check a proof or a credential, offline and with no keys
     Verify(history::Verify),
-    /// Print the owner's DID
-    Id(moving::Id),
+    /// Be a witness until interrupted, or choose a computer's witnesses
+    Witness(witness::Witness),
+    /// Print the owner's DID, or manage their keys
+    Id(identity::Id),
     /// Take a snapshot of a disk, even while it is in use
     Snapshot(moving::Snapshot),
     /// List a computer's snapshots

@@ -138,13 +138,3 @@ pub(crate) enum Host {
     /// Print this host's public keys, for an owner to lease to
     Card(super::Json),
 }
-
-#[derive(Args)]
-pub(crate) struct Id {
-    /// With `age-key`: print the age identity that opens your bundles
-    #[arg(value_parser = ["age-key"])]
-    pub what: Option<String>,
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
-}

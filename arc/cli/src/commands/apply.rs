@@ -42,8 +42,8 @@ pub(crate) fn apply(context: &Context, args: Apply) -> Result<()> {
 
     let mut computer = match (existing, &manifest.name) {
         (Some(computer), _) => computer,
-        (None, Some(name)) => context.home.create(&context.owner()?, name, &before)?,
-        (None, None) => context.home.create_for(&context.owner()?, &manifest.folder)?.0,
+        (None, Some(name)) => context.owned()?.create(name, &before)?,
+        (None, None) => context.owned()?.create_for(&manifest.folder)?.0,
     };
     if let Err(error) = carry_out(&mut computer, &manifest, &plan) {
         return Err(undo(is_new.then_some(&computer), error));

@@ -1,4 +1,4 @@
-//! `create`, `set`, `ls`, `show`, `rm` and `id`.
+//! `create`, `set`, `ls`, `show` and `rm`.
 
 use arc_aos::log::Custody;
 use arc_aos::{Error, Result, ambient};
@@ -8,7 +8,6 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::args::computers::{Create, Limit, Remove, Set, SettingFlags};
-use crate::args::moving::Id;
 use crate::args::{Json, Named};
 use crate::context::Context;
 use crate::{keeper, output};
@@ -53,7 +52,7 @@ struct ShownMount {
 pub(crate) fn create(context: &Context, args: Create) -> Result<()> {
     let name = words::name(&args.name)?;
     let settings = change(context, Settings::default(), args.settings)?;
-    let computer = context.home.create(&context.owner()?, &name, &settings)?;
+    let computer = context.owned()?.create(&name, &settings)?;
     announce(&computer, args.json)
 }
 
@@ -204,15 +203,6 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
     output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
     Computer::remove(&store)?;
     output::done(args.json, &json!({"removed": store.name()}))
-}
-
-pub(crate) fn id(context: &Context, args: Id) -> Result<()> {
-    let did = context.owner()?.did;
-    if args.what.is_some() {
-        let key = context.home.age_key()?;
-        return output::either(args.json, &json!({"age_key": *key}), &*key);
-    }
-    output::either(args.json, &json!({"did": did}), &did)
 }
 
 impl<'a> Shown<'a> {

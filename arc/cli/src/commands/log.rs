@@ -131,7 +131,9 @@ pub(super) fn detail(entry: &Entry) -> String {
             "entry {began} {}",
             if *happened { "took effect" } else { "had no effect" }
         )),
-        Some(Order::Unmount(_) | Order::Approve(_) | Order::Deny(_) | Order::Unmark(_)) | None => {}
+        Some(Order::Unmount(_) | Order::Approve(_) | Order::Deny(_) | Order::Unmark(_))
+        | Some(Order::Rotate { .. } | Order::Mirror(_))
+        | None => {}
     }
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),

@@ -14,13 +14,12 @@ use arc_owner::moving::{Card, Export, Import, Imported};
 use arc_owner::{Computer, Source, words};
 use arc_spec::{Standing, WorldPath};
 use serde_json::json;
-use zeroize::Zeroizing;
 
-use super::{computers, grants, secrets};
+use super::{computers, grants, witness};
 use crate::args::{self, moving, world};
 use crate::context::Context;
 use crate::keeper::launcher;
-use crate::output;
+use crate::{output, prompt};
 
 pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
@@ -40,11 +39,13 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
         );
     }
     if let Some(path) = &path {
-        how.passphrase = args.passphrase.then(|| passphrase(true)).transpose()?;
+        how.passphrase =
+            args.passphrase.then(|| prompt::passphrase(&prompt::FILE, true)).transpose()?;
         let write = |file: File| computer.export(how, file, launcher, progress("packed"));
         let stdout =
             || io::stdout().as_fd().try_clone_to_owned().cannot("write to", "standard output");
         if is_piped { write(stdout()?.into()) } else { output::replace_file(path, write) }?;
+        witness::cosigned(context, &computer)?;
     }
     output::say(format_args!(
         "{} of disk and history; staying here: {}",
@@ -68,18 +69,21 @@ pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
         binds,
         take_over: args.take_over,
     };
-    let input: Box<dyn Read + Send> = match args.file.to_str() {
+    computers::announce(&install(context, &args.file, &how)?, args.json)
+}
+
+/// Imports one bundle, and tells the user what is left to do.
+pub(super) fn install(context: &Context, file: &Path, how: &Import) -> Result<Computer> {
+    let input: Box<dyn Read + Send> = match file.to_str() {
         Some("-") => Box::new(io::stdin()),
-        _ => Box::new(
-            File::open(&args.file).cannot("read", args.file.display()).map_err(Error::of_input)?,
-        ),
+        _ => Box::new(File::open(file).cannot("read", file.display()).map_err(Error::of_input)?),
     };
-    let ask = || passphrase(false).inspect_err(output::warn).ok();
+    let ask = || prompt::passphrase(&prompt::FILE, false).inspect_err(output::warn).ok();
     let Imported { computer, notices } =
-        context.home.import(input, &how, ask, progress("unpacked"))?;
+        context.home.import(input, how, ask, progress("unpacked"))?;
     notices.iter().for_each(output::warn);
-    say_what_is_next(&computer)?;
-    computers::announce(&computer, args.json)
+    witness::cosigned(context, &computer)?;
+    say_what_is_next(&computer).map(|()| computer)
 }
 
 pub(crate) fn bind(context: &Context, args: moving::Bind) -> Result<()> {
@@ -145,23 +149,6 @@ fn binding(context: &Context, pair: &OsStr) -> Result<(WorldPath, Source)> {
         Error::input("a binding lacks its `=`").fix("write it like /repo=./project")
     })?;
     Ok((words::world_path(path)?, context.source(Path::new(source))?))
-}
-
-/// From `ARC_PASSPHRASE`, or else from the terminal: twice if it is a new one.
-fn passphrase(is_new: bool) -> Result<Zeroizing<String>> {
-    if let Some(given) = std::env::var("ARC_PASSPHRASE").ok().filter(|given| !given.is_empty()) {
-        return Ok(given.into());
-    }
-    if !io::stdin().is_terminal() {
-        return Err(Error::input("there is no terminal on which to ask for the passphrase")
-            .fix("set ARC_PASSPHRASE"));
-    }
-    let ask = |prompt| secrets::read_value(prompt).cannot("read", "the passphrase");
-    let first = ask("Passphrase")?;
-    if first.is_empty() || (is_new && ask("The same again")? != first) {
-        return Err(Error::input("the passphrase is empty, or was not the same twice"));
-    }
-    Ok(first)
 }
 
 /// Counts bytes on one line of a terminal, and leaves the line empty at the end.

@@ -1,11 +1,10 @@
 //! `secret set`, `secret ls` and `secret rm`. No command prints a secret.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 
 use arc_aos::secrets::{OAuthClient, Secret, Secrets};
 use arc_aos::{Context as _, Error, Result};
 use arc_spec::{Scheme, Site};
-use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex};
 use serde_json::{Value, json};
 use zeroize::Zeroizing;
 
@@ -102,24 +101,10 @@ fn check_token_url(text: &str) -> Result<()> {
 }
 
 /// All of standard input less one final newline, or on a terminal one line that is not shown.
-pub(super) fn read_value(prompt: &str) -> io::Result<Zeroizing<String>> {
+fn read_value(prompt: &str) -> io::Result<Zeroizing<String>> {
     let (stdin, mut value) = (io::stdin(), Zeroizing::new(String::new()));
     if stdin.is_terminal() {
-        let before = termios::tcgetattr(&stdin)?;
-        let mut quiet = before.clone();
-        // Ctrl-C ends the line and not the program, which would leave the terminal without echo.
-        quiet.local_modes -= LocalModes::ECHO | LocalModes::ISIG;
-        quiet.special_codes[SpecialCodeIndex::VEOL] = quiet.special_codes[SpecialCodeIndex::VINTR];
-        let mut line = Zeroizing::new([0; 4096]);
-        termios::tcsetattr(&stdin, OptionalActions::Now, &quiet)?;
-        let read = write!(io::stderr(), "{prompt}: ")
-            .and_then(|()| Ok(rustix::io::read(&stdin, &mut line[..])?));
-        termios::tcsetattr(&stdin, OptionalActions::Now, &before)?;
-        writeln!(io::stderr())?;
-        let typed = line[..read?]
-            .strip_suffix(b"\n")
-            .ok_or_else(|| io::Error::other("it was interrupted"))?;
-        value.push_str(str::from_utf8(typed).map_err(io::Error::other)?);
+        value = crate::prompt::hidden(&stdin, prompt)?;
     } else {
         stdin.lock().take(MAX_READ).read_to_string(&mut value)?;
     }

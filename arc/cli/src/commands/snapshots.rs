@@ -80,11 +80,9 @@ pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
         )
         .fix("delete it, or add --allow-secrets"));
     }
-    let fork = context.home.create(
-        &context.owner()?,
-        &args.new,
-        &Settings { folder: None, ..computer.settings().clone() },
-    )?;
+    let fork = context
+        .owned()?
+        .create(&args.new, &Settings { folder: None, ..computer.settings().clone() })?;
     let fill = || {
         snapshots.plant(&snapshot, &fork, session)?;
         if args.with_grants { computer.share_grants(&fork, launcher) } else { Ok(Vec::new()) }

@@ -185,7 +185,7 @@ fn existing(context: &Context, name: Option<&str>) -> Result<Option<Computer>> {
 }
 
 fn make_for_folder(context: &Context) -> Result<Computer> {
-    let (computer, is_new) = context.home.create_for(&context.owner()?, &context.host.cwd)?;
+    let (computer, is_new) = context.owned()?.create_for(&context.host.cwd)?;
     if is_new {
         output::say(format_args!("made the computer {} for this folder", computer.name()));
     }

@@ -8,11 +8,12 @@ use std::path::PathBuf;
 use arc_aos::client::Launcher;
 use arc_aos::log::{self, Custody, History};
 use arc_aos::secrets::{Secret, Secrets};
-use arc_aos::{Context, Error, ErrorKind, Result};
+use arc_aos::{Context, Error, ErrorKind, Result, witnesses};
 use arc_exports::bundle::{self, Lock, Part, Size, Writer};
-use arc_spec::{Action, Entry, Lease, Order, Outcome, SignedOrder, State, manifest};
+use arc_spec::{Action, Entry, Outcome, SignedOrder, State, manifest};
 use zeroize::Zeroizing;
 
+use super::leasing::{Next, lease_in};
 use super::{About, CHECKPOINT, Card, DISKS, LOG};
 use crate::computer::{quiesce, remove_tree};
 use crate::faults::of_exports;
@@ -56,7 +57,7 @@ impl Computer {
             .fix("pass on the bundle that it came in"));
         }
         if how.to.is_some() || how.with_owner {
-            self.home().key_for(state)?;
+            self.home().mandate(state)?;
         }
         if let Some(card) = &how.to {
             self.given_lease(state, card)?;
@@ -118,14 +119,15 @@ impl Computer {
         // An import at this moment could otherwise lease the same epoch.
         let alone = home.lock()?;
         if state.is_sealed() {
-            home.remember(state, |_| ())?;
+            home.remember(self.name(), state, |_| ())?;
         }
         let about = About {
             name: self.name().into(),
             architecture: std::env::consts::ARCH.into(),
             settings: Settings { folder: None, ..self.settings().clone() },
             secrets: self.secrets(state)?,
-            lease: self.next_lease(state, &checkpoint, how.to.as_ref())?,
+            witnesses: witnesses::list(self.store())?,
+            orders: self.next_lease(&history, &checkpoint, how.to.as_ref())?,
             owner: how.with_owner.then(|| home.owner_keys()).transpose()?,
         };
         drop(alone);
@@ -156,36 +158,34 @@ impl Computer {
     /// The lease that follows a sealed history. Once one is signed, every bundle carries that one.
     fn next_lease(
         &self,
-        state: &State,
+        history: &History,
         checkpoint: &str,
         to: Option<&Card>,
-    ) -> Result<Option<SignedOrder>> {
+    ) -> Result<Vec<SignedOrder>> {
+        let (state, home) = (history.state(), self.home());
         let Some(card) = to else { return self.lease_after(state) };
-        if let Some(given) = self.given_lease(state, card)? {
-            return Ok(Some(given));
+        let given = self.given_lease(state, card)?;
+        if !given.is_empty() {
+            return Ok(given);
         }
-        let home = self.home();
         let epoch = state.lease().map_or(0, |lease| lease.epoch) + 1;
-        let lease = Lease {
-            checkpoint: Some(checkpoint.into()),
-            recipients: home.recipients()?,
-            ..Lease::new(card.host.clone(), epoch, state.tree())
-        };
-        let order = Order::Lease(lease)
-            .sign(&state.identity().did, state.next_serial(), &home.key_for(state)?)
-            .map_err(Error::failed)?;
-        home.remember(state, |known| (known.epoch, known.given) = (epoch, Some(order.clone())))?;
-        Ok(Some(order))
+        let next = Next { host: &card.host, epoch, checkpoint: checkpoint.into(), gap: false };
+        // The import that last brought it here has said why its DID log is stuck, if it is.
+        let (orders, _) = home.lease(history, &home.mandate(state)?, next)?;
+        home.remember(self.name(), state, |known| {
+            (known.epoch, known.given) = (epoch, orders.clone())
+        })?;
+        Ok(orders)
     }
 
     /// The lease that was signed for `card` before. Two for one epoch would be a fork.
-    fn given_lease(&self, state: &State, card: &Card) -> Result<Option<SignedOrder>> {
+    fn given_lease(&self, state: &State, card: &Card) -> Result<Vec<SignedOrder>> {
         let given = self.lease_after(state)?;
         let is_leased = self.home().known(&state.identity().did)?.epoch
             > state.lease().map_or(0, |lease| lease.epoch);
-        match given.as_ref().map(|order| &order.body) {
-            Some(Order::Lease(lease)) if lease.host == card.host => Ok(given),
-            _ if !is_leased => Ok(None),
+        match lease_in(&given) {
+            Some(lease) if lease.host == card.host => Ok(given),
+            _ if !is_leased => Ok(Vec::new()),
             _ => Err(Error::new(
                 ErrorKind::NoAuthority,
                 format!("{} has been leased to another host already", self.name()),
@@ -194,9 +194,10 @@ impl Computer {
         }
     }
 
-    fn lease_after(&self, state: &State) -> Result<Option<SignedOrder>> {
+    fn lease_after(&self, state: &State) -> Result<Vec<SignedOrder>> {
         let given = self.home().known(&state.identity().did)?.given;
-        Ok(given.filter(|order| matches!(&order.body, Order::Lease(lease) if state.is_sealed() && lease.size == state.size())))
+        let follows = lease_in(&given).is_some_and(|lease| lease.size == state.size());
+        Ok(if follows && state.is_sealed() { given } else { Vec::new() })
     }
 
     /// Its own secrets, and the shared ones that its mounts name.

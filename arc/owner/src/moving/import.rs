@@ -6,6 +6,7 @@ use std::path::Path;
 
 use arc_aos::log::{self, Custody, History, Lines};
 use arc_aos::secrets::{Secret, Secrets};
+use arc_aos::witnesses::{self, Witness};
 use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
 use arc_exports::bundle::{self, Key, Unpacked};
 use arc_spec::checkpoint::Checkpoint;
@@ -16,13 +17,16 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use zeroize::Zeroizing;
 
 use super::known::Known;
+use super::leasing::{Next, lease_in};
 use super::{About, CHECKPOINT, DISKS, LOG};
 use crate::computer::{quiesce, remove_tree, settings_file};
 use crate::faults::of_exports;
-use crate::{Computer, Home, Settings, Source, words};
+use crate::{Computer, Home, Settings, Signer, Source, words};
 
 /// Starts the name of a computer that is being imported.
 const DRAFT: &str = ".import-";
+/// More leases than a lost home will have signed after a backup.
+const LOST_LEASES: u64 = 1000;
 
 /// How to install a bundle.
 #[derive(Default)]
@@ -66,8 +70,10 @@ impl Home {
         self.host_key()?;
         let draft = Store::new(self.path(), &format!("{DRAFT}{}", ambient::new_id()?));
         let _in_use = self.begin(&draft)?;
+        let host = Secrets::host_identity(self.path())?;
+        let owners = self.owner_did()?.map(|_| self.age_keys()).transpose();
         let identities =
-            [Secrets::host_identity(self.path())?].into_iter().chain(self.age_key().ok()).collect();
+            [host].into_iter().chain(owners.iter().flatten().flatten().cloned()).collect();
         let keys = |is_passphrase: bool| {
             if is_passphrase {
                 passphrase().map(Key::Passphrase)
@@ -85,14 +91,17 @@ impl Home {
                 &[(LOG, 1), (CHECKPOINT, 1), (DISKS, 1)],
                 progress,
             )
-            .map_err(of_exports)?;
+            .map_err(|fault| match (fault, &owners) {
+                (arc_exports::Error::NotForTheseKeys, Err(locked)) => locked.clone(),
+                (fault, _) => of_exports(fault),
+            })?;
             lay_out(&draft, &unpacked)?;
             // One import at a time, or two could each take the next epoch.
             let _alone = self.lock()?;
             let mut arrival = Arrival::verify(self, &draft, unpacked)?;
             let keys = arrival.about.owner.take();
             let adopted = keys
-                .map(|keys| self.adopt_owner(&keys, arrival.state.identity()))
+                .map(|keys| self.adopt_owner(&keys, &arrival.state.identity().owner))
                 .transpose()?
                 .flatten();
             arrival.install(how).inspect_err(|_| drop(adopted.map(fs::remove_dir_all)))
@@ -177,21 +186,22 @@ impl<'a> Arrival<'a> {
                 "import it on a host of that kind, or take its files out with age, zstd and tar",
             ));
         }
-        if self.home.key_for(&self.state).is_err() {
+        if !self.home.owns(&self.state)? {
             files::write(&self.draft.foreign_mark(), b"")?;
         }
         let mut notices = Vec::new();
-        let lease = self.lease(how.take_over)?;
-        let is_copy = lease.is_none();
-        match lease {
-            Some(lease) => self.take_lease(lease, how, &mut notices)?,
-            None if !how.binds.is_empty() => {
-                return Err(Error::input(
-                    "this bundle installs as a copy, which has no mounts to bind",
-                ));
-            }
-            None => files::write(&self.draft.copy_mark(), b"")?,
+        let orders = self.lease(how.take_over, &mut notices)?;
+        let is_copy = orders.is_empty();
+        if !is_copy {
+            self.take_lease(orders, how, &mut notices)?;
+        } else if how.binds.is_empty() {
+            files::write(&self.draft.copy_mark(), b"")?;
+        } else {
+            return Err(Error::input(
+                "this bundle installs as a copy, which has no mounts to bind",
+            ));
         }
+        self.keep_witnesses()?;
         for (name, secret) in std::mem::take(&mut self.about.secrets) {
             if self.reaches_in(&name, &secret) {
                 notices.push(Error::failed(format!("the secret {name} is left out, since its token URL could be a private address here")).fix("set it again"));
@@ -235,8 +245,19 @@ impl<'a> Arrival<'a> {
         for kept in ["store", "snapshots.json", "kept"] {
             let _ = fs::rename(self.draft.folder().join(kept), store.folder().join(kept));
         }
-        self.home.remember(&state, |known| known.revoked.extend(self.known.revoked))?;
+        self.home.remember(&name, &state, |known| known.revoked.extend(self.known.revoked))?;
         Ok(Imported { computer: self.home.computer(&name)?, notices })
+    }
+
+    /// A witness may be at a private address only if this host's own user has named it.
+    fn keep_witnesses(&self) -> Result<()> {
+        let twins = self.twins.iter().map(|(twin, ..)| witnesses::list(twin.store()));
+        let mut all: Vec<Witness> = twins.flatten().flatten().filter(|own| own.local).collect();
+        all.extend(self.about.witnesses.iter().map(|it| Witness { local: false, ..it.clone() }));
+        let mut keys = std::collections::HashSet::new();
+        all.retain(|witness| keys.insert(witness.key.to_string()));
+        all.truncate(witnesses::MAX_WITNESSES);
+        witnesses::save(self.draft, all)
     }
 
     /// Keeps, under another name, a computer that has something which the bundle lacks.
@@ -272,12 +293,16 @@ impl<'a> Arrival<'a> {
     /// Refuses a history that neither extends the latest one known here, nor has a later take-over.
     fn check_is_latest(&self) -> Result<()> {
         let Known { seen, size, head, .. } = &self.known;
-        if self.extends(*size, *head)
-            || self.state.leases().iter().any(|lease| lease.gap && lease.epoch > *seen)
-        {
+        let key_order = self.state.identity().owner_time.cmp(&self.known.owner_time());
+        let supersedes = |lease: &Lease| lease.gap && key_order.then(lease.epoch.cmp(seen)).is_gt();
+        if self.extends(*size, *head) || self.state.leases().iter().any(supersedes) {
             return Ok(());
         }
         let cause = match self.state.size() {
+            _ if key_order.is_lt() => {
+                "the bundle is older than a rotation of its owner's key that this host knows of"
+                    .into()
+            }
             has if has < *size => format!(
                 "the bundle is older than what this host knows: it has {has} entries of {size}"
             ),
@@ -290,8 +315,9 @@ impl<'a> Arrival<'a> {
             .fix("use the latest bundle, or as its owner, --take-over"))
     }
 
-    /// The lease under which this host may run it. Without one, it installs as a copy.
-    fn lease(&mut self, take_over: bool) -> Result<Option<SignedOrder>> {
+    /// The lease under which this host may run it, and the orders after that. Without one, it
+    /// installs as a copy.
+    fn lease(&mut self, take_over: bool, notices: &mut Vec<Error>) -> Result<Vec<SignedOrder>> {
         let (state, host) = (&self.state, self.home.host_key()?.did());
         if let Some((twin, ..)) = self.twins.iter().find(|(.., custody)| *custody == Custody::Held)
         {
@@ -299,49 +325,44 @@ impl<'a> Arrival<'a> {
             return if take_over {
                 Err(Error::input(cause).fix("remove that one first"))
             } else {
-                Ok(None)
+                Ok(Vec::new())
             };
         }
         let epoch = state.lease().map_or(0, |lease| lease.epoch);
-        if let Some(given) = self.about.lease.take().filter(|_| !take_over) {
-            return Ok(
-                matches!(&given.body, Order::Lease(lease) if lease.host == host).then_some(given)
-            );
+        let given = std::mem::take(&mut self.about.orders);
+        if let Some(lease) = lease_in(&given).filter(|_| !take_over) {
+            return Ok(if lease.host == host { given } else { Vec::new() });
         }
-        let key = match self.home.key_for(state) {
-            Err(error) if take_over => return Err(error),
-            Ok(key) if take_over || (state.is_sealed() && self.known.epoch <= epoch) => key,
-            _ => return Ok(None),
-        };
-        let epoch = epoch.max(self.known.epoch) + 1;
-        let checkpoint = Some(
-            fs::read_to_string(self.draft.checkpoint())
-                .cannot("read", "the bundle's checkpoint")?,
-        );
-        let lease = Lease {
-            checkpoint,
-            gap: take_over,
-            recipients: self.home.recipients()?,
-            ..Lease::new(host, epoch, state.tree())
-        };
-        // Far past any order that was signed in the gap, so that none of those fits here.
-        let serial =
-            if take_over { state.next_serial().max(epoch << 32) } else { state.next_serial() };
-        Order::Lease(lease)
-            .sign(&state.identity().did, serial, &key)
-            .map(Some)
-            .map_err(Error::failed)
+        let is_free = state.is_sealed() && self.known.epoch <= epoch && self.home.owns(state)?;
+        if !take_over && !is_free {
+            return Ok(Vec::new());
+        }
+        let (mandate, last) = (self.home.mandate(state)?, epoch.max(self.known.epoch));
+        // A home that was recovered does not know how many leases the lost one went on to sign.
+        let is_blind = take_over && self.known.epoch == 0 && !mandate.news.is_empty();
+        let epoch = if is_blind { (last / LOST_LEASES + 1) * LOST_LEASES } else { last + 1 };
+        let checkpoint = fs::read_to_string(self.draft.checkpoint())
+            .cannot("read", "the bundle's checkpoint")?;
+        let next = Next { host: &host, epoch, checkpoint, gap: take_over };
+        let (orders, notice) = self.home.lease(&History::open(self.draft)?, &mandate, next)?;
+        notices.extend(notice);
+        Ok(orders)
     }
 
     /// Starts the epoch, with the owner's revocations and this host's bindings.
-    fn take_lease(&self, lease: SignedOrder, how: &Import, notices: &mut Vec<Error>) -> Result<()> {
+    fn take_lease(
+        &self,
+        orders: Vec<SignedOrder>,
+        how: &Import,
+        notices: &mut Vec<Error>,
+    ) -> Result<()> {
         let unverified = |reason| {
             Error::new(ErrorKind::Unverified, format!("the bundle's lease does not hold: {reason}"))
         };
-        let key = self.home.key_for(&self.state).ok();
         log::append(self.draft, |state| {
             let (mut state, now) = (state.clone(), ambient::now());
-            let mut entries = vec![state.rehearse(lease, None, now).map_err(unverified)?];
+            let rehearsed = orders.into_iter().map(|order| state.rehearse(order, None, now));
+            let mut entries = rehearsed.collect::<Result<Vec<_>, _>>().map_err(unverified)?;
             let is_revoked = |state: &State| {
                 let live = state
                     .grants()
@@ -349,14 +370,16 @@ impl<'a> Arrival<'a> {
                     .filter(|held| state.standing(held, now) != Standing::Revoked);
                 live.map(|held| held.id()).find(|id| self.known.revoked.contains(&id.to_string()))
             };
-            while let Some((id, key)) = is_revoked(&state).zip(key.as_ref()) {
-                let order = Order::Revoke(id).sign(&state.identity().did, state.next_serial(), key);
-                entries.push(
-                    order
-                        .and_then(|order| state.rehearse(order, None, now))
-                        .map_err(Error::failed)?,
-                );
-                notices.push(Error::failed(format!("grant {id} is revoked, as you had ordered")));
+            if is_revoked(&state).is_some() && self.home.owns(&state)? {
+                let mut signer = Signer::new(self.home.clone(), self.draft.name(), state.clone())?;
+                while let Some(id) = is_revoked(signer.state()) {
+                    signer.add(Order::Revoke(id), None)?;
+                    notices
+                        .push(Error::failed(format!("grant {id} is revoked, as you had ordered")));
+                }
+                for order in signer.finish().0 {
+                    entries.push(state.rehearse(order, None, now).map_err(Error::failed)?);
+                }
             }
             entries.extend(self.bindings(&state, how)?);
             Ok(entries)

@@ -6,31 +6,45 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use arc_aos::{Result, files};
-use arc_spec::{Did, Digest, SignedOrder, Standing, State};
+use arc_spec::identity::Identity;
+use arc_spec::{Did, Digest, SignedOrder, Standing, State, Time};
 use serde::{Deserialize, Serialize};
 
 use crate::Home;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Known {
-    /// The epoch, the length and the last hash of the latest history that was seen.
+    /// The name that it last had here.
+    pub name: String,
+    /// Of the latest history that was seen: its computer, its epoch, its length and its last hash.
+    pub identity: Option<Identity>,
     pub seen: u64,
     pub size: u64,
     pub head: Digest,
+    /// Whether that history ends with its host giving the lease up.
+    pub sealed: bool,
     /// The highest epoch that was leased.
     pub epoch: u64,
-    /// The last lease that the owner signed here for another host.
-    pub given: Option<SignedOrder>,
+    /// The last lease that the owner signed here for another host, and the orders that follow it.
+    pub given: Vec<SignedOrder>,
     /// The grants that the owner has revoked.
     pub revoked: BTreeSet<String>,
 }
 
 impl Known {
+    /// When the owner made the latest of their keys that reached the computer.
+    pub(crate) fn owner_time(&self) -> Time {
+        self.identity.as_ref().map(|identity| identity.owner_time).unwrap_or_default()
+    }
+
     pub(crate) fn learn(&mut self, state: &State) {
         let epoch = state.lease().map_or(0, |lease| lease.epoch);
-        // A take-over makes a shorter history the latest.
-        if (epoch, state.size()) >= (self.seen, self.size) {
+        // A take-over makes a shorter history the latest, and a later key outranks any take-over.
+        if (state.identity().owner_time, epoch, state.size())
+            >= (self.owner_time(), self.seen, self.size)
+        {
             (self.seen, self.size, self.head) = (epoch, state.size(), state.head());
+            (self.identity, self.sealed) = (Some(state.identity().clone()), state.is_sealed());
         }
         self.epoch = self.epoch.max(epoch);
         let ended = state.grants().into_iter().filter(|held| {
@@ -47,13 +61,32 @@ impl Home {
 
     /// Notes the history that `state` has replayed, and whatever `more` adds. The caller has
     /// the [lock](Home::lock).
-    pub(crate) fn remember(&self, state: &State, more: impl FnOnce(&mut Known)) -> Result<()> {
+    pub(crate) fn remember(
+        &self,
+        name: &str,
+        state: &State,
+        more: impl FnOnce(&mut Known),
+    ) -> Result<()> {
         let did = &state.identity().did;
         let mut known = self.known(did)?;
         known.learn(state);
+        known.name = name.into();
         more(&mut known);
         files::make_folder(&self.path().join("known"))?;
         files::save(&self.known_file(did), &known)
+    }
+
+    /// The computers that have left this host, each with the name that it had.
+    pub(crate) fn away(&self) -> Result<Vec<(String, Identity)>> {
+        let mut away = Vec::new();
+        let all = std::fs::read_dir(self.path().join("known")).into_iter().flatten().flatten();
+        // A name with an extension is a draft that a kill left.
+        for path in all.map(|entry| entry.path()).filter(|path| path.extension().is_none()) {
+            let known = files::load::<Known>(&path)?.filter(|known| known.sealed);
+            away.extend(known.and_then(|known| Some((known.name, known.identity?))));
+        }
+        away.sort_by(|one, other| one.0.cmp(&other.0));
+        Ok(away)
     }
 
     fn known_file(&self, did: &Did) -> PathBuf {

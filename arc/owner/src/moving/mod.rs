@@ -3,19 +3,21 @@
 mod export;
 mod import;
 mod known;
+mod leasing;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use arc_aos::secrets::{Secret, Secrets};
+use arc_aos::witnesses::Witness;
 use arc_aos::{Error, Result};
 use arc_exports::bundle;
-use arc_spec::{Did, SecretKey, SignedOrder};
+use arc_spec::{Did, SignedOrder};
 use serde::{Deserialize, Serialize};
-use zeroize::Zeroizing;
 
 pub use self::export::{Export, Packing};
 pub use self::import::{Import, Imported};
+use crate::keys::OwnerKeys;
 use crate::{Home, Settings, read_text};
 
 const CARD_VERSION: u32 = 1;
@@ -40,17 +42,10 @@ struct About {
     architecture: String,
     settings: Settings,
     secrets: BTreeMap<String, Secret>,
-    /// The next lease, if the owner has signed it already.
-    lease: Option<SignedOrder>,
+    witnesses: Vec<Witness>,
+    /// The next lease and what follows it, if the owner has signed it already.
+    orders: Vec<SignedOrder>,
     owner: Option<OwnerKeys>,
-}
-
-/// All of an owner but the recovery key.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct OwnerKeys {
-    pub log: String,
-    pub key: Zeroizing<String>,
-    pub recovery_recipient: String,
 }
 
 impl Card {
@@ -76,22 +71,9 @@ impl Home {
             .map_err(crate::faults::of_exports)?;
         Ok(Card { arc_host_card: CARD_VERSION, host, recipient })
     }
-
-    /// The age identity that opens the owner's bundles.
-    pub fn age_key(&self) -> Result<Zeroizing<String>> {
-        Ok(age_key_of(&self.owner_key()?).0)
-    }
 }
 
 fn is_recipient(text: &str) -> bool {
     let lock = bundle::Lock::Recipients(vec![text.into()]);
     bundle::Writer::new(std::io::sink(), &lock, bundle::Size::default(), |_, _| ()).is_ok()
-}
-
-/// The age identity and recipient that go with one of the owner's keys.
-pub(crate) fn age_key_of(key: &SecretKey) -> (Zeroizing<String>, String) {
-    bundle::identity_from_seed(&Zeroizing::new(blake3::derive_key(
-        "arc 2026-12 owner age identity",
-        key.expose().as_bytes(),
-    )))
 }

@@ -1,18 +1,17 @@
 //! `why`: on whose behalf, by what right, from what, and at what cost.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+mod record;
 
-use arc_aos::log::History;
-use arc_aos::{Context as _, Error, ErrorKind, Result, Store, describe_cost};
+use std::collections::{BTreeMap, BTreeSet};
+
+use arc_aos::{Error, Result, describe_cost};
 use arc_owner::{Wish, words};
-use arc_spec::proof::{self, Expect};
-use arc_spec::why::{Inquiry, Why};
-use arc_spec::{Action, Digest, Entry, Grant, Meter, Outcome, Text, Time, Usage};
+use arc_spec::why::Why;
+use arc_spec::{Digest, Grant, Meter, Outcome, Text, Time, Usage, proof};
 use serde_json::{Value, json};
 
+use self::record::Answer;
+pub(super) use self::record::basis;
 use super::log::detail;
 use crate::args::{self, history};
 use crate::context::Context;
@@ -21,123 +20,34 @@ use crate::{keeper, output};
 /// How many inputs, and how many hosts, fit on a screen beside the rest.
 const SHOWN: usize = 6;
 
-/// Where a history is read from.
-enum Record {
-    Log(Box<History>, Store),
-    /// A proof that was verified, and how many entries it has.
-    Proof(PathBuf, u64),
-}
-
 pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why) -> Result<()> {
-    let (record, subject) = match (args.proof, &args.words[..]) {
-        (Some(path), [subject]) => (Record::of_proof(path)?, subject.clone()),
-        (Some(_), _) => return Err(Error::input("--proof takes the place of NAME")),
-        (None, _) => {
+    let report = |answer: Answer, kept: &dyn Fn(Digest) -> Option<Vec<u8>>| {
+        let payload = |content: Option<Digest>| {
+            content.filter(|_| args.payloads).and_then(kept).map(|bytes| Text::from_bytes(&bytes))
+        };
+        if args.json {
+            return output::json(&describe(&answer, payload));
+        }
+        output::aligned(rows(&answer)).iter().try_for_each(output::line)?;
+        if args.payloads { print_payloads(&answer.why, payload) } else { Ok(()) }
+    };
+    match (&args.proof, &args.words[..]) {
+        (Some(path), [subject]) => {
+            let (answer, payloads) = record::in_proof(path, subject, args.payloads)?;
+            report(answer, &|hash| payloads.get(&hash).cloned())
+        }
+        (Some(_), _) => Err(Error::input("--proof takes the place of NAME")),
+        (None, words) => {
             let (computer, [subject]) =
-                args::named(&context()?, args.words, "why [NAME] (SEQ | /PATH)")?;
-            (
-                Record::Log(computer.history(keeper::launcher)?.into(), computer.store().clone()),
-                subject,
-            )
-        }
-    };
-    let unknown = || {
-        Error::input(format!("there is no entry for {}", subject.display())).fix("see `arc log`")
-    };
-    let why =
-        replay(&record, find(&record, &subject)?.ok_or_else(unknown)?)?.ok_or_else(unknown)?;
-    let payload = |content: Option<Digest>| match &record {
-        Record::Log(_, store) if args.payloads => kept(store, content?),
-        _ => None,
-    };
-    if args.json {
-        return output::json(&describe(&why, payload));
-    }
-    output::aligned(rows(&why, record.size())).iter().try_for_each(output::line)?;
-    if args.payloads { print_payloads(&why, payload) } else { Ok(()) }
-}
-
-impl Record {
-    fn of_proof(path: PathBuf) -> Result<Self> {
-        match proof::verify(open(&path)?, &Expect::default()) {
-            Ok(verified) if verified.scope != proof::HISTORY => {
-                Err(Error::input("`why` needs a proof of the whole history"))
-            }
-            Ok(verified) => Ok(Self::Proof(path, verified.entries)),
-            Err(proof::Error::Io(error)) => Err(Error::io("read", path.display(), error)),
-            Err(proof::Error::Fault(fault)) => Err(broken(fault)),
-        }
-    }
-
-    fn size(&self) -> u64 {
-        match self {
-            Self::Log(history, _) => history.state().size(),
-            Self::Proof(_, size) => *size,
-        }
-    }
-
-    fn each_line(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let cut = || broken("it is cut short");
-        match self {
-            Self::Log(history, _) => history.each_line(visit),
-            Self::Proof(path, size) => {
-                let mut lines = open(path)?.lines().skip(1);
-                (0..*size).try_for_each(|_| {
-                    visit(lines.next().ok_or_else(cut)?.cannot("read", path.display())?.as_bytes())
-                })
-            }
+                args::named(&context()?, words.to_vec(), "why [NAME] (SEQ | /PATH)")?;
+            let history = computer.history(keeper::launcher)?;
+            report(record::in_log(&history, &subject)?, &|hash| history.payload(hash))
         }
     }
 }
 
-fn open(path: &Path) -> Result<BufReader<File>> {
-    File::open(path).map(BufReader::new).cannot("read", path.display()).map_err(Error::of_input)
-}
-
-fn broken(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Unverified, format!("the history does not hold: {cause}"))
-}
-
-/// The result of the entry that a number names, or the last change to a path, or else its last use.
-fn find(record: &Record, subject: &std::ffi::OsStr) -> Result<Option<u64>> {
-    let number: Option<u64> = subject.to_str().and_then(|text| text.parse().ok());
-    let path = number.is_none().then(|| words::world_path(subject)).transpose()?;
-    let mut best = number.map(|seq| (0, seq));
-    record.each_line(|line| {
-        let entry = Entry::parse(line).map_err(broken)?;
-        let rank = match entry.action {
-            _ if entry.outcome == Outcome::Denied || !entry.action.is_in_world() => 1,
-            Action::FileRead | Action::FileList => 2,
-            Action::FileAttr => 3,
-            _ => 4,
-        };
-        let is_about = if path.is_some() {
-            entry.path == path || entry.to == path
-        } else {
-            entry.began == number
-        };
-        best = best.max(is_about.then_some((rank, entry.seq)));
-        Ok(())
-    })?;
-    Ok(best.map(|(_, seq)| seq))
-}
-
-/// Verifies the whole history, up to the head that its checkpoint vouches for.
-fn replay(record: &Record, seq: u64) -> Result<Option<Why>> {
-    let (mut inquiry, mut head) = (Inquiry::new(seq), None);
-    record.each_line(|line| {
-        inquiry.replay(line).map(|state| head = Some(state.head())).map_err(broken)
-    })?;
-    match record {
-        Record::Log(history, _) if head != Some(history.state().head()) => {
-            Err(broken("it does not end at its signed head"))
-        }
-        _ => Ok(inquiry.finish()),
-    }
-}
-
-fn describe(why: &Why, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Value {
-    let Why { entry, owner, chain, approval, activity } = why;
+fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Value {
+    let Answer { why: Why { entry, chain, approval, activity, .. }, owner, scope, .. } = answer;
     let link = |grant: &Grant| {
         let (terms, delegation) = (grant.terms(), grant.delegation());
         json!({"grant": grant.id(), "issuer": delegation.iss, "holder": delegation.aud, "path": terms.path, "allow": terms.allow.names(), "purpose": terms.purpose, "expires": terms.expires.map(Time::from_seconds)})
@@ -166,11 +76,13 @@ fn describe(why: &Why, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Valu
         "omitted": {"inputs": activity.inputs.omitted, "left_boundary": activity.outputs.omitted},
         "cost": with(describe_cost(activity.cost), "action", Some(describe_cost(entry.cost))),
         "verified": true,
+        "scope": scope,
     })
 }
 
-fn rows(why: &Why, size: u64) -> Vec<[String; 2]> {
-    let Why { entry, owner, chain, approval, activity } = why;
+fn rows(answer: &Answer) -> Vec<[String; 2]> {
+    let Answer { why, owner, scope, entries } = answer;
+    let Why { entry, chain, approval, activity, .. } = why;
     let mut rows = Vec::new();
     let mut section = |label: &str, lines: Vec<String>, none: &str| {
         let lines = if lines.is_empty() && !none.is_empty() { vec![none.into()] } else { lines };
@@ -200,6 +112,8 @@ fn rows(why: &Why, size: u64) -> Vec<[String; 2]> {
     });
     let unneeded = if entry.outcome == Outcome::Denied {
         "nothing: it was refused"
+    } else if entry.action.is_in_world() {
+        "a grant that is not in this proof"
     } else {
         "it needs no grant"
     };
@@ -250,7 +164,11 @@ fn rows(why: &Why, size: u64) -> Vec<[String; 2]> {
     };
     section("left", output::first(hosts.into_iter().map(host).collect(), SHOWN), "nothing");
     section("cost so far", vec![output::cost(activity.cost, &Meter::ALL)], "");
-    section("verified", vec![format!("all {size} entries, with their grants and signatures")], "");
+    let verified = match *scope {
+        proof::HISTORY => format!("all {entries} entries, with their grants and signatures"),
+        _ => format!("{entries} chosen entries are in the signed history; others may be left out"),
+    };
+    section("verified", vec![verified], "");
     rows
 }
 
@@ -268,19 +186,11 @@ fn print_payloads(why: &Why, payload: impl Fn(Option<Digest>) -> Option<Text>) -
         .filter_map(|(seq, what, content)| Some((seq, what, payload(content)?)))
         .peekable();
     if found.peek().is_none() {
-        output::say("no payload was kept; mount with --keep");
+        output::say("there is no payload: it takes a mount with --keep, and in a proof --disclose");
     }
     found.try_for_each(|(seq, what, text)| {
         output::line("")?;
         output::styled(output::GOOD, format_args!("entry {seq}, {what}"))?;
         text.as_str().lines().try_for_each(|line| output::line(format_args!("  {line}")))
     })
-}
-
-/// A payload that was kept, if it is still what the log says.
-fn kept(store: &Store, content: Digest) -> Option<Text> {
-    std::fs::read(store.kept(content))
-        .ok()
-        .filter(|bytes| Digest::of(bytes) == content)
-        .map(|bytes| Text::from_bytes(&bytes))
 }

@@ -1,0 +1,45 @@
+//! `arc sign`: the computer puts its name to a file, in its log and in a credential.
+
+use arc_spec::proof::Header;
+use arc_spec::{Action, Entry, Text, work};
+
+use super::Border;
+use super::command::Failure;
+use crate::log::{History, Lines};
+use crate::{Error, Result};
+
+const MAX_NAME: usize = 255;
+
+/// The guest has put the file's last name and its hash in place of its path.
+pub(super) fn sign(border: &Border, words: &[Vec<u8>]) -> Result<String, Failure> {
+    let wrong = || Failure::Usage("name one file to sign".into());
+    let [name, hash] = words else { return Err(wrong()) };
+    let content = str::from_utf8(hash).ok().and_then(|hash| hash.parse().ok());
+    let content = content.filter(|_| (1..=MAX_NAME).contains(&name.len())).ok_or_else(wrong)?;
+    let blank = border.door.blank(Action::FileSign);
+    let entry = Entry { source: Some(Text::from_bytes(name)), content: Some(content), ..blank };
+    // The cause could name the host's paths.
+    credential(border, entry).map_err(|_| Failure::Unrecorded("the signature cannot be recorded"))
+}
+
+fn credential(border: &Border, entry: Entry) -> Result<String> {
+    let network = &border.network;
+    let mut indexed = network.indexed.lock();
+    let mut lines = Lines::open(&network.store, network.monitor.length())?;
+    let seq = border.door.put(entry)?;
+    let history = History::open(&network.store)?;
+    let (entry, line) = loop {
+        let line = lines.next_line()?.ok_or_else(|| Error::failed("the log is cut short"))?;
+        if let Some(entry) = Entry::parse(line).ok().filter(|entry| entry.seq == seq) {
+            break (entry, format!("{}\n", String::from_utf8_lossy(line)));
+        }
+    };
+    let (index, key) = (indexed.of(&history)?, network.store.host_key()?);
+    let proof = [
+        Header::new(history.state(), Some(1), Vec::new()).to_line(),
+        index.opening(history.checkpoint()?.into()).map_err(Error::failed)?,
+        line,
+        index.audit(seq).map_err(Error::failed)?,
+    ];
+    Ok(format!("{}\n", work::sign(&entry, &proof.concat(), &key).map_err(Error::failed)?))
+}
