@@ -134,19 +134,49 @@ impl Store {
         folders.filter_map(|folder| folder.file_name().into_string().ok()).collect()
     }
 
-    /// Where a session's `/home/agent` is, or will be.
+    /// A session's folder, where a backend may keep files of its own. It need not exist.
+    pub fn session(&self, session: &str) -> PathBuf {
+        self.folder().join("sessions").join(session)
+    }
+
+    /// Where a session's disk is, or will be: its home and its layers.
     pub fn disk_path(&self, session: &str) -> PathBuf {
-        self.folder().join("sessions").join(session).join("home")
+        self.session(session).join("disk")
+    }
+
+    /// A session's disk, made at first use.
+    pub fn disk(&self, session: &str) -> Result<PathBuf> {
+        self.agent_home(session).map(|_| self.disk_path(session))
     }
 
     /// The folder that is a session's `/home/agent`, made at first use.
-    pub fn disk(&self, session: &str) -> Result<PathBuf> {
-        let path = self.disk_path(session);
-        if !path.exists() {
-            files::make_folder(&path)?;
-            fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
-                .cannot("make", path.display())?;
-        }
-        Ok(path)
+    pub fn agent_home(&self, session: &str) -> Result<PathBuf> {
+        part_of_disk(&self.disk_path(session), &["home"])
     }
+
+    /// What a session has changed in the image whose digest is `hex`, made at first use.
+    pub fn layer(&self, session: &str, hex: &str) -> Result<PathBuf> {
+        part_of_disk(&self.disk_path(session), &["layers", hex])
+    }
+}
+
+/// A disk may have come in a bundle, so no name on the way may be a link.
+fn part_of_disk(disk: &Path, names: &[&str]) -> Result<PathBuf> {
+    let mut path = disk.to_owned();
+    for name in names {
+        path.push(name);
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => {}
+            Ok(_) => {
+                return Err(Error::failed(format!("{} is not a folder", path.display()))
+                    .fix("restore the disk from a snapshot, or reset it"));
+            }
+            Err(_) => {
+                files::make_folder(&path)?;
+                fs::set_permissions(&path, fs::Permissions::from_mode(0o755))
+                    .cannot("make", path.display())?;
+            }
+        }
+    }
+    Ok(path)
 }

@@ -9,7 +9,7 @@ use crate::lab::Done;
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// From the ground up. Crates on one floor know nothing of each other.
 const FLOORS: [&[&str]; 4] = [
-    &["arc-afs", "arc-exports", "arc-gateway", "arc-guest", "arc-spec"],
+    &["arc-afs", "arc-exports", "arc-gateway", "arc-guest", "arc-images", "arc-spec"],
     &["arc-aos"],
     &["arc-owner", "arc-witness"],
     &["arc", "arc-bench"],
@@ -60,7 +60,7 @@ fn libraries_neither_exit_nor_read_the_environment() {
     };
     assert!(!search("arc/cli/src").ok().is_empty());
     assert_eq!(
-        search("spec/src afs/src exports/src gateway/src aos/src arc/owner/src arc/witness/src")
+        search("spec/src afs/src exports/src gateway/src images/src aos/src arc/owner/src arc/witness/src")
             .fails(1, "")
             .out,
         ""

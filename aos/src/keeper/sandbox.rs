@@ -69,7 +69,7 @@ impl Sandbox {
         let shown = union(lasting.iter().chain(&tools));
         let plan = Plan {
             hostname: keeper.store.name().into(),
-            home: keeper.store.disk(&session)?,
+            home: keeper.store.agent_home(&session)?,
             private: vec![keeper.store.home().into()],
             tools: shown.clone(),
             limits,

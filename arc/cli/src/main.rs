@@ -4,10 +4,12 @@ mod args;
 mod author;
 mod commands;
 mod context;
+mod contract;
 mod keeper;
 mod output;
 mod prompt;
 mod run;
+mod suite;
 
 use std::process::ExitCode;
 
@@ -52,6 +54,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Id(args) => identity::id(&context()?, args),
         Command::Start(args) => lifecycle::start(&context()?, args),
         Command::Stop(args) => lifecycle::stop(&context()?, args),
+        Command::Sleep(command) => commands::sleep::run(command),
+        Command::Backends(command) => commands::backends::run(command),
         Command::Ps(args) => lifecycle::ps(&context()?, args),
         Command::Kill(args) => lifecycle::kill(&context()?, args),
         Command::Cp(args) => copy::copy(&context()?, args),

@@ -11,6 +11,7 @@ mod custody;
 mod exposed;
 mod faults;
 mod home;
+pub mod images;
 pub mod keys;
 mod manifest;
 pub mod moving;

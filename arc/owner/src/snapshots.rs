@@ -16,7 +16,7 @@ use crate::computer::remove_tree;
 use crate::{Computer, faults};
 
 /// What is on a disk and in no snapshot or bundle.
-pub(crate) const LEFT_OUT: &str = ".cache";
+pub(crate) const LEFT_OUT: &str = "home/.cache";
 /// How many snapshots without a tag each session keeps.
 const UNTAGGED: usize = 20;
 /// Text that gives a credential away, whoever's it is.

@@ -1,5 +1,6 @@
 //! The commands and their flags. The reference in `docs/commands.md` is generated from these.
 
+pub(crate) mod backends;
 pub(crate) mod computers;
 pub(crate) mod history;
 pub(crate) mod identity;
@@ -8,6 +9,7 @@ pub(crate) mod outside;
 #[cfg(test)]
 mod reference;
 pub(crate) mod runs;
+pub(crate) mod sleep;
 pub(crate) mod witness;
 pub(crate) mod world;
 
@@ -53,6 +55,8 @@ pub(crate) enum Command {
     Start(runs::Start),
     /// Stop a sandbox and all that runs in it
     Stop(runs::Stop),
+    #[command(flatten)]
+    Sleep(sleep::Command),
     /// List a computer's runs
     Ps(runs::Ps),
     /// Connect to a detached run. Ctrl-P Ctrl-Q lets go again
@@ -139,6 +143,8 @@ pub(crate) enum Command {
     /// This home as a host
     #[command(subcommand)]
     Host(moving::Host),
+    #[command(flatten)]
+    Backends(backends::Command),
     /// Try each thing that arc needs from this machine
     Doctor(computers::Doctor),
     /// Print completions for a shell

@@ -63,7 +63,7 @@ impl Computer {
             self.given_lease(state, card)?;
         }
         let settings = self.settings();
-        let mut left = vec![format!("the {} image", settings.image), format!("~/{LEFT_OUT}")];
+        let mut left = vec![format!("the {} image", settings.image), "~/.cache".into()];
         left.extend(settings.tools.iter().map(|tool| format!("the tool {tool}")));
         let folders = state.mounts().iter().filter(|mounted| !mounted.mount.is_site());
         left.extend(folders.filter_map(|mounted| {

@@ -1,0 +1,1 @@
+//! Prepares the kernel that virtual machines boot.

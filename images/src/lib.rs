@@ -1,0 +1,1 @@
+//! OCI images: pulled or loaded, checked, and unpacked as layers.

@@ -1,0 +1,1 @@
+//! The backend suite, on each backend.

@@ -1,0 +1,1 @@
+//! Layers, gVisor and plug-ins.
