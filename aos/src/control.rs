@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::Error;
-use crate::backend::{Author, Limits, Tool};
+use crate::backend::{Author, Limits, Outfit, Tool};
 use crate::secrets::Secret;
 
 /// Raised whenever a message changes.
@@ -29,6 +29,8 @@ pub struct Machine {
     pub backend: String,
     /// The image's name.
     pub image: String,
+    /// What the backend needs besides.
+    pub outfit: Outfit,
     /// Its ceilings.
     pub limits: Limits,
     /// The tools that the computer always has.

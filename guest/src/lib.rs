@@ -3,4 +3,5 @@
 pub mod archive;
 pub mod net;
 pub mod protocol;
+pub mod relay;
 pub mod setup;

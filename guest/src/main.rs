@@ -5,6 +5,7 @@ mod call;
 mod init;
 mod namespace;
 mod sys;
+mod vm;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -14,13 +15,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use arc_guest::protocol::MAX_CHUNK;
-use arc_guest::{archive, setup};
+use arc_guest::{archive, relay, setup};
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let result = match arguments.as_slice() {
         [verb] if verb == setup::SUBCOMMAND => namespace::serve(),
         [verb, words @ ..] if verb == call::SUBCOMMAND => return call::run(words).into(),
+        [verb, words @ ..] if verb == relay::SUBCOMMAND => vm::run(words),
         [verb, path] if verb == "pack" => pack(path.as_ref()),
         [verb, dest] if verb == "unpack" => unpack(dest.as_ref()),
         _ => return fail("usage: arc-guest (pack PATH | unpack DEST)", 2),

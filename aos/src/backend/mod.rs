@@ -1,28 +1,32 @@
 //! What makes a sandbox. A backend boots a root, and gives one byte stream to the guest in it.
 
+mod hosted;
 mod image;
 mod namespace;
+mod outfit;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trust;
+mod vm;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 pub use arc_guest::setup::WORLD;
 
 pub use self::image::in_image;
-use self::trust::{AUTHORITY, BUNDLE};
+pub use self::outfit::{Accel, Image, Outfit};
 
 /// The backends that are built in. The first is the default.
-pub const NAMES: &[&str] = &["namespace"];
+pub const NAMES: &[&str] = &["namespace", "gvisor", "qemu", "firecracker"];
 /// The AppArmor profile that lets arc make user namespaces. `@ARC@` stands for the binary's path.
 pub const APPARMOR_PROFILE: &str = include_str!("../../../deploy/apparmor/arc");
-/// The user and group ID of `agent`, as whom everything in a sandbox runs.
+/// The user and group ID of `agent`, as whom everything in the `host` image runs.
 pub(crate) const AGENT_ID: u32 = arc_guest::setup::AGENT_ID;
 /// The agent's home in the sandbox.
 pub const AGENT_HOME: &str = arc_guest::setup::HOME;
@@ -30,59 +34,87 @@ pub const AGENT_HOME: &str = arc_guest::setup::HOME;
 pub const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// The folder of the sandbox's own `arc`. It goes first in `PATH`, ahead of any copy of the host's.
 pub(crate) const COMMANDS: &str = arc_guest::setup::COMMANDS;
-/// Variables that every run in the `host` image needs.
-pub const IMAGE_ENV: [(&str, &str); 13] = [
-    // A git that was built for another prefix than `/usr` would miss the author.
-    ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
-    // OpenSSL, Go, httpx, uv and Codex read the first. The others bring roots of their own.
-    ("SSL_CERT_FILE", BUNDLE),
-    ("AWS_CA_BUNDLE", BUNDLE),
-    ("CARGO_HTTP_CAINFO", BUNDLE),
-    ("CURL_CA_BUNDLE", BUNDLE),
-    ("GIT_SSL_CAINFO", BUNDLE),
-    ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", BUNDLE),
-    ("HTTPLIB2_CA_CERTS", BUNDLE),
-    ("NIX_SSL_CERT_FILE", BUNDLE),
-    ("PIP_CERT", BUNDLE),
-    ("REQUESTS_CA_BUNDLE", BUNDLE),
-    // These add to the program's own roots, and a whole bundle would slow each start.
-    ("DENO_CERT", AUTHORITY),
-    ("NODE_EXTRA_CA_CERTS", AUTHORITY),
-];
 
 /// Tries each thing that the backend called `name` needs from the machine.
-pub fn probe(name: &str) -> Vec<Probe> {
-    let unknown = || Refusal {
-        cause: format!("there is no backend called {name:?}"),
-        fix: format!("use one of: {}", NAMES.join(", ")),
-    };
-    match named(name) {
-        Some(backend) => backend.probe(),
-        None => vec![Probe { feature: "backend", required: true, result: Err(unknown()) }],
+pub fn probe(name: &str, outfit: &Outfit, arc_home: &Path) -> Vec<Probe> {
+    match named(name, outfit) {
+        Ok(backend) => backend.probe(outfit, arc_home),
+        Err(refusal) => vec![Probe { feature: "backend", required: true, result: Err(refusal) }],
     }
 }
 
-/// The backend with one of the [`NAMES`].
-pub(crate) fn named(name: &str) -> Option<&'static dyn Backend> {
-    (name == "namespace").then_some(&namespace::Namespace)
+/// Refuses a name that is neither one of the [`NAMES`] nor a plug-in on the outfit's path.
+pub fn check(name: &str, outfit: &Outfit) -> Result<(), Refusal> {
+    named(name, outfit).map(drop)
+}
+
+/// Whether the backend called `name` can write a sandbox's memory to disk, and wake it.
+pub fn keeps_memory(name: &str, outfit: &Outfit) -> bool {
+    named(name, outfit).is_ok_and(|backend| backend.keeps_memory())
+}
+
+/// The host's user and group to whom the agent's files belong: the caller's own, unless it is root.
+pub fn host_owner() -> Result<(u32, u32), Refusal> {
+    namespace::identity::of_agent().map(|agent| (agent.uid, agent.gid))
+}
+
+/// The backend with one of the [`NAMES`], or else the plug-in with that name.
+pub(crate) fn named(name: &str, outfit: &Outfit) -> Result<Box<dyn Backend>, Refusal> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    Ok(match name {
+        "namespace" => Box::new(namespace::Namespace),
+        "gvisor" => Box::new(hosted::Hosted(name.into())),
+        "qemu" => Box::new(vm::Qemu),
+        "firecracker" => Box::new(vm::Firecracker),
+        _ => match outfit.program(&format!("arc-backend-{name}")).filter(|_| is_plain) {
+            Some(_) => Box::new(hosted::Hosted(name.into())),
+            None => {
+                return Err(Refusal {
+                    cause: format!("there is no backend called {name:?}"),
+                    fix: format!(
+                        "use one of {}, or put a program called arc-backend-NAME on PATH",
+                        NAMES.join(", ")
+                    ),
+                });
+            }
+        },
+    })
 }
 
 /// One way of isolating programs. Its calls block.
+#[allow(dead_code)]
 pub(crate) trait Backend: Send + Sync {
     /// Makes a sandbox, or refuses if any part of `plan` cannot be enforced.
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal>;
+
+    /// Whether its sandboxes can [`save`](Sandbox::save) their memory.
+    fn keeps_memory(&self) -> bool {
+        false
+    }
+
+    /// Brings back the sandbox that was saved in the folder `memory`. Its channel and its world
+    /// carry on where they were: there is no new `Ready`, and no new FUSE `INIT`.
+    fn wake(&self, _plan: &Plan, _memory: &Path) -> Result<Booted, Refusal> {
+        Err(forgetful())
+    }
+
+    /// How long after a boot its guest may take to say `Ready`.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(30)
+    }
 
     /// Does ahead of time the part of a boot that needs no plan. A failure shows at the boot.
     fn warm_up(&self) {}
 
     /// Tries each thing that this backend needs from the machine.
-    fn probe(&self) -> Vec<Probe>;
+    fn probe(&self, outfit: &Outfit, arc_home: &Path) -> Vec<Probe>;
 }
 
 /// A running sandbox. Dropping it ends every process in it, waits, and frees what it held.
 ///
 /// A process cannot end while the world owes it an answer. So when a sandbox is dropped, its world
 /// must be either still served or closed.
+#[allow(dead_code)]
 pub(crate) trait Sandbox: Send {
     /// Makes these the tools that the sandbox shows, in place of the ones before.
     ///
@@ -96,17 +128,44 @@ pub(crate) trait Sandbox: Send {
     /// Holds every program still, unknown to them, until the result is dropped.
     fn freeze(&mut self) -> Result<Box<dyn Send>, Refusal>;
 
+    /// Writes its memory in the folder `memory`, which is empty. It runs no further if that works.
+    fn save(&mut self, _memory: &Path) -> Result<(), Refusal> {
+        Err(forgetful())
+    }
+
+    /// Why the guest has gone or never came, if the backend knows: a lack of memory, or the last
+    /// words of the program that ran it.
+    fn failure(&mut self) -> Option<Refusal> {
+        None
+    }
+
     /// Ends every process in the sandbox, and does not wait.
     fn kill(&mut self);
 }
 
+fn forgetful() -> Refusal {
+    Refusal {
+        cause: "this backend cannot keep memory on disk".into(),
+        fix: "pause or stop the computer, or use the qemu backend".into(),
+    }
+}
+
 /// Everything that a sandbox is made from.
 #[derive(Debug, Clone)]
+#[allow(dead_code)]
 pub(crate) struct Plan {
     /// The sandbox's host name.
     pub hostname: String,
     /// The host folder that becomes [`AGENT_HOME`]. It exists.
     pub home: PathBuf,
+    /// The image, and what else the user chose for the backend.
+    pub outfit: Outfit,
+    /// The host folder that holds the session's changes to the image, if there is one. It exists.
+    pub layer: Option<PathBuf>,
+    /// The session's folder, for the backend's own files. It exists, and no bundle carries them.
+    pub session: PathBuf,
+    /// `$ARC_HOME`.
+    pub arc_home: PathBuf,
     /// Host folders that must not show, even beneath the image or a tool. They are canonical.
     pub private: Vec<PathBuf>,
     /// Host programs to show.

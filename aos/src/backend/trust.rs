@@ -8,9 +8,26 @@ use arc_guest::setup::{Item, RawPath};
 use super::in_image;
 
 /// The gateway's authority alone.
-pub(super) const AUTHORITY: &str = "/etc/arc/authority.pem";
+const AUTHORITY: &str = "/etc/arc/authority.pem";
 /// The host's roots and that authority.
-pub(super) const BUNDLE: &str = "/etc/arc/bundle.pem";
+const BUNDLE: &str = "/etc/arc/bundle.pem";
+/// The variables that point programs at them.
+pub(super) const VARIABLES: [(&str, &str); 12] = [
+    // OpenSSL, Go, httpx, uv and Codex read the first. The others bring roots of their own.
+    ("SSL_CERT_FILE", BUNDLE),
+    ("AWS_CA_BUNDLE", BUNDLE),
+    ("CARGO_HTTP_CAINFO", BUNDLE),
+    ("CURL_CA_BUNDLE", BUNDLE),
+    ("GIT_SSL_CAINFO", BUNDLE),
+    ("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", BUNDLE),
+    ("HTTPLIB2_CA_CERTS", BUNDLE),
+    ("NIX_SSL_CERT_FILE", BUNDLE),
+    ("PIP_CERT", BUNDLE),
+    ("REQUESTS_CA_BUNDLE", BUNDLE),
+    // These add to the program's own roots, and a whole bundle would slow each start.
+    ("DENO_CERT", AUTHORITY),
+    ("NODE_EXTRA_CA_CERTS", AUTHORITY),
+];
 
 /// Where distributions keep their roots. On any one, those that exist lead to the same file.
 const USUAL: [&str; 4] = [

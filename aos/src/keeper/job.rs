@@ -9,7 +9,7 @@ use arc_guest::protocol::Spawn;
 use arc_spec::{Digest, Text};
 use serde_bytes::ByteBuf;
 
-use crate::backend::{AGENT_HOME, COMMANDS, IMAGE_ENV, IMAGE_PATH, Tool};
+use crate::backend::{AGENT_HOME, COMMANDS, Tool};
 use crate::control::{Job, abridged};
 use crate::outside::variables;
 use crate::worlds::View;
@@ -18,25 +18,22 @@ use crate::worlds::View;
 const MAX_RECORDED: usize = 128 << 10;
 
 /// What to send the guest. Nothing comes from the keeper's own environment.
-pub(super) fn spawn(job: &Job, lasting: &[Tool], view: &View) -> Spawn {
+pub(super) fn spawn(
+    job: &Job,
+    lasting: &[Tool],
+    view: &View,
+    base: &BTreeMap<String, String>,
+) -> Spawn {
     let tools = || job.tools.iter().chain(lasting);
     let own_programs = format!("{AGENT_HOME}/.local/bin");
     let folders = tools().flat_map(|tool| &tool.path).map(|folder| folder.as_os_str());
     let path = std::iter::once(OsStr::new(COMMANDS))
         .chain(folders)
-        .chain([IMAGE_PATH, &own_programs].map(OsStr::new))
+        .chain(base.get("PATH").into_iter().chain([&own_programs]).map(OsStr::new))
         .collect::<Vec<_>>()
         .join(OsStr::new(":"));
-    let usual = [
-        ("HOME", AGENT_HOME),
-        ("USER", "agent"),
-        ("LOGNAME", "agent"),
-        ("SHELL", "/bin/bash"),
-        ("LANG", "C.UTF-8"),
-    ];
     let mut env: BTreeMap<&OsStr, &OsStr> =
-        usual.map(|(name, value)| (name.as_ref(), value.as_ref())).into();
-    env.extend(IMAGE_ENV.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+        base.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
     env.insert("PATH".as_ref(), &path);
     env.extend(
         tools()

@@ -1,6 +1,6 @@
 //! A sandbox that is up: its backend's hold on it, its world, its guest and its runs.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::Keeper;
 use super::guest::Guest;
 use super::net::Net;
 use super::run::{Event, Run};
-use crate::backend::{self, AGENT_ID, Author, Plan, Tool};
+use crate::backend::{self, Author, Plan, Tool};
 use crate::control::{Job, Machine};
 use crate::outside::Border;
 use crate::worlds::View;
@@ -29,6 +29,8 @@ pub(super) struct Sandbox {
     pub view: Arc<View>,
     pub guest: Guest,
     pub net: Net,
+    /// The variables that every run starts from.
+    pub environment: BTreeMap<String, String>,
     border: Arc<Border>,
     /// The backend's calls block, so only worker threads take this.
     hold: Mutex<Option<Hold>>,
@@ -63,13 +65,18 @@ impl Sandbox {
         author: Author,
         guest: Guest,
     ) -> Result<(Self, UnixStream)> {
-        let Machine { session, backend: name, image, limits, tools: lasting, uplink } = machine;
-        let backend = backend::named(&name)
-            .ok_or_else(|| Error::input(format!("this arc has no backend {name}")))?;
+        let Machine { session, backend: name, image, outfit, limits, tools: lasting, uplink } =
+            machine;
+        let backend = backend::named(&name, &outfit)?;
+        let layer = outfit.image.as_ref().map(|image| keeper.store.layer(&session, image.hex()?));
         let shown = union(lasting.iter().chain(&tools));
         let plan = Plan {
             hostname: keeper.store.name().into(),
             home: keeper.store.agent_home(&session)?,
+            layer: layer.transpose()?,
+            outfit,
+            session: keeper.store.session(&session),
+            arc_home: keeper.store.home().into(),
             private: vec![keeper.store.home().into()],
             tools: shown.clone(),
             limits,
@@ -78,7 +85,8 @@ impl Sandbox {
         };
         let booted = backend.boot(&plan)?;
         let view = keeper.worlds.open(&session, None);
-        let served = fuse::serve(view.world.clone(), booted.world, AGENT_ID, AGENT_ID)
+        let agent = plan.outfit.agent_id();
+        let served = fuse::serve(view.world.clone(), booted.world, agent, agent)
             .cannot("serve", "the world")?;
         let entry = keeper.monitor.entry(Action::SandboxStart, &session);
         keeper.monitor.record(Entry { backend: Some(name), image: Some(image), ..entry })?;
@@ -87,7 +95,15 @@ impl Sandbox {
         let border = Arc::new(Border::new(keeper.network.clone(), view.door.clone(), uplink));
         let net = Net::new(border.clone(), guest.clone());
         Ok((
-            Self { view, guest, net, border, hold: Mutex::new(Some(hold)), life: Mutex::default() },
+            Self {
+                view,
+                guest,
+                net,
+                environment: plan.outfit.environment(),
+                border,
+                hold: Mutex::new(Some(hold)),
+                life: Mutex::default(),
+            },
             booted.channel,
         ))
     }

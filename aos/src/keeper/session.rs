@@ -190,7 +190,7 @@ impl Session {
         if let Some(sandbox) = self.sandbox() {
             return Ok(sandbox);
         }
-        let backend = backend::named(&machine.backend);
+        let backend = backend::named(&machine.backend, &machine.outfit);
         let warm_up = keeper.blocking(move |_| backend.map(|backend| backend.warm_up()));
         let (author, (guest, outbox)) = (tokio::join!(client.author(), warm_up).0?, Guest::new());
         let (sandbox, channel) =

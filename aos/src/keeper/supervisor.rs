@@ -59,7 +59,10 @@ impl Supervisor {
         events: &mut mpsc::Receiver<Event>,
         recorded: &mut bool,
     ) -> Result<Ending> {
-        let prepare = ToGuest::Prepare(self.run.slot, job::spawn(job, lasting, &self.sandbox.view));
+        let prepare = ToGuest::Prepare(
+            self.run.slot,
+            job::spawn(job, lasting, &self.sandbox.view, &self.sandbox.environment),
+        );
         protocol::encode(&prepare)
             .map_err(|error| Error::input(format!("the command is too long: {error}")))?;
         self.sandbox.guest.send(prepare);

@@ -92,6 +92,7 @@ impl Settings {
             session: session.into(),
             backend,
             image,
+            outfit: backend::Outfit::default(),
             limits,
             tools,
             uplink: Uplink::default(),

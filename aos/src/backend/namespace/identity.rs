@@ -13,7 +13,7 @@ use crate::backend::{Refusal, Tool};
 /// Above the ranges that `useradd` and systemd give to containers, and still a positive `i32`.
 const UNPRIVILEGED: u32 = 2_000_001_000;
 
-pub(super) fn of_agent() -> Result<Identity, Refusal> {
+pub(in crate::backend) fn of_agent() -> Result<Identity, Refusal> {
     if !geteuid().is_root() {
         return Ok(Identity { uid: geteuid().as_raw(), gid: getegid().as_raw() });
     }

@@ -6,25 +6,28 @@
 mod advice;
 mod cgroup;
 mod freeze;
-mod identity;
+pub(super) mod identity;
 mod launcher;
 mod probe;
 mod view;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use arc_guest::setup::{Boot, Change, RawPath, Request};
 
 use self::cgroup::Cgroups;
 use self::launcher::{Child, Launch};
 use self::view::Shown;
-use super::{Backend, Booted, Plan, Probe, Refusal, Sandbox, Tool, image};
+use super::{Backend, Booted, Outfit, Plan, Probe, Refusal, Sandbox, Tool, image};
 
 pub(super) struct Namespace;
 
 impl Backend for Namespace {
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal> {
+        if plan.outfit.image.is_some() {
+            return Err(advice::unexpected("this arc cannot boot an image"));
+        }
         // The program loads while the rest is worked out.
         let mut launch = Launch::start()?;
         let identity = identity::of_agent()?;
@@ -58,7 +61,7 @@ impl Backend for Namespace {
         let _ = launcher::program();
     }
 
-    fn probe(&self) -> Vec<Probe> {
+    fn probe(&self, _: &Outfit, _: &Path) -> Vec<Probe> {
         probe::all()
     }
 }

@@ -5,7 +5,12 @@ use super::*;
 /// Boots with `limits`, if this machine lets this user set them.
 fn limited(bench: &mut Bench, feature: &str, limits: Limits) -> Option<Guest> {
     bench.plan.limits = limits;
-    let probe = bench.backend.probe().into_iter().find(|probe| probe.feature == feature).unwrap();
+    let probe = bench
+        .backend
+        .probe(&bench.plan.outfit, &bench.plan.arc_home)
+        .into_iter()
+        .find(|probe| probe.feature == feature)
+        .unwrap();
     let Err(refusal) = probe.result else { return Some(bench.boot()) };
     assert!(bench.backend.boot(&bench.plan).is_err(), "a limit that cannot hold was accepted");
     cannot_run(&refusal.cause);

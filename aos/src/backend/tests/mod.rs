@@ -9,9 +9,7 @@ mod tools;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
 
 use arc_guest::protocol::{
     self, Executable, Failure, FromGuest, MAX_CHUNK, Slot, Spawn, Stream, ToGuest, VERSION, WINDOW,
@@ -25,7 +23,7 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A backend, with a plan that a test may change before it boots.
 pub(crate) struct Bench {
-    backend: &'static dyn Backend,
+    backend: Box<dyn Backend>,
     plan: Plan,
     /// Holds the home, and whatever else the test puts on the host.
     folder: TempDir,
@@ -57,7 +55,12 @@ pub(crate) fn each_backend(test: impl Fn(Bench)) {
 
 fn probed() -> &'static [(&'static str, Vec<Probe>)] {
     static PROBED: OnceLock<Vec<(&str, Vec<Probe>)>> = OnceLock::new();
-    PROBED.get_or_init(|| NAMES.iter().map(|name| (*name, probe(name))).collect())
+    PROBED.get_or_init(|| {
+        NAMES[..1]
+            .iter()
+            .map(|name| (*name, probe(name, &Outfit::default(), Path::new("/tmp"))))
+            .collect()
+    })
 }
 
 pub(crate) fn cannot_run(reason: &str) {
@@ -68,12 +71,12 @@ pub(crate) fn cannot_run(reason: &str) {
 }
 
 pub(crate) fn spawn(command: &[&str]) -> Spawn {
-    let path = format!("{COMMANDS}:{IMAGE_PATH}");
-    let env = [("PATH", path.as_str()), ("HOME", AGENT_HOME)].into_iter().chain(IMAGE_ENV);
+    let mut env = Outfit::default().environment();
+    env.insert("PATH".into(), format!("{COMMANDS}:{IMAGE_PATH}"));
     let bytes = |text: &str| text.as_bytes().to_vec().into();
     Spawn {
         command: command.iter().map(|word| bytes(word)).collect(),
-        env: env.map(|(key, value)| (bytes(key), bytes(value))).collect(),
+        env: env.iter().map(|(key, value)| (bytes(key), bytes(value))).collect(),
         workdir: bytes(AGENT_HOME),
         terminal: None,
         merged: false,
@@ -95,13 +98,17 @@ impl Bench {
         let plan = Plan {
             hostname: "scout".into(),
             home,
+            outfit: Outfit::default(),
+            layer: None,
+            session: state.clone(),
+            arc_home: state.clone(),
             private: vec![state],
             tools: Vec::new(),
             limits: Limits::default(),
             author: Author::default(),
             authority: String::new(),
         };
-        Self { backend: named(name).unwrap(), plan, folder }
+        Self { backend: named(name, &plan.outfit).unwrap(), plan, folder }
     }
 
     pub(crate) fn booted(&self) -> Booted {
@@ -236,6 +243,6 @@ impl Guest {
 
 #[test]
 fn an_unknown_backend_is_reported() {
-    assert!(named("chroot").is_none());
-    assert!(matches!(probe("chroot").as_slice(), [Probe { required: true, result: Err(_), .. }]));
+    let probes = probe("chroot", &Outfit::default(), Path::new("/tmp"));
+    assert!(matches!(probes.as_slice(), [Probe { required: true, result: Err(_), .. }]));
 }

@@ -18,7 +18,7 @@ pub(crate) fn doctor(args: Doctor) -> Result<()> {
         );
     }
     let mut probes: Vec<Probe> =
-        backend::NAMES.iter().flat_map(|name| backend::probe(name)).collect();
+        backend::probe(backend::NAMES[0], &backend::Outfit::default(), Path::new("/"));
     probes.extend([home(), host_mounts()]);
     let is_ready = probes.iter().all(|probe| probe.result.is_ok() || !probe.required);
     if args.json {
