@@ -91,8 +91,8 @@ pub struct Entry {
     /// A run's exit status.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u8>,
-    /// The host's end of a mount that is bound, the computer that a fork's disk came from, or the
-    /// name of a file that is signed.
+    /// The host's end of a mount that is bound, the computer that a fork's disk or memory came
+    /// from, or the name of a file that is signed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Text>,
     /// What made a sandbox.
@@ -104,6 +104,9 @@ pub struct Entry {
     /// The host programs that a run was shown.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<String>,
+    /// The port that is forwarded into a sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<Forward>,
     /// In the first entry, who the computer is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub birth: Option<Box<Birth>>,
@@ -115,6 +118,16 @@ pub struct Entry {
     pub delegated: Option<Grant>,
     /// Random, so that an entry cannot be guessed from its hash.
     pub salt: String,
+}
+
+/// A port of the host's loopback that leads to a port of a sandbox's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Forward {
+    /// The host's.
+    pub host: u16,
+    /// The sandbox's.
+    pub guest: u16,
 }
 
 /// Defines an enum whose variants are stored under the given names.
@@ -190,6 +203,18 @@ named! {
         SandboxStart = "sandbox.start",
         /// It is gone.
         SandboxStop = "sandbox.stop",
+        /// Its programs are held still.
+        SandboxPause = "sandbox.pause",
+        /// They go on.
+        SandboxResume = "sandbox.resume",
+        /// Its memory is on disk, and its runs stay open with no keeper.
+        SandboxHibernate = "sandbox.hibernate",
+        /// It goes on from that memory.
+        SandboxWake = "sandbox.wake",
+        /// The host's user opens a way into a session's sandbox.
+        PortOpen = "port.open",
+        /// They close it.
+        PortClose = "port.close",
         /// A command starts.
         RunStart = "run.start",
         /// It ended, and its mounts with it.
@@ -311,6 +336,7 @@ impl Entry {
             backend: None,
             image: None,
             tools: Vec::new(),
+            port: None,
             birth: None,
             order: None,
             delegated: None,

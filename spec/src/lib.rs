@@ -31,7 +31,7 @@ pub mod work;
 
 pub use did::Did;
 pub use digest::Digest;
-pub use entry::{Action, Entry, FileKind, MAX_LINE, Outcome};
+pub use entry::{Action, Entry, FileKind, Forward, MAX_LINE, Outcome};
 pub use grant::{Allow, Budget, Cost, Grant, Hide, Meter, Permission, Terms};
 pub use key::{PublicKey, SecretKey};
 pub use net::{Net, Plea, Usage};

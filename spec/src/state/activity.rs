@@ -49,6 +49,7 @@ impl State {
 
     /// The entries that close all that is open, for a host whose keeper died: each change counts
     /// as failed, and costs all that it had reserved. What a request did is unknown.
+    /// What is hibernated stays open.
     pub fn loose_ends(&self, reason: &str) -> Vec<Entry> {
         let failed = |entry| Entry { reason: Some(reason.into()), ..entry };
         let changes = self.pending.values().map(|Change { latest, .. }| {
@@ -61,16 +62,36 @@ impl State {
             self.mounts.iter().filter(|mounted| mounted.mount.run.is_some()).map(|mounted| {
                 Running { session: mounted.session.clone(), run: mounted.mount.run.clone() }
             });
-        let mut open: Vec<Running> = self.running.iter().cloned().chain(mounted).collect();
+        let open = self.running.iter().cloned().chain(mounted).filter(|open| !self.sleeps(open));
+        changes.chain(self.ends(open.collect(), reason)).collect()
+    }
+
+    /// The entries that end the hibernated sandbox of `session`, and its runs, without waking it.
+    pub fn never_woken(&self, session: &str, reason: &str) -> Vec<Entry> {
+        let is_its =
+            |open: &&Running| open.session.as_deref() == Some(session) && self.sleeps(open);
+        self.ends(self.running.iter().filter(is_its).cloned().collect(), reason)
+    }
+
+    fn sleeps(&self, open: &Running) -> bool {
+        self.is_asleep(open.session.as_deref()) && self.running.contains(open)
+    }
+
+    fn ends(&self, mut open: Vec<Running>, reason: &str) -> Vec<Entry> {
         open.sort();
         open.dedup();
         open.sort_by_key(|running| running.run.is_none());
         let ends = open.into_iter().map(|Running { session, run }| {
             let action = if run.is_some() { Action::RunEnd } else { Action::SandboxStop };
             let end = Entry::new(self.identity.did.clone(), action, Outcome::Failed);
-            failed(Entry { session, run, ..end })
+            Entry { session, run, reason: Some(reason.into()), ..end }
         });
-        changes.chain(ends).collect()
+        ends.collect()
+    }
+
+    /// Whether the run or the sandbox that `entry` names has started and not ended.
+    pub(super) fn is_up(&self, entry: &Entry) -> bool {
+        self.running.contains(&Running::of(entry))
     }
 
     pub(super) fn check_lifecycle(&self, entry: &Entry) -> Result<Effect, Invalid> {
@@ -96,6 +117,7 @@ impl State {
         match entry.action {
             SandboxStart | RunStart => {
                 ensure!(!is_running, "it starts what is already running");
+                ensure!(!self.is_asleep(entry.session.as_deref()), "its sandbox is hibernated");
                 ensure!(
                     self.running.len() < MAX_RUNNING,
                     "more than {MAX_RUNNING} runs are up at once"
@@ -124,6 +146,12 @@ impl State {
             ensure!(entry.began.is_none(), "a change that began cannot be denied");
             return Ok(Effect::None);
         }
+        ensure!(
+            entry.began.is_some()
+                || entry.via.is_some()
+                || !self.is_asleep(entry.session.as_deref()),
+            "its sandbox is hibernated"
+        );
         let request = Request::of(entry, Cost::default());
         let (Some(session), Some(request), Some(grant)) = (&entry.session, request, entry.grant)
         else {
@@ -228,6 +256,8 @@ impl State {
 
     pub(super) fn end(&mut self, ended: &Running) {
         self.running.retain(|running| running != ended);
+        self.asleep
+            .retain(|session| ended.run.is_some() || ended.session.as_ref() != Some(session));
         while let Some(mounted) = self.mounts.iter().find(|mounted| ended.owns(mounted)) {
             self.unmount(&mounted.mount.id.clone());
         }

@@ -104,7 +104,7 @@ impl State {
         Ok(match entry.action {
             Action::LeaseEnd => {
                 ensure!(
-                    self.loose_ends("").is_empty(),
+                    self.loose_ends("").is_empty() && self.asleep.is_empty(),
                     "a lease ends while something is still running"
                 );
                 Effect::Seal

@@ -51,5 +51,9 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
         entry.plea.is_some() == (entry.action == Action::GrantRequest),
         "only a `grant.request` has a `plea`, and it must"
     );
+    ensure!(
+        entry.port.is_some() == matches!(entry.action, Action::PortOpen | Action::PortClose),
+        "only a `port.open` or a `port.close` has a `port`, and it must"
+    );
     super::outside::check_fields(entry)
 }

@@ -8,6 +8,7 @@ mod ledger;
 mod orders;
 mod outside;
 mod questions;
+mod sleep;
 
 use std::collections::BTreeMap;
 
@@ -42,6 +43,9 @@ pub struct State {
     pending: BTreeMap<u64, Change>,
     /// The runs and sandboxes which have not ended.
     running: Vec<Running>,
+    /// The sessions whose sandboxes are hibernated.
+    #[serde(default)]
+    asleep: Vec<String>,
     mark: Option<Mark>,
     questions: Vec<Question>,
     /// The results of effects that are unknown and not settled.
@@ -68,6 +72,8 @@ enum Effect {
     Revoke(GrantId),
     Start,
     End,
+    Sleep,
+    Wake,
     Spend,
     Mark(Option<Mark>),
     Ask,
@@ -103,6 +109,7 @@ impl State {
             revoked: Vec::new(),
             pending: BTreeMap::new(),
             running: Vec::new(),
+            asleep: Vec::new(),
             mark: None,
             questions: Vec::new(),
             unknown: Vec::new(),
@@ -155,6 +162,12 @@ impl State {
                 | Action::FileSign => self.check_custody(&entry)?,
                 Action::ComputerMark => self.check_mark(&entry)?,
                 Action::ApprovalRequest | Action::GrantRequest => self.check_question(&entry)?,
+                Action::SandboxPause
+                | Action::SandboxResume
+                | Action::SandboxHibernate
+                | Action::SandboxWake
+                | Action::PortOpen
+                | Action::PortClose => self.check_sleep(&entry)?,
                 _ => self.check_lifecycle(&entry)?,
             },
             (Some(_), Some(_)) => return Err(Invalid::new("it is both an order and a delegation")),
@@ -190,6 +203,8 @@ impl State {
             Effect::Revoke(id) => self.revoke(id),
             Effect::Start => self.running.push(Running::of(&entry)),
             Effect::End => self.end(&Running::of(&entry)),
+            Effect::Sleep => self.asleep.extend(entry.session),
+            Effect::Wake => self.asleep.retain(|session| Some(session) != entry.session.as_ref()),
             Effect::Spend => self.spend(entry),
             Effect::Mark(mark) => self.mark = mark,
             Effect::Ask => self.ask(entry),

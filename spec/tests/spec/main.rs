@@ -11,6 +11,7 @@ mod mutation;
 mod network;
 mod outside;
 mod sample;
+mod sleep;
 mod tampering;
 mod vectors;
 

@@ -138,12 +138,18 @@ pub(super) fn detail(entry: &Entry) -> String {
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),
         Action::RunStart | Action::RunEnd => parts.extend(entry.run.clone()),
-        Action::SandboxStart | Action::SandboxStop | Action::DiskSnapshot | Action::DiskRestore => {
-            parts.extend(entry.session.clone())
-        }
+        Action::SandboxStart
+        | Action::SandboxStop
+        | Action::SandboxPause
+        | Action::SandboxResume
+        | Action::SandboxHibernate
+        | Action::SandboxWake
+        | Action::DiskSnapshot
+        | Action::DiskRestore => parts.extend(entry.session.clone()),
         _ => {}
     }
     parts.extend(entry.source.as_ref().map(ToString::to_string));
+    parts.extend(entry.port.map(|port| format!("127.0.0.1:{} -> {}", port.host, port.guest)));
     parts.extend(entry.backend.clone());
     parts.extend(entry.command.as_deref().map(output::command));
     parts.extend(entry.status.map(|status| format!("status {status}")));

@@ -87,7 +87,11 @@ impl Computer {
             if how.moving { Some(quiesce(self.store())?) } else { self.store().try_lock()? };
         if how.moving && !History::open(self.store())?.state().is_sealed() {
             let end = |state: &State| {
-                Ok(vec![Entry::new(state.identity().did.clone(), Action::LeaseEnd, Outcome::Ok)])
+                // A bundle carries no memory.
+                let asleep = state.asleep().iter();
+                let stops = asleep.flat_map(|session| state.never_woken(session, "it was moved"));
+                let end = Entry::new(state.identity().did.clone(), Action::LeaseEnd, Outcome::Ok);
+                Ok(stops.chain([end]).collect())
             };
             log::append(self.store(), end)?;
         }
