@@ -10,9 +10,10 @@ use arc_aos::secrets::Secrets;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::keys::Owner;
 use arc_owner::tool::Host;
-use arc_owner::{Computer, Home, Preset, RunDefaults, Source};
+use arc_owner::{Computer, Home, Preset, RunDefaults, Settings, Source};
 
 use crate::args::Session;
+use crate::commands::backends::Reporter;
 use crate::output;
 
 pub(crate) struct Context {
@@ -72,6 +73,12 @@ impl Context {
 
     pub(crate) fn source(&self, typed: &Path) -> Result<Source> {
         Source::find(typed, &self.host.cwd, &self.home)
+    }
+
+    /// Fetches the image that `settings` name, if they have no digest for it.
+    pub(crate) fn pin(&self, settings: &mut Settings) -> Result<()> {
+        let mut reporter = Reporter::new(&settings.image);
+        settings.pin(&self.home, &self.host, &mut |news| reporter.tell(news))
     }
 
     /// What the sandbox of one session of `computer` is made from.

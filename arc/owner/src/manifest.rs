@@ -19,7 +19,7 @@ pub struct Manifest {
     pub name: Option<String>,
     /// The folder that the file is in.
     pub folder: PathBuf,
-    /// The computer's settings.
+    /// The computer's settings, whose image is not yet pinned.
     pub settings: Settings,
     /// Its mounts.
     pub mounts: Mounts,
@@ -38,6 +38,8 @@ struct Keys {
     command: Vec<String>,
     image: Option<Spanned<String>>,
     backend: Option<Spanned<String>>,
+    accel: Option<Spanned<String>>,
+    kernel: Option<Spanned<String>>,
     tool: Option<Spanned<List>>,
     env: Option<Spanned<Pairs>>,
     memory: Option<Spanned<Word>>,
@@ -141,13 +143,18 @@ fn settings(
     host: &Host,
 ) -> Result<Settings> {
     let mut settings = Settings { command: keys.command, ..Settings::default() };
+    file.optional(&keys.image, |image| settings.set_image(image.trim(), folder, host))?;
+    file.optional(&keys.backend, |backend| settings.set_backend(backend.trim(), host))?;
+    settings.accel =
+        file.optional(&keys.accel, |accel| Settings::accel(accel.trim()))?.unwrap_or_default();
+    file.optional(&keys.kernel, |kernel| {
+        settings.set_kernel(&expand(kernel, host.home.as_deref()), folder, home)
+    })?;
     // Checked after each key, so that an error has that key's line.
     let mut set = |change: &dyn Fn(&mut Settings)| {
         change(&mut settings);
-        settings.machine("", home, host).map(drop)
+        settings.check(home, host).map(drop)
     };
-    file.optional(&keys.image, |image| set(&|settings| settings.image.clone_from(image)))?;
-    file.optional(&keys.backend, |backend| set(&|settings| settings.backend.clone_from(backend)))?;
     file.optional(&keys.memory, |Word(memory)| {
         let memory = Some(words::size(memory)?);
         set(&|settings| settings.limits.memory = memory)

@@ -159,12 +159,15 @@ impl fmt::Display for Step {
 }
 
 /// The settings that a manifest has, under its keys.
-fn flatten(settings: &Settings) -> [(&'static str, Value); 8] {
-    let Settings { image, backend, tools, env, limits, command, folder: _, imported: _ } = settings;
+fn flatten(settings: &Settings) -> [(&'static str, Value); 10] {
+    let Settings { image, backend, accel, kernel, tools, env, limits, command, .. } = settings;
     [
         ("command", json!(command)),
         ("image", json!(image)),
-        ("backend", json!(backend)),
+        // A plug-in that only a bundle has named is not yet this host's choice.
+        ("backend", json!((!settings.foreign_backend).then_some(backend))),
+        ("accel", json!(accel)),
+        ("kernel", json!(kernel)),
         ("tool", json!(tools)),
         ("env", json!(env)),
         ("memory", json!(limits.memory)),

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use arc_aos::backend::{self, Limits};
+use arc_aos::backend::{self, Accel, Limits, Outfit, Refusal};
 use arc_aos::control::{Machine, Uplink};
 use arc_aos::{Error, Result};
 use arc_spec::Text;
 use serde::{Deserialize, Serialize};
 
 use crate::Home;
+use crate::images::{self, Digest, Image, News};
 use crate::tool::{self, Host};
 
 const HOST_IMAGE: &str = "host";
@@ -20,8 +21,18 @@ const HOST_IMAGE: &str = "host";
 pub struct Settings {
     /// Its root.
     pub image: String,
+    /// What that was when it was set, unless it is the host's. Runs go by this alone.
+    pub image_digest: Option<Digest>,
     /// What makes its sandboxes.
     pub backend: String,
+    /// Whether that is a plug-in which only a bundle has named, and which therefore never runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub foreign_backend: bool,
+    /// How a virtual machine's processor runs.
+    #[serde(default)]
+    pub accel: Accel,
+    /// A virtual machine's kernel, if not the one that was set up.
+    pub kernel: Option<PathBuf>,
     /// The host programs that it always has. They are looked for anew at each run.
     pub tools: Vec<String>,
     /// Variables for every run.
@@ -41,7 +52,11 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             image: HOST_IMAGE.into(),
-            backend: "namespace".into(),
+            image_digest: None,
+            backend: backend::NAMES[0].into(),
+            foreign_backend: false,
+            accel: Accel::default(),
+            kernel: None,
             tools: Vec::new(),
             env: BTreeMap::new(),
             limits: Limits::default(),
@@ -70,33 +85,122 @@ impl Settings {
 
     /// The error for a limit on the disk, which no backend here can enforce.
     pub fn no_disk_limit() -> Error {
-        Error::input("the namespace backend cannot limit the size of a disk, which is a plain host folder")
+        Error::input("no backend can limit the size of a disk, which is a plain host folder")
             .fix("leave that limit out, and keep $ARC_HOME on a file system of that size or under a quota")
     }
 
-    /// Checks these, and finds their tools.
+    /// Names another image, which has yet to be [pinned](Self::pin). A path starts from `base`.
+    pub fn set_image(&mut self, typed: &str, base: &Path, host: &Host) -> Result<()> {
+        self.image = match typed {
+            HOST_IMAGE => typed.into(),
+            _ => images::reference(typed, base, host)?.to_string(),
+        };
+        self.image_digest = None;
+        Ok(())
+    }
+
+    /// Adds the image to the home and notes its digest, unless it is the host's or has one.
+    pub fn pin(&mut self, home: &Home, host: &Host, news: &mut dyn FnMut(News)) -> Result<()> {
+        if self.image != HOST_IMAGE && self.image_digest.is_none() {
+            let reference = images::reference(&self.image, &host.cwd, host)?;
+            self.image_digest = Some(home.find_image(&reference, host, news)?.digest);
+        }
+        Ok(())
+    }
+
+    /// Names a backend, on the user's own word.
+    pub fn set_backend(&mut self, name: &str, host: &Host) -> Result<()> {
+        backend::check(name, &Self::default().outfit(host)).map_err(of_input)?;
+        (self.backend, self.foreign_backend) = (name.into(), false);
+        Ok(())
+    }
+
+    /// Reads `kvm` or `tcg`.
+    pub fn accel(text: &str) -> Result<Accel> {
+        match text {
+            "kvm" => Ok(Accel::Kvm),
+            "tcg" => Ok(Accel::Tcg),
+            _ => Err(Error::input(format!("{text:?} is not a way to run a processor"))
+                .fix("use kvm, or tcg to emulate it")),
+        }
+    }
+
+    /// Names a kernel, or with `default` the one that `arc backend setup` prepares.
+    pub fn set_kernel(&mut self, typed: &Path, base: &Path, home: &Home) -> Result<()> {
+        if typed == Path::new("default") {
+            self.kernel = None;
+            return Ok(());
+        }
+        let path: PathBuf = base.join(typed).components().collect();
+        home.check_links(&path)?;
+        if !path.is_file() || path.to_str().is_none() {
+            return Err(Error::input(format!("there is no kernel at {}", path.display()))
+                .fix("name a kernel's file, or prepare one with `arc backend setup qemu`"));
+        }
+        self.kernel = Some(path);
+        Ok(())
+    }
+
+    /// What this host keeps of the settings in the bundle of `name`, and what it should be told.
+    ///
+    /// A tool, a kernel and a plug-in are a host's own files, so only this host's `earlier` word
+    /// brings one back. An image is taken by its digest alone.
+    pub fn arrive(&self, name: &str, earlier: Option<&Self>, home: &Home) -> (Self, Vec<Error>) {
+        let Self { tools, folder, kernel, backend, foreign_backend, .. } =
+            earlier.cloned().unwrap_or_default();
+        let lost = self.tools.iter().filter(|tool| !tools.contains(tool));
+        let lost = lost.map(|tool| ("tool", tool.clone()));
+        let lost_kernel = self.kernel.iter().filter(|_| self.kernel != kernel);
+        let notice = |(key, value)| {
+            Error::failed(format!("it had the {key} {value}"))
+                .fix(format!("arc set {name} --{key} …"))
+        };
+        let mut notices: Vec<Error> = lost
+            .chain(lost_kernel.map(|kernel| ("kernel", kernel.display().to_string())))
+            .map(notice)
+            .collect();
+        let is_allowed = backend::NAMES.contains(&self.backend.as_str())
+            || (self.backend == backend && !foreign_backend);
+        let settings = Self {
+            tools,
+            folder,
+            kernel,
+            foreign_backend: !is_allowed,
+            imported: true,
+            ..self.clone()
+        };
+        notices.extend(settings.check_foreign().err());
+        notices.extend(settings.root(home).err());
+        (settings, notices)
+    }
+
+    /// Checks the limits, and finds the tools.
+    pub fn check(&self, home: &Home, host: &Host) -> Result<Vec<backend::Tool>> {
+        self.limits.check().map_err(of_input)?;
+        self.tools.iter().map(|name| Self::tool(name, home, host)).collect()
+    }
+
+    /// Checks these, and finds their image and their tools. Nothing is fetched.
     pub fn machine(&self, session: &str, home: &Home, host: &Host) -> Result<Machine> {
-        let Self { image, backend, limits, .. } = self.clone();
-        if image != HOST_IMAGE {
-            return Err(Error::input(format!("this arc has no image {image:?}"))
-                .fix(format!("use {HOST_IMAGE}")));
-        }
-        if !backend::NAMES.contains(&backend.as_str()) {
-            return Err(Error::input(format!("this arc has no backend {backend:?}"))
-                .fix(format!("use {}", backend::NAMES.join(" or "))));
-        }
-        limits.check().map_err(|refusal| Error::from(refusal).of_input())?;
-        let tools =
-            self.tools.iter().map(|name| Self::tool(name, home, host)).collect::<Result<_>>()?;
+        self.check_foreign()?;
+        self.kernel.iter().try_for_each(|kernel| home.check_links(kernel))?;
+        let outfit = Outfit { image: self.root(home)?, ..self.outfit(host) };
+        backend::check(&self.backend, &outfit).map_err(of_input)?;
         Ok(Machine {
             session: session.into(),
-            backend,
-            image,
-            outfit: backend::Outfit::default(),
-            limits,
-            tools,
+            backend: self.backend.clone(),
+            image: outfit.image.as_ref().map_or(HOST_IMAGE, |image| &image.digest).into(),
+            outfit,
+            limits: self.limits,
+            tools: self.check(home, host)?,
             uplink: Uplink::default(),
         })
+    }
+
+    /// What a backend needs, but for the image.
+    pub fn outfit(&self, host: &Host) -> Outfit {
+        let path = host.vars.get(OsStr::new("PATH")).cloned().unwrap_or_default();
+        Outfit { image: None, accel: self.accel, kernel: self.kernel.clone(), path }
     }
 
     /// Finds one tool.
@@ -105,7 +209,7 @@ impl Settings {
         if path.is_absolute() {
             home.check_links(&path)?;
         }
-        let tool = tool::resolve(name, host).map_err(|refusal| Error::from(refusal).of_input())?;
+        let tool = tool::resolve(name, host).map_err(of_input)?;
         home.check_tool(&tool, host.home.as_deref()).map(|()| tool)
     }
 
@@ -119,4 +223,29 @@ impl Settings {
         let tool = tool::for_command(program, have, host)?;
         tool.iter().try_for_each(|tool| home.check_tool(tool, host.home.as_deref())).map(|()| tool)
     }
+
+    fn check_foreign(&self) -> Result<()> {
+        if !self.foreign_backend {
+            return Ok(());
+        }
+        let name = &self.backend;
+        Err(Error::input(format!("its backend is the plug-in {name:?}, on a bundle's word alone"))
+            .fix("choose that or another with `arc set NAME --backend …`"))
+    }
+
+    fn root(&self, home: &Home) -> Result<Option<backend::Image>> {
+        match &self.image_digest {
+            _ if self.image == HOST_IMAGE => Ok(None),
+            Some(digest) => {
+                let Image { layers, env, .. } = home.pinned_image(&self.image, digest)?;
+                Ok(Some(backend::Image { digest: digest.to_string(), layers, env }))
+            }
+            None => Err(Error::input(format!("the image {} has no digest", self.image))
+                .fix("choose one with `arc set NAME --image …`")),
+        }
+    }
+}
+
+fn of_input(refusal: Refusal) -> Error {
+    Error::from(refusal).of_input()
 }

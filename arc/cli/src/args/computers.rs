@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use arc_aos::backend::Accel;
 use arc_aos::{Error, Result};
-use arc_owner::words;
+use arc_owner::{Settings, words};
 use clap::Args;
 
 use super::parser;
@@ -38,12 +39,14 @@ pub(crate) struct Set {
 
 #[derive(Args)]
 pub(crate) struct SettingFlags {
-    /// Its root: `host`, the default, shows this machine's programs
+    /// Its root: `host` (the default), dir:PATH, oci:LAYOUT, docker-archive:FILE or a registry's image
     #[arg(long, value_name = "I")]
     pub image: Option<String>,
-    /// What makes its sandboxes: `namespace`, the default
+    /// What makes its sandboxes: namespace (the default), gvisor, qemu, firecracker or a plug-in
     #[arg(long, value_name = "B")]
     pub backend: Option<String>,
+    #[command(flatten)]
+    pub machine: MachineFlags,
     /// Add a host program, a toolchain (rust, node, python) or a folder, read-only
     #[arg(long, value_name = "T")]
     pub tool: Vec<String>,
@@ -59,9 +62,19 @@ pub(crate) struct SettingFlags {
     /// The most processes and threads, or `none`
     #[arg(long, value_name = "N", value_parser = parser(|text| limit(text, number::<u32>)))]
     pub pids: Option<Limit<u32>>,
-    /// The most disk. The namespace backend cannot enforce it, and refuses
+    /// The most disk. No backend can enforce it, so it is refused
     #[arg(long, value_name = "SIZE", value_parser = parser(words::size))]
     pub disk: Option<u64>,
+}
+
+#[derive(Args)]
+pub(crate) struct MachineFlags {
+    /// How a virtual machine's processor runs: kvm (the default), or tcg to emulate it
+    #[arg(long, value_name = "A", value_parser = parser(Settings::accel))]
+    pub accel: Option<Accel>,
+    /// A virtual machine's kernel, or `default` for that of `arc backend setup`
+    #[arg(long, value_name = "FILE")]
+    pub kernel: Option<PathBuf>,
 }
 
 /// A ceiling, or `none`.

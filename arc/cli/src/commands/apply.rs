@@ -12,7 +12,7 @@ use crate::{keeper, output};
 pub(crate) fn apply(context: &Context, args: Apply) -> Result<()> {
     let preset =
         |name: &str| Ok(context.preset(name)?.with_secrets(|name| context.has_secret(None, name)));
-    let manifest = Manifest::read(&args.file, &context.home, &context.host, preset)?;
+    let mut manifest = Manifest::read(&args.file, &context.home, &context.host, preset)?;
     let resident = context.home.computer_of(&manifest.folder)?;
     let is_vacant = resident.is_none();
     let existing = manifest.name.as_ref().map_or(Ok(resident), |name| context.home.find(name))?;
@@ -40,6 +40,11 @@ pub(crate) fn apply(context: &Context, args: Apply) -> Result<()> {
         output::confirm(args.yes, "Apply this?")?;
     }
 
+    // Only now is the manifest's image opened or dialled. One that is unchanged keeps its digest.
+    if manifest.settings.image == before.image {
+        manifest.settings.image_digest = before.image_digest;
+    }
+    context.pin(&mut manifest.settings)?;
     let mut computer = match (existing, &manifest.name) {
         (Some(computer), _) => computer,
         (None, Some(name)) => context.owned()?.create(name, &before)?,

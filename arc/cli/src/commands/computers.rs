@@ -1,5 +1,6 @@
 //! `create`, `set`, `ls`, `show` and `rm`.
 
+use arc_aos::backend::Accel;
 use arc_aos::log::Custody;
 use arc_aos::{Error, Result, ambient};
 use arc_owner::{Computer, Settings, words};
@@ -88,13 +89,29 @@ pub(crate) fn set(context: &Context, args: Set) -> Result<()> {
 
 /// Stores settings, and says if a sandbox that is up will not follow them.
 pub(super) fn save(computer: &mut Computer, settings: Settings) -> Result<()> {
-    let is_for_next_start = settings.limits != computer.settings().limits;
+    let (old, new) = (computer.settings().clone(), &settings);
+    let changes = [
+        ("image", old.image_digest != new.image_digest),
+        ("backend", (&old.backend, old.accel) != (&new.backend, new.accel)),
+        ("kernel", old.kernel != new.kernel),
+        ("limits", old.limits != new.limits),
+    ];
+    let left = old.image_digest.filter(|_| old.image_digest != new.image_digest);
     computer.save(settings)?;
-    if is_for_next_start && computer.status()?.is_some_and(|status| !status.sessions.is_empty()) {
-        let name = computer.name();
+    let name = computer.name();
+    if let Some(digest) = left.filter(|digest| computer.has_layer(digest)) {
+        output::say(format_args!(
+            "what {name} installed over {digest} stays on its disk, and shows only over that image"
+        ));
+    }
+    let changed: Vec<&str> = changes.iter().filter(|it| it.1).map(|it| it.0).collect();
+    if !changed.is_empty() && computer.status()?.is_some_and(|status| !status.sessions.is_empty()) {
+        let changed = changed.join(" and ");
         output::warn(
-            &Error::failed(format!("{name} is running, and keeps its old limits until it stops"))
-                .fix(format!("arc stop {name}")),
+            &Error::failed(format!(
+                "{name} is running, and keeps its old {changed} until it stops"
+            ))
+            .fix(format!("arc stop {name}")),
         );
     }
     Ok(())
@@ -133,8 +150,19 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
     if args.json {
         return output::json(&shown);
     }
-    let Settings { image, backend, tools, env, limits, command, folder, imported: _ } =
-        shown.settings;
+    let Settings {
+        image,
+        image_digest,
+        backend,
+        accel,
+        kernel,
+        tools,
+        env,
+        limits,
+        command,
+        folder,
+        ..
+    } = shown.settings;
     let command: Vec<Text> = command.iter().map(|word| Text::from_bytes(word.as_bytes())).collect();
     let mut rows =
         vec![
@@ -167,7 +195,10 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
                 ),
             ),
             ("backend", backend.clone()),
+            ("accel", optional((*accel == Accel::Tcg).then_some("tcg"))),
+            ("kernel", optional(kernel.as_ref().map(|kernel| kernel.display()))),
             ("image", image.clone()),
+            ("digest", optional(*image_digest)),
             ("folder", optional(folder.as_ref())),
             ("command", output::command(&command)),
             ("tools", tools.join(", ")),
@@ -254,8 +285,11 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
     if flags.disk.is_some() {
         return Err(Settings::no_disk_limit());
     }
-    settings.image = flags.image.unwrap_or(settings.image);
-    settings.backend = flags.backend.unwrap_or(settings.backend);
+    let (Context { home, host }, is_image_named) = (context, flags.image.is_some());
+    flags.image.map_or(Ok(()), |image| settings.set_image(&image, &host.cwd, host))?;
+    flags.backend.map_or(Ok(()), |backend| settings.set_backend(&backend, host))?;
+    flags.machine.kernel.map_or(Ok(()), |kernel| settings.set_kernel(&kernel, &host.cwd, home))?;
+    settings.accel = flags.machine.accel.unwrap_or(settings.accel);
     for name in &flags.tool {
         settings.add_tool(name, &context.host.cwd);
     }
@@ -265,7 +299,11 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
     replace(&mut settings.limits.memory, flags.memory);
     replace(&mut settings.limits.cpus, flags.cpus);
     replace(&mut settings.limits.pids, flags.pids);
-    settings.machine("", &context.home, &context.host).map(|_| settings)
+    settings.check(home, host)?;
+    if is_image_named {
+        context.pin(&mut settings)?;
+    }
+    Ok(settings)
 }
 
 fn optional(value: Option<impl ToString>) -> String {

@@ -1,0 +1,18 @@
+//! The commands about backends and images.
+
+mod images;
+
+use arc_aos::Result;
+
+pub(crate) use self::images::Reporter;
+use crate::args::backends::{Command, Image};
+use crate::context::Context;
+
+pub(crate) fn run(command: Command) -> Result<()> {
+    let context = &Context::new()?;
+    match command {
+        Command::Image(Image::Pull(args)) => images::pull(context, args),
+        Command::Image(Image::Ls(args)) => images::list(context, args),
+        Command::Image(Image::Rm(args)) => images::remove(context, args),
+    }
+}
