@@ -2,6 +2,7 @@
 //! inner end of `arc cp`.
 
 mod call;
+mod hosted;
 mod init;
 mod namespace;
 mod sys;
@@ -23,6 +24,8 @@ fn main() -> ExitCode {
         [verb] if verb == setup::SUBCOMMAND => namespace::serve(),
         [verb, words @ ..] if verb == call::SUBCOMMAND => return call::run(words).into(),
         [verb, words @ ..] if verb == relay::SUBCOMMAND => vm::run(words),
+        [verb, _script, words @ ..] if verb == hosted::SCRIPT => return call::run(words).into(),
+        [verb, agent] if verb == setup::HOSTED => hosted::serve(agent),
         [verb, path] if verb == "pack" => pack(path.as_ref()),
         [verb, dest] if verb == "unpack" => unpack(dest.as_ref()),
         _ => return fail("usage: arc-guest (pack PATH | unpack DEST)", 2),

@@ -3,6 +3,8 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_long};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{io, mem, ptr};
 
 use rustix::fs::Mode;
@@ -72,6 +74,21 @@ pub(crate) fn spawn(exec: &Exec<'_>) -> io::Result<Pid> {
         libc::write(report, message.as_ptr().cast(), message.len());
         libc::_exit(125)
     }
+}
+
+/// Has a command start with these as its descriptors from 3 on.
+pub(crate) fn pass(command: &mut Command, descriptors: &[OwnedFd]) -> io::Result<()> {
+    const CLEAR_OF_TARGETS: c_int = 64;
+    let raised = descriptors.iter().map(|fd| rustix::io::fcntl_dupfd_cloexec(fd, CLEAR_OF_TARGETS));
+    let raised = raised.collect::<Result<Vec<_>, _>>()?;
+    let place = move || {
+        // SAFETY: this replaces descriptors whose owners never run again in the child.
+        let put = |(fd, to): (&OwnedFd, _)| check(unsafe { libc::dup2(fd.as_raw_fd(), to) });
+        raised.iter().zip(3..).try_for_each(|pair| put(pair).map(drop))
+    };
+    // SAFETY: the closure only makes system calls.
+    unsafe { command.pre_exec(place) };
+    Ok(())
 }
 
 /// Forks into new namespaces. The child's parent is the caller's parent, and it gets `None`.

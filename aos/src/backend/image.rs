@@ -1,10 +1,11 @@
-//! The `host` image: the system's programs, and an `/etc` that says nothing private.
+//! The `host` image: the system's programs, and an `/etc` that says nothing private. Also the part
+//! of that `/etc` which other images get.
 
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use arc_guest::setup::{Item, NAME_SERVER, RawPath};
+use arc_guest::setup::{Item, NAME_SERVER, Patch, RawPath};
 
 use super::{AGENT_HOME, AGENT_ID, Author, COMMANDS, IMAGE_PATH, trust};
 
@@ -73,6 +74,9 @@ pub(super) const COVERED: [&str; 5] = [
     "/usr/pip.conf",
 ];
 
+/// Settings for apt, in an image.
+pub(super) const APT_CONFIG: &str = "/etc/arc/apt.conf";
+
 const PROFILE: &str = r#"if [ -n "${PS1-}" ] && [ -n "${BASH-}" ]; then
     . /etc/bash.bashrc
 fi
@@ -99,9 +103,32 @@ pub(super) fn items(hostname: &str, author: &Author, authority: &str) -> io::Res
     items.extend(parts.filter(|item| item.path().parent().is_some_and(is_canonical)));
     items.push(Item::Link(RawPath::new("/etc/mtab"), RawPath::new("../proc/self/mounts")));
     let file = |(name, text)| Item::File(RawPath::new(Path::new("/etc").join(name)), text);
-    items.extend(generated(hostname, author).map(file));
+    items.extend(generated(hostname, author).into_iter().chain(names(hostname)).map(file));
     items.extend(trust::items(authority));
     Ok(items)
+}
+
+/// The files that are arc's in every other image.
+pub(super) fn files(hostname: &str, authority: &str) -> Vec<(RawPath, String)> {
+    let file = |(name, text)| (RawPath::new(Path::new("/etc").join(name)), text);
+    // apt checks that it has become its own user, and there is only root.
+    let apt = format!("APT::Sandbox::User root;\nAcquire::https::CAInfo \"{}\";\n", trust::BUNDLE);
+    let files = names(hostname).map(file).into_iter().chain(trust::files(authority));
+    files.chain([(RawPath::new(APT_CONFIG), apt)]).collect()
+}
+
+/// What is added to every other image's own files.
+pub(super) fn patches(hostname: &str, author: &Author, authority: &str) -> Vec<Patch> {
+    let default = |path, text| Patch { path: RawPath::new(path), added: None, default: Some(text) };
+    let git = gitconfig(hostname, author);
+    let mut patches = vec![
+        Patch { added: Some(format!("\n{git}")), ..default("/etc/gitconfig", git) },
+        default("/etc/passwd", format!("root:x:0:0:root:{AGENT_HOME}:/bin/sh\n")),
+        default("/etc/group", "root:x:0:\n".into()),
+        default("/etc/profile.d/arc.sh", commands_first()),
+    ];
+    patches.extend(trust::patches(authority));
+    patches
 }
 
 /// A name that the kernel and `/etc/hosts` both accept.
@@ -129,7 +156,7 @@ fn item(path: &Path) -> Option<Item> {
     (kind.is_dir() || kind.is_file()).then(|| Item::Host(RawPath::new(path)))
 }
 
-fn generated(hostname: &str, author: &Author) -> [(&'static str, String); 9] {
+fn generated(hostname: &str, author: &Author) -> [(&'static str, String); 6] {
     let shell = if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
     let passwd = format!(
         "root:x:0:0:root:/root:/bin/false\n\
@@ -139,23 +166,29 @@ fn generated(hostname: &str, author: &Author) -> [(&'static str, String); 9] {
     [
         ("passwd", passwd),
         ("group", format!("root:x:0:\nagent:x:{AGENT_ID}:\nnogroup:x:65534:\n")),
-        ("hostname", format!("{hostname}\n")),
-        ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n")),
         ("nsswitch.conf", NSSWITCH.into()),
-        // Without `search`, a dot in the host name would make resolvers add a domain.
-        ("resolv.conf", format!("nameserver {NAME_SERVER}\nsearch .\n")),
         ("profile", profile()),
         ("bash.bashrc", BASHRC.into()),
         ("gitconfig", gitconfig(hostname, author)),
     ]
 }
 
+fn names(hostname: &str) -> [(&'static str, String); 3] {
+    [
+        ("hostname", format!("{hostname}\n")),
+        ("hosts", format!("127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n")),
+        // Without `search`, a dot in the host name would make resolvers add a domain.
+        ("resolv.conf", format!("nameserver {NAME_SERVER}\nsearch .\n")),
+    ]
+}
+
 /// Unlike a distribution's, it keeps the `PATH` that it was given, and so the tools.
 fn profile() -> String {
-    format!(
-        "export PATH=\"${{PATH:-{IMAGE_PATH}}}\"\n\
-         case $PATH in {COMMANDS}:*) ;; *) PATH={COMMANDS}:$PATH ;; esac\n{PROFILE}"
-    )
+    format!("export PATH=\"${{PATH:-{IMAGE_PATH}}}\"\n{}{PROFILE}", commands_first())
+}
+
+fn commands_first() -> String {
+    format!("case $PATH in {COMMANDS}:*) ;; *) PATH={COMMANDS}:$PATH ;; esac\n")
 }
 
 /// An index that the host wrote has other inode numbers and owners than the world shows. Without

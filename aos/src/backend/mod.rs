@@ -4,6 +4,7 @@ mod hosted;
 mod image;
 mod namespace;
 mod outfit;
+mod scratch;
 #[cfg(test)]
 pub(crate) mod tests;
 mod trust;
@@ -31,7 +32,7 @@ pub(crate) const AGENT_ID: u32 = arc_guest::setup::AGENT_ID;
 /// The agent's home in the sandbox.
 pub const AGENT_HOME: &str = arc_guest::setup::HOME;
 /// The folders of programs in the `host` image.
-pub const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const IMAGE_PATH: &str = arc_guest::setup::IMAGE_PATH;
 /// The folder of the sandbox's own `arc`. It goes first in `PATH`, ahead of any copy of the host's.
 pub(crate) const COMMANDS: &str = arc_guest::setup::COMMANDS;
 
@@ -60,14 +61,13 @@ pub fn host_owner() -> Result<(u32, u32), Refusal> {
 
 /// The backend with one of the [`NAMES`], or else the plug-in with that name.
 pub(crate) fn named(name: &str, outfit: &Outfit) -> Result<Box<dyn Backend>, Refusal> {
-    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     Ok(match name {
         "namespace" => Box::new(namespace::Namespace),
-        "gvisor" => Box::new(hosted::Hosted(name.into())),
+        "gvisor" => Box::new(hosted::Gvisor),
         "qemu" => Box::new(vm::Qemu),
         "firecracker" => Box::new(vm::Firecracker),
-        _ => match outfit.program(&format!("arc-backend-{name}")).filter(|_| is_plain) {
-            Some(_) => Box::new(hosted::Hosted(name.into())),
+        _ => match hosted::Plugin::find(name, outfit) {
+            Some(plugin) => Box::new(plugin),
             None => {
                 return Err(Refusal {
                     cause: format!("there is no backend called {name:?}"),
@@ -131,6 +131,11 @@ pub(crate) trait Sandbox: Send {
     /// Writes its memory in the folder `memory`, which is empty. It runs no further if that works.
     fn save(&mut self, _memory: &Path) -> Result<(), Refusal> {
         Err(forgetful())
+    }
+
+    /// Lets programs go on after a wake.
+    fn resume(&mut self) -> Result<(), Refusal> {
+        Ok(())
     }
 
     /// Why the guest has gone or never came, if the backend knows: a lack of memory, or the last

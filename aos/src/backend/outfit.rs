@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
+use super::image::APT_CONFIG;
 use super::trust::VARIABLES;
-use super::{AGENT_HOME, AGENT_ID, IMAGE_PATH, Refusal};
+use super::{AGENT_HOME, IMAGE_PATH, Refusal};
 
 /// A computer's settings for its backend, with all that they name found.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -49,7 +50,7 @@ pub enum Accel {
 impl Outfit {
     /// The agent's user and group ID in the sandbox. In an image it is root, to install packages.
     pub(crate) fn agent_id(&self) -> u32 {
-        if self.image.is_some() { 0 } else { AGENT_ID }
+        arc_guest::setup::agent_id(self.image.is_some())
     }
 
     /// The variables that every run starts from. Its `PATH` holds the image's folders alone.
@@ -64,6 +65,7 @@ impl Outfit {
         // A git that was built for another prefix than `/usr` would miss the author.
         env.extend([("GIT_CONFIG_SYSTEM", "/etc/gitconfig")].map(pair));
         env.extend(VARIABLES.map(pair));
+        env.extend(self.image.is_some().then_some(("APT_CONFIG", APT_CONFIG)).map(pair));
         env
     }
 

@@ -3,14 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use arc_guest::setup::{Item, RawPath};
+use arc_guest::setup::{Item, Patch, RawPath};
 
 use super::in_image;
 
 /// The gateway's authority alone.
 const AUTHORITY: &str = "/etc/arc/authority.pem";
 /// The host's roots and that authority.
-const BUNDLE: &str = "/etc/arc/bundle.pem";
+pub(super) const BUNDLE: &str = "/etc/arc/bundle.pem";
 /// The variables that point programs at them.
 pub(super) const VARIABLES: [(&str, &str); 12] = [
     // OpenSSL, Go, httpx, uv and Codex read the first. The others bring roots of their own.
@@ -48,4 +48,22 @@ pub(super) fn items(authority: &str) -> [Item; 2] {
         }
     };
     [Item::File(RawPath::new(AUTHORITY), authority.into()), bundle]
+}
+
+/// The same two files, for an image that is not the host's.
+pub(super) fn files(authority: &str) -> [(RawPath, String); 2] {
+    let roots = USUAL.iter().find_map(|usual| fs::read_to_string(usual).ok()).unwrap_or_default();
+    [
+        (RawPath::new(AUTHORITY), authority.into()),
+        (RawPath::new(BUNDLE), format!("{roots}\n{authority}")),
+    ]
+}
+
+/// Adds the authority to an image's own roots, and to what `update-ca-certificates` makes them of.
+pub(super) fn patches(authority: &str) -> impl Iterator<Item = Patch> {
+    let added = Some(format!("\n{authority}"));
+    let roots =
+        USUAL.map(|usual| Patch { path: RawPath::new(usual), added: added.clone(), default: None });
+    let path = RawPath::new("/usr/local/share/ca-certificates/arc.crt");
+    roots.into_iter().chain([Patch { path, added: None, default: Some(authority.into()) }])
 }

@@ -28,8 +28,8 @@ use self::program::Finder;
 use self::run::Run;
 use crate::sys;
 
-/// Serves `stream` until it closes.
-pub(crate) fn serve(stream: OwnedFd, loader: Loader) -> io::Result<()> {
+/// Serves `stream` until it closes. A root whose `arc` command is whole needs no loader.
+pub(crate) fn serve(stream: OwnedFd, loader: Option<Loader>) -> io::Result<()> {
     let mut init = Init {
         spawner: Spawner::new()?,
         channel: Channel::new(stream)?,
@@ -52,7 +52,7 @@ struct Init {
     finder: Finder,
     children: OwnedFd,
     net: Net,
-    loader: Loader,
+    loader: Option<Loader>,
     runs: BTreeMap<Slot, Run>,
     /// Outputs of ended runs. They are read and dropped, so that what a run left in the background
     /// neither blocks nor gets `SIGPIPE`.
@@ -89,7 +89,7 @@ impl Init {
                 Source::Finder => self.take_found(),
                 Source::Children => self.reap(),
                 Source::Net => self.net.transfer(&mut self.channel, &mut self.buffer),
-                Source::Loader => self.loader.serve(&mut self.buffer),
+                Source::Loader => self.loader.iter_mut().for_each(|it| it.serve(&mut self.buffer)),
                 Source::Run(slot) => {
                     if let Some(run) = self.runs.get_mut(&slot) {
                         run.transfer(&mut self.channel, &mut self.buffer);
@@ -108,15 +108,15 @@ impl Init {
     }
 
     fn wait(&self, timeout: Option<Timespec>) -> io::Result<Vec<Source>> {
-        let mut sources =
-            vec![Source::Channel, Source::Finder, Source::Children, Source::Net, Source::Loader];
+        let mut sources = vec![Source::Channel, Source::Finder, Source::Children, Source::Net];
         let mut polled = vec![
             self.channel.interest(),
             self.finder.interest(),
             PollFd::new(&self.children, PollFlags::IN),
             self.net.interest(),
-            self.loader.interest(),
         ];
+        polled.extend(self.loader.as_ref().map(Loader::interest));
+        sources.resize(polled.len(), Source::Loader);
         for (slot, run) in &self.runs {
             polled.extend(run.interests());
             sources.resize(polled.len(), Source::Run(*slot));

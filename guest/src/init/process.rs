@@ -131,7 +131,10 @@ fn open_terminal(size: TerminalSize) -> io::Result<(OwnedFd, OwnedFd)> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let outer = pty::openpt(flags)?;
     pty::unlockpt(&outer)?;
-    let inner = pty::ioctl_tiocgptpeer(&outer, flags)?;
+    let inner = pty::ioctl_tiocgptpeer(&outer, flags).or_else(|_| {
+        // gVisor knows only the older way.
+        rustix::fs::open(pty::ptsname(&outer, Vec::new())?, flags.into(), rustix::fs::Mode::empty())
+    })?;
     resize(&outer, size)?;
     // Without this, backspace erases one byte of a character.
     let mut settings = termios::tcgetattr(&inner)?;

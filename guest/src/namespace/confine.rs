@@ -24,8 +24,9 @@ const RESOLVE_UNIX: u64 = 1 << 16;
 /// Signals and abstract sockets stay within the domain.
 const SCOPES: u64 = 0b11;
 
-pub(super) fn everything() -> Result<(), Fault> {
-    drop_capabilities().at(Stage::Root, "drop capabilities")?;
+/// In an image, the agent is root and the whole root is its own.
+pub(crate) fn everything(in_image: bool) -> Result<(), Fault> {
+    powers(in_image)?;
     let mut rules = vec![
         ("/", EXECUTE | READ_FILE | READ_DIR),
         ("/dev", WRITE_FILE | TRUNCATE | IOCTL_DEV),
@@ -33,10 +34,10 @@ pub(super) fn everything() -> Result<(), Fault> {
         // For its pipes, and for init. To the agent its files are on a read-only mount.
         (loader::FOLDER, WRITE_FILE | TRUNCATE),
     ];
-    let writable = WRITABLE.into_iter().chain([WORLD, "/dev/shm"]);
+    let writable = WRITABLE.into_iter().chain([WORLD, "/dev/shm"]).chain(in_image.then_some("/"));
     rules.extend(writable.map(|folder| (folder, !(MAKE_CHAR | MAKE_BLOCK | IOCTL_DEV))));
     landlock(&rules)?;
-    seccomp()
+    seccomp(in_image)
 }
 
 /// Denies every right that this kernel knows, except as `rules` allow. Returns what it enforces.
@@ -65,13 +66,30 @@ pub(super) fn landlock(rules: &[(&str, u64)]) -> Result<String, Fault> {
     })
 }
 
-pub(super) fn seccomp() -> Result<(), Fault> {
-    let applied = seccompiler::apply_filter(&filter::program()).map_err(io::Error::other);
+/// For root, changes of owner and of user succeed and do nothing.
+pub(crate) fn seccomp(is_root: bool) -> Result<(), Fault> {
+    install(&filter::program(is_root))
+}
+
+/// Makes changes of owner succeed and do nothing, and filters nothing else.
+pub(super) fn ignore_owners() -> Result<(), Fault> {
+    install(&filter::ownerless())
+}
+
+/// Drops every capability, except that root may still ignore the modes of its own files.
+pub(crate) fn powers(is_root: bool) -> Result<(), Fault> {
+    let roots = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+    keep_only(if is_root { roots } else { CapabilitySet::empty() })
+        .at(Stage::Root, "drop capabilities")
+}
+
+fn install(code: &[seccompiler::sock_filter]) -> Result<(), Fault> {
+    let applied = seccompiler::apply_filter(code).map_err(io::Error::other);
     applied.at(Stage::Seccomp, "install the system call filter")
 }
 
-fn drop_capabilities() -> io::Result<()> {
-    for bit in 0..u64::BITS {
+fn keep_only(kept: CapabilitySet) -> io::Result<()> {
+    for bit in (0..u64::BITS).filter(|bit| kept.bits() & (1 << bit) == 0) {
         match thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit))
         {
             // Past the last one that this kernel has.
@@ -80,6 +98,6 @@ fn drop_capabilities() -> io::Result<()> {
         }
     }
     let none = CapabilitySet::empty();
-    let sets = CapabilitySets { effective: none, permitted: none, inheritable: none };
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: none };
     Ok(thread::set_capabilities(None, sets)?)
 }

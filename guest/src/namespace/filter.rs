@@ -80,6 +80,25 @@ const DENIED: &[c_long] = &[
     libc::SYS_uselib,
 ];
 
+/// A sandbox has one user, and packages expect many. To root, these succeed and do nothing.
+const OWNERS: &[c_long] = &[
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+];
+const USERS: &[c_long] = &[
+    libc::SYS_setuid,
+    libc::SYS_setgid,
+    libc::SYS_setreuid,
+    libc::SYS_setregid,
+    libc::SYS_setresuid,
+    libc::SYS_setresgid,
+    libc::SYS_setgroups,
+];
+
 const NEW_NAMESPACES: u32 = (libc::CLONE_NEWNS
     | libc::CLONE_NEWCGROUP
     | libc::CLONE_NEWUTS
@@ -108,9 +127,8 @@ const ALLOW: u32 = libc::SECCOMP_RET_ALLOW;
 
 type Code = Vec<sock_filter>;
 
-pub(super) fn program() -> Code {
-    let mut code = vec![load(4), jump(EQUAL, ARCHITECTURE, 1, 0)];
-    code.extend([give(libc::SECCOMP_RET_KILL_PROCESS), load(0)]);
+pub(super) fn program(is_root: bool) -> Code {
+    let mut code = native_call();
     code.extend(when(AT_LEAST, FIRST_UNKNOWN, vec![give(fail(ENOSYS))]));
     code.extend(call(libc::SYS_ioctl, ioctl()));
     code.extend(call(libc::SYS_clone, without_flags(NEW_NAMESPACES)));
@@ -119,8 +137,25 @@ pub(super) fn program() -> Code {
     code.extend(call(libc::SYS_socketpair, socket()));
     code.extend(any_of(ABSENT.iter().copied().map(number), vec![give(fail(ENOSYS))]));
     code.extend(any_of(DENIED.iter().copied().map(number), vec![give(fail(EPERM))]));
+    if is_root {
+        code.extend([ignore(OWNERS), ignore(USERS)].concat());
+    }
     code.push(give(ALLOW));
     code
+}
+
+pub(super) fn ownerless() -> Code {
+    [native_call(), ignore(OWNERS), vec![give(ALLOW)]].concat()
+}
+
+/// Kills a caller of another architecture, and loads the call's number.
+fn native_call() -> Code {
+    let kill = give(libc::SECCOMP_RET_KILL_PROCESS);
+    vec![load(4), jump(EQUAL, ARCHITECTURE, 1, 0), kill, load(0)]
+}
+
+fn ignore(calls: &[c_long]) -> Code {
+    any_of(calls.iter().copied().map(number), vec![give(fail(0))])
 }
 
 fn ioctl() -> Code {
@@ -199,7 +234,7 @@ mod tests {
     fn verdict(architecture: u32, syscall: c_long, [a, b, c]: [i32; 3]) -> u32 {
         let [a, b, c] = [a, b, c].map(i32::cast_unsigned);
         let data = [number(syscall), architecture, 0, 0, a, 0, b, 0, c, 0];
-        let (code, mut next, mut word) = (program(), 0, 0);
+        let (code, mut next, mut word) = (program(false), 0, 0);
         loop {
             let step = &code[next];
             let passed = match step.code {

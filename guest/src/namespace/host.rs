@@ -24,8 +24,12 @@ pub(super) const NO_FLAGS: MountAttrFlags = MountAttrFlags::empty();
 /// A folder that every host has, and that no item lies in.
 const SPARE: &str = "/dev/pts";
 
-/// For each item that comes from the host, a detached mount of it.
-pub(super) fn take(items: &[Item], covers: &[RawPath]) -> Result<Vec<Option<OwnedFd>>, Fault> {
+/// For each item that comes from the host, a detached mount of it. All of an image is writable.
+pub(super) fn take(
+    items: &[Item],
+    covers: &[RawPath],
+    in_image: bool,
+) -> Result<Vec<Option<OwnedFd>>, Fault> {
     let null = open("/dev/null").at(Stage::Root, "open /dev/null")?;
     let flags = READ_ONLY | NO_SUID | NO_DEVICES;
     open("/")
@@ -33,7 +37,8 @@ pub(super) fn take(items: &[Item], covers: &[RawPath]) -> Result<Vec<Option<Owne
         .at(Stage::Root, "make the host's mounts read-only")?;
     for item in items {
         let path = item.path();
-        if matches!(item, Item::Host(_)) && WRITABLE.iter().any(|top| path.starts_with(top)) {
+        let amid_writable = in_image || WRITABLE.iter().any(|top| path.starts_with(top));
+        if matches!(item, Item::Host(_)) && amid_writable {
             insulate(path).on(Stage::Item, "show", path)?;
         }
     }
@@ -66,6 +71,13 @@ pub(super) fn copy(place: impl AsFd, recursive: bool) -> io::Result<OwnedFd> {
 pub(super) fn attach(tree: &OwnedFd, place: &OwnedFd) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     Ok(mount::move_mount(tree, c"", place, c"", flags)?)
+}
+
+/// Shows `source` at `place`, read-only.
+pub(super) fn bind(source: &OwnedFd, place: &OwnedFd) -> io::Result<()> {
+    let tree = copy(source, false)?;
+    sys::set_mount_flags(tree.as_fd(), READ_ONLY, NO_FLAGS, false)?;
+    attach(&tree, place)
 }
 
 pub(super) fn kind(fd: &OwnedFd) -> io::Result<FileType> {
@@ -107,7 +119,7 @@ fn insulate(path: &Path) -> io::Result<()> {
     let overlay = new_mount("overlay", &[("lowerdir", &format!(".:{SPARE}"))]).map_err(|error| {
         match Errno::from_io_error(&error) {
             Some(Errno::INVAL | Errno::NODEV) => io::Error::other(
-                "a folder beneath /tmp, /var/tmp or /home/agent needs overlayfs, and no mount in it",
+                "a folder in an image, /tmp, /var/tmp or /home/agent needs overlayfs, and no mount in it",
             ),
             _ => error,
         }

@@ -23,16 +23,22 @@ const FILE: Mode = Mode::from_raw_mode(0o644);
 pub(super) struct Editor {
     /// A writable mount of the root's own filesystem, which the sandbox has read-only.
     root: OwnedFd,
+    /// In an image, what is there may be the image's or the agent's, and is never removed.
+    in_image: bool,
     /// For each [`Item::Extended`]: its file, still empty, its original and its text.
     unfilled: Vec<(File, File, String)>,
 }
 
 impl Editor {
-    pub(super) fn new() -> Result<Self, Fault> {
+    pub(super) fn new(in_image: bool) -> Result<Self, Fault> {
         let root = host::open("/").and_then(|root| host::copy(root, false)).and_then(|root| {
             sys::set_mount_flags(root.as_fd(), NO_FLAGS, READ_ONLY, false).map(|()| root)
         });
-        Ok(Self { root: root.at(Stage::Root, "open the sandbox's root")?, unfilled: Vec::new() })
+        Ok(Self {
+            root: root.at(Stage::Root, "open the sandbox's root")?,
+            in_image,
+            unfilled: Vec::new(),
+        })
     }
 
     /// Adds an item. `source` is its mount, if it comes from the host.
@@ -75,7 +81,9 @@ impl Editor {
             (Item::Link(_, target), _) => {
                 // The home outlives a sandbox, so an earlier link may be there. A file is the
                 // agent's own, and stays.
-                remove_link(parent, name)?;
+                if !self.is_images(item) {
+                    remove_link(parent, name)?;
+                }
                 allow_existing(fs::symlinkat(target.get(), parent, *name))
             }
             (Item::File(_, text), _) => create(parent, name)?.write_all(text.as_bytes()),
@@ -106,6 +114,9 @@ impl Editor {
                 unmount(name, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW)?;
             }
         }
+        if self.is_images(item) {
+            return Ok(());
+        }
         // The rest is tidying: nothing of the host shows any more, whatever the agent has moved.
         let chain = self.walk(item.path(), false).unwrap_or_default();
         if let Some((parent, name)) = chain.last() {
@@ -118,6 +129,10 @@ impl Editor {
             let _ = fs::unlinkat(parent, *name, AtFlags::REMOVEDIR);
         }
         Ok(())
+    }
+
+    fn is_images(&self, item: &Item) -> bool {
+        self.in_image && !WRITABLE.iter().any(|top| item.path().starts_with(top))
     }
 
     /// Each name of `path` below the top of its filesystem, with the folder that holds it.

@@ -1,28 +1,32 @@
 //! The inner half of the `namespace` backend: it makes the namespaces and the root, and confines
 //! itself before it becomes init.
 
-mod confine;
+mod boot;
+pub(crate) mod confine;
 mod filter;
 mod host;
 mod items;
-mod network;
-mod root;
+mod layers;
+pub(crate) mod network;
+pub(crate) mod root;
+mod underlay;
+mod warden;
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use arc_guest::setup::{
-    self, AGENT_ID, Boot, Change, Fault, Identity, RawPath, Report, Request, Stage, Trial,
+    self, AGENT_ID, Change, Fault, GUEST_ROOT, Identity, RawPath, Report, Request, Stage, Trial,
 };
 use rustix::fs::{Gid, Mode, Uid};
-use rustix::process::Pid;
+use rustix::process::{DumpableBehavior, getegid, geteuid, set_dumpable_behavior};
 use rustix::thread::{self, LinkNameSpaceType, UnshareFlags};
 
+use self::boot::Next;
 use self::items::Editor;
-use crate::init::loader::{self, Loader};
 use crate::{init, sys};
 
 /// Serves the one request on standard input.
@@ -34,8 +38,9 @@ pub(crate) fn serve() -> io::Result<()> {
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (request, descriptors) = setup::receive(&socket)?;
     let result = match request {
-        Request::Boot(plan) => match boot(&plan, &socket) {
-            Ok(Some(loader)) => return init::serve(socket.into(), loader),
+        Request::Boot(plan) => match boot::boot(&plan, &socket) {
+            Ok(Next::Init(loader)) => return init::serve(socket.into(), loader),
+            Ok(Next::Watch(command)) => return warden::watch(command, descriptors, &socket),
             result => result.map(drop),
         },
         Request::Change(plan) => change(&plan, &descriptors, &socket),
@@ -71,37 +76,6 @@ enum Role {
     Init,
 }
 
-/// Returns `None` in the launcher.
-fn boot(plan: &Boot, socket: &UnixStream) -> Result<Option<Loader>, Fault> {
-    // The working folder follows into the new mount namespace, where root could no longer pass
-    // through another user's folders to reach it.
-    rustix::process::chdir(plan.home.get()).on(Stage::Root, "open", plan.home.get())?;
-    if enter(plan.identity, &plan.cgroups, socket)? == Role::Launcher {
-        return Ok(None);
-    }
-    rustix::system::sethostname(plan.hostname.as_bytes()).at(Stage::Root, "set the host name")?;
-    let open = |path| File::open(path).at(Stage::Namespaces, "open the sandbox's namespaces");
-    let (user, mounts) = (open("/proc/self/ns/user")?, open("/proc/self/ns/mnt")?);
-    let fuse = root::open_fuse()?;
-    let parts = root::Parts::take()?;
-    let sources = host::take(&plan.items, &plan.covers)?;
-    become_agent()?;
-    root::build(parts, &fuse)?;
-    let mut editor = Editor::new()?;
-    for (item, source) in plan.items.iter().zip(sources) {
-        editor.add(item, source)?;
-    }
-    let loader = editor.folder(loader::FOLDER).and_then(Loader::install);
-    let loader = loader.at(Stage::Root, "install the arc command")?;
-    let fill = editor.finish();
-    confine::everything()?;
-    let done = Report::Done(String::new());
-    setup::send(socket, &done, &[fuse.as_fd(), user.as_fd(), mounts.as_fd()])
-        .at(Stage::Root, "hand the world over")?;
-    fill()?;
-    Ok(Some(loader))
-}
-
 /// Stays outside the sandbox's PID namespace, so that nothing in there can see or signal it.
 fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<(), Fault> {
     let join = |index: usize, kind| {
@@ -112,10 +86,13 @@ fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<
     };
     join(0, LinkNameSpaceType::User)?;
     sys::unshare(UnshareFlags::NEWNS).at(Stage::Namespaces, "make a mount namespace")?;
-    let sources = host::take(&plan.add, &plan.covers)?;
+    let sources = host::take(&plan.add, &plan.covers, plan.in_image)?;
     join(1, LinkNameSpaceType::Mount)?;
-    become_agent()?;
-    let mut editor = Editor::new()?;
+    become_agent(setup::agent_id(plan.in_image))?;
+    if plan.hosted {
+        rustix::process::chroot(GUEST_ROOT).at(Stage::Root, "enter the guest's root")?;
+    }
+    let mut editor = Editor::new(plan.in_image)?;
     for item in &plan.remove {
         editor.remove(item)?;
         report(socket, &Report::Changed)?;
@@ -130,33 +107,42 @@ fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<
 
 fn attempt(trial: Trial, identity: Identity, socket: &UnixStream) -> Result<(), Fault> {
     let found = match trial {
-        Trial::Namespaces | Trial::Fuse if enter(identity, &[], socket)? == Role::Launcher => {
+        Trial::Namespaces | Trial::Fuse
+            if enter(identity, AGENT_ID, &[], &[], socket)? == Role::Launcher =>
+        {
             return Ok(());
         }
         Trial::Namespaces => format!("the agent is host user {}", identity.uid),
         Trial::Fuse => {
             let fuse = root::open_fuse()?;
-            become_agent()?;
-            root::mount_world(&fuse, "/dev")?;
+            become_agent(AGENT_ID)?;
+            root::mount_world(&fuse, "/dev", AGENT_ID)?;
             "mounts in a user namespace".into()
         }
-        Trial::Seccomp => confine::seccomp().map(|()| "the filter loads".into())?,
+        Trial::Seccomp => confine::seccomp(false).map(|()| "the filter loads".into())?,
         Trial::Landlock => confine::landlock(&[])?,
     };
     report(socket, &Report::Done(found))
 }
 
 /// Forks into new namespaces. The launcher stays outside, as only from there can root map the
-/// agent to another user.
-fn enter(identity: Identity, cgroups: &[RawPath], socket: &UnixStream) -> Result<Role, Fault> {
-    if identity.uid != rustix::process::geteuid().as_raw() {
-        thread::set_thread_groups(&[]).at(Stage::Namespaces, "drop root's groups")?;
+/// agent to another user. Root keeps `groups` alone.
+fn enter(
+    identity: Identity,
+    agent: u32,
+    groups: &[Gid],
+    cgroups: &[RawPath],
+    socket: &UnixStream,
+) -> Result<Role, Fault> {
+    if identity.uid != geteuid().as_raw() {
+        thread::set_thread_groups(groups).at(Stage::Namespaces, "drop root's groups")?;
     }
     let (mut released, mut release) = io::pipe().at(Stage::Root, "make a pipe")?;
     let first = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID;
     if let Some(child) = sys::fork_sibling(first).at(Stage::Namespaces, "make a user namespace")? {
         report(socket, &Report::Forked(child.as_raw_pid()))?;
-        map(child, identity).at(Stage::Namespaces, "map the agent's user ID")?;
+        map(&child.as_raw_pid().to_string(), agent, identity)
+            .at(Stage::Namespaces, "map the agent's user ID")?;
         for file in cgroups.iter().map(RawPath::get) {
             fs::write(file, child.as_raw_pid().to_string()).on(Stage::Cgroup, "write", file)?;
         }
@@ -178,16 +164,26 @@ fn enter(identity: Identity, cgroups: &[RawPath], socket: &UnixStream) -> Result
     Ok(Role::Init)
 }
 
-fn map(child: Pid, identity: Identity) -> io::Result<()> {
-    let write = |name, text: &str| fs::write(format!("/proc/{}/{name}", child.as_raw_pid()), text);
-    write("setgroups", "deny")?;
-    write("gid_map", &format!("{AGENT_ID} {} 1", identity.gid))?;
-    write("uid_map", &format!("{AGENT_ID} {} 1", identity.uid))
+fn map(process: &str, agent: u32, identity: Identity) -> io::Result<()> {
+    let write = |name, text: &str| fs::write(format!("/proc/{process}/{name}"), text);
+    // gVisor has no such file. Linux refuses the next write if this one was needed.
+    let _ = write("setgroups", "deny");
+    write("gid_map", &format!("{agent} {} 1", identity.gid))?;
+    write("uid_map", &format!("{agent} {} 1", identity.uid))
 }
 
-/// Gives up the caller's IDs. Capabilities stay, since the namespace has no root to leave.
-fn become_agent() -> Result<(), Fault> {
-    let (uid, gid) = (Uid::from_raw(AGENT_ID), Gid::from_raw(AGENT_ID));
+/// Moves into a new user namespace, in which the caller's IDs are `agent`.
+pub(crate) fn nest(agent: u32) -> io::Result<()> {
+    let outside = Identity { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+    // The maps of a process that is not dumpable are root's.
+    set_dumpable_behavior(DumpableBehavior::Dumpable)?;
+    sys::unshare(UnshareFlags::NEWUSER)?;
+    map("self", agent, outside)
+}
+
+/// Gives up the caller's IDs. Capabilities stay, since the caller was not the namespace's root.
+fn become_agent(id: u32) -> Result<(), Fault> {
+    let (uid, gid) = (Uid::from_raw(id), Gid::from_raw(id));
     thread::set_thread_res_gid(gid, gid, gid)
         .and_then(|()| thread::set_thread_res_uid(uid, uid, uid))
         .at(Stage::Namespaces, "become the agent")

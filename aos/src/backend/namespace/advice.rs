@@ -10,6 +10,8 @@ use super::cgroup;
 use crate::backend::Refusal;
 
 const DOCTOR: &str = "run `arc doctor`";
+pub(super) const OVERLAY: &str = "images need overlayfs, and ARC_HOME on a local filesystem with \
+    extended attributes, such as ext4, XFS or Btrfs. In a container, put it on a volume";
 const APPARMOR: &str = "AppArmor restricts user namespaces here. Allow them for arc: \
     `arc doctor --apparmor | sudo tee /etc/apparmor.d/arc && \
     sudo apparmor_parser --replace /etc/apparmor.d/arc`";
@@ -38,6 +40,14 @@ pub(super) fn cannot_launch(error: &io::Error) -> Refusal {
 
 pub(super) fn lost(error: &io::Error) -> Refusal {
     unexpected(&format!("the guest program ended before the sandbox was ready ({error})"))
+}
+
+pub(super) fn no_sandbox() -> Refusal {
+    unexpected("the guest handed no sandbox over")
+}
+
+pub(super) fn out_of_memory() -> Refusal {
+    Refusal { cause: "the sandbox ran out of memory".into(), fix: "raise `--memory`".into() }
 }
 
 pub(super) fn unexpected(cause: &str) -> Refusal {
@@ -72,6 +82,8 @@ fn fix(stage: Stage, errno: Option<Errno>, sysctl: impl Fn(&str) -> Option<u64>)
         }
         (Stage::Landlock, _) => "use Linux 5.19 or later, built with CONFIG_SECURITY_LANDLOCK",
         (Stage::Seccomp, _) => "use a kernel built with CONFIG_SECCOMP_FILTER",
+        (Stage::Overlay, _) => OVERLAY,
+        (Stage::Layer, _) => "restore the disk from a snapshot, or reset it",
         (Stage::Cgroup, _) => cgroup::DELEGATE,
         (Stage::Item, _) => "check that the path exists and that you own it, or leave its tool out",
         (_, Some(Errno::NOSYS)) => "use Linux 5.19 or later",

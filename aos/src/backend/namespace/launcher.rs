@@ -17,7 +17,8 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use super::advice;
 use crate::backend::Refusal;
 
-static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/arc-guest"));
+pub(in crate::backend) static PROGRAM: &[u8] =
+    include_bytes!(concat!(env!("OUT_DIR"), "/arc-guest"));
 
 /// The guest program, waiting for its request.
 pub(super) struct Launch {
@@ -65,6 +66,7 @@ impl Launch {
                 (Report::Done(found), descriptors) => {
                     return Ok(Answer { found, forked, descriptors });
                 }
+                (Report::Ended(..), _) => return Err(advice::no_sandbox()),
                 (Report::Failed(fault), _) => return Err(advice::for_fault(fault)),
             }
         }
@@ -104,7 +106,7 @@ impl Drop for Child {
 }
 
 /// One copy serves all of a keeper's sandboxes. Each can open it, so it is sealed.
-pub(super) fn program() -> io::Result<&'static File> {
+pub(in crate::backend) fn program() -> io::Result<&'static File> {
     static FILE: OnceLock<File> = OnceLock::new();
     if let Some(file) = FILE.get() {
         return Ok(file);

@@ -4,65 +4,45 @@
 //! since a threaded keeper can neither enter a user namespace nor do much after a fork.
 
 mod advice;
+mod blueprint;
 mod cgroup;
 mod freeze;
 pub(super) mod identity;
-mod launcher;
+pub(super) mod jail;
+pub(super) mod launcher;
+mod overlay;
 mod probe;
 mod view;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use arc_guest::setup::{Boot, Change, RawPath, Request};
+use arc_guest::setup::{Change, Occupant, Request};
 
+use self::blueprint::Blueprint;
 use self::cgroup::Cgroups;
 use self::launcher::{Child, Launch};
 use self::view::Shown;
-use super::{Backend, Booted, Outfit, Plan, Probe, Refusal, Sandbox, Tool, image};
+use super::{Backend, Booted, Outfit, Plan, Probe, Refusal, Sandbox, Tool};
 
 pub(super) struct Namespace;
 
 impl Backend for Namespace {
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal> {
-        if plan.outfit.image.is_some() {
-            return Err(advice::unexpected("this arc cannot boot an image"));
-        }
         // The program loads while the rest is worked out.
-        let mut launch = Launch::start()?;
-        let identity = identity::of_agent()?;
-        let hostname = image::hostname(&plan.hostname);
-        let image = view::of_image(&hostname, &plan.author, &plan.authority, &plan.private)?;
-        let tools = view::of_tools(&plan.tools, &plan.private)?;
-        let cgroups = Cgroups::create(&plan.limits)?;
-        identity::hand_over(&plan.home, identity)?;
-
-        let everything = || image.iter().chain(&tools);
-        let request = Request::Boot(Boot {
-            hostname,
-            identity,
-            cgroups: cgroups.entrances().map(RawPath::new).collect(),
-            home: RawPath::new(&plan.home),
-            items: everything().map(|shown| shown.item.clone()).collect(),
-            covers: everything().flat_map(Shown::covers).collect(),
-        });
-        let answer = launch.ask(&request, &[])?;
-        let (Some(init), Ok([world, user, mounts])) =
-            (answer.forked, <[OwnedFd; 3]>::try_from(answer.descriptors))
-        else {
-            return Err(advice::unexpected("the guest handed no sandbox over"));
-        };
-        let private = plan.private.clone();
-        let sandbox = Running { init, namespaces: [user, mounts], cgroups, private, tools };
-        Ok(Booted { channel: launch.into_channel(), world, sandbox: Box::new(sandbox) })
+        let launch = Launch::start()?;
+        let started = Blueprint::composed(plan)?.start(launch, Occupant::Init, &[])?;
+        let world = started.world.ok_or_else(advice::no_sandbox)?;
+        let sandbox = Box::new(started.running);
+        Ok(Booted { channel: started.socket, world, sandbox })
     }
 
     fn warm_up(&self) {
         let _ = launcher::program();
     }
 
-    fn probe(&self, _: &Outfit, _: &Path) -> Vec<Probe> {
-        probe::all()
+    fn probe(&self, _: &Outfit, arc_home: &Path) -> Vec<Probe> {
+        probe::all(arc_home)
     }
 }
 
@@ -75,11 +55,13 @@ struct Running {
     cgroups: Cgroups,
     private: Vec<PathBuf>,
     tools: Vec<Shown>,
+    in_image: bool,
+    hosted: bool,
 }
 
 impl Sandbox for Running {
     fn show_tools(&mut self, tools: &[Tool]) -> Result<(), Refusal> {
-        let wanted = view::of_tools(tools, &self.private)?;
+        let wanted = view::of_tools(tools, &self.private, self.in_image)?;
         let before = self.tools.clone();
         let result = self.change_to(&wanted);
         let only_removes = wanted.iter().all(|shown| before.contains(shown));
@@ -99,6 +81,10 @@ impl Sandbox for Running {
         Ok(Box::new(freeze::freeze(self.init.pid())?))
     }
 
+    fn failure(&mut self) -> Option<Refusal> {
+        (self.memory_kills() > 0).then(advice::out_of_memory)
+    }
+
     fn kill(&mut self) {
         self.init.kill();
     }
@@ -116,7 +102,13 @@ impl Running {
         }
         let items = |all: &[Shown]| all.iter().map(|shown| shown.item.clone()).collect();
         let covers = add.iter().flat_map(Shown::covers).collect();
-        let request = Request::Change(Change { remove: items(&remove), add: items(&add), covers });
+        let request = Request::Change(Change {
+            in_image: self.in_image,
+            hosted: self.hosted,
+            remove: items(&remove),
+            add: items(&add),
+            covers,
+        });
         let mut launch = Launch::start()?;
         let result = launch.ask(&request, &self.namespaces.each_ref().map(AsFd::as_fd));
         let removed = &remove[..launch.changes().min(remove.len())];

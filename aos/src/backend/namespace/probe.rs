@@ -1,13 +1,17 @@
 //! Tries each feature of the kernel alone, and then all of them together.
 
-use arc_guest::setup::{Boot, RawPath, Request, Trial};
+use std::path::Path;
 
+use arc_guest::setup::{Occupant, Request, Trial};
+
+use super::blueprint::Blueprint;
 use super::cgroup::Cgroups;
 use super::launcher::Launch;
-use super::{identity, view};
-use crate::backend::{Author, Limits, Probe, Refusal};
+use super::{Namespace, identity};
+use crate::backend::scratch::Scratch;
+use crate::backend::{Backend, Image, Limits, Probe, Refusal};
 
-pub(super) fn all() -> Vec<Probe> {
+pub(super) fn all(arc_home: &Path) -> Vec<Probe> {
     let trials = [
         ("user namespaces", Trial::Namespaces),
         ("FUSE", Trial::Fuse),
@@ -18,6 +22,7 @@ pub(super) fn all() -> Vec<Probe> {
     let mut probes = Vec::from(trials.map(|(feature, trial)| needed(feature, attempt(trial))));
     if probes.iter().all(|probe| probe.result.is_ok()) {
         probes.push(needed("sandbox", boot()));
+        probes.push(Probe { feature: "images", required: false, result: images(arc_home) });
     }
     let none = Limits::default();
     let limits = [
@@ -34,18 +39,20 @@ fn attempt(trial: Trial) -> Result<String, Refusal> {
     Ok(Launch::start()?.ask(&Request::Try(trial, identity::of_agent()?), &[])?.found)
 }
 
-/// Nothing runs in this sandbox, so any folder will do for its home.
 fn boot() -> Result<String, Refusal> {
-    let image = view::of_image("arc", &Author::default(), "", &[])?;
-    let request = Request::Boot(Boot {
-        hostname: "arc".into(),
-        identity: identity::of_agent()?,
-        cgroups: Vec::new(),
-        home: RawPath::new("/usr"),
-        covers: image.iter().flat_map(view::Shown::covers).collect(),
-        items: image.into_iter().map(|shown| shown.item).collect(),
-    });
-    Launch::start()?.ask(&request, &[]).map(|_| "the host image boots".into())
+    let blueprint = Blueprint::bare(Path::new("/"), &[], &Limits::default())?;
+    blueprint.start(Launch::start()?, Occupant::Init, &[]).map(|_| "the host image boots".into())
+}
+
+/// Boots an empty image.
+fn images(arc_home: &Path) -> Result<String, Refusal> {
+    let scratch = Scratch::near(arc_home)?;
+    let mut plan = scratch.plan()?;
+    let layers = vec![scratch.folder("lower")?];
+    identity::hand_over(&layers[0], identity::of_agent()?)?;
+    plan.outfit.image = Some(Image { layers, ..Image::default() });
+    plan.layer = Some(scratch.folder("upper")?);
+    Namespace.boot(&plan).map(|_| "an overlay mounts, with its layer in ARC_HOME".into())
 }
 
 /// Making a cgroup and moving a process into it need different permissions, so this does both.

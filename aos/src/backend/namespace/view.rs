@@ -43,7 +43,11 @@ pub(super) fn of_image(
 }
 
 /// What the tools add to the image. Whatever lies within another item needs none of its own.
-pub(super) fn of_tools(tools: &[Tool], private: &[PathBuf]) -> Result<Vec<Shown>, Refusal> {
+pub(super) fn of_tools(
+    tools: &[Tool],
+    private: &[PathBuf],
+    in_image: bool,
+) -> Result<Vec<Shown>, Refusal> {
     identity::check_readable(tools)?;
     let mut items = BTreeMap::new();
     for tool in tools {
@@ -56,12 +60,14 @@ pub(super) fn of_tools(tools: &[Tool], private: &[PathBuf]) -> Result<Vec<Shown>
                     fix: "name the program or its own install folder, or leave the tool out".into(),
                 });
             }
-            if !image::in_image(item.path()) {
+            if !image::in_image(item.path()) || (in_image && !item.path().starts_with("/etc")) {
                 items.insert(item.path().to_owned(), item);
             }
         }
     }
-    let hidden = hidden(tools.iter().flat_map(|tool| &tool.covered).map(AsRef::as_ref), private);
+    let covered = tools.iter().flat_map(|tool| &tool.covered).map(AsRef::as_ref);
+    let hosts = image::COVERED.iter().filter(|_| in_image).map(Path::new);
+    let hidden = hidden(covered.chain(hosts), private);
     let outermost = |path: &Path| !path.ancestors().skip(1).any(|above| items.contains_key(above));
     let needed = items.values().filter(|item| outermost(item.path()));
     Ok(needed.map(|item| Shown::new(item.clone(), &hidden)).collect())
@@ -98,7 +104,8 @@ mod tests {
     fn only_the_outermost_paths_outside_the_image_become_items() {
         let mut tool = showing(&["/opt/a/bin", "/opt/a-b", "/usr/lib/x"]);
         tool.links = [("/opt/a/l".into(), "x".into()), ("/opt/l".into(), "a".into())].into();
-        let view = of_tools(&[tool, showing(&["/opt/a"])], &["/opt/a/state".into()]).unwrap();
+        let view =
+            of_tools(&[tool, showing(&["/opt/a"])], &["/opt/a/state".into()], false).unwrap();
         let paths: Vec<_> = view.iter().map(|shown| shown.item.path()).collect();
         assert_eq!(paths, ["/opt/a", "/opt/a-b", "/opt/l"].map(Path::new));
         assert_eq!(view[0].covers, [Path::new("/opt/a/state")]);
@@ -109,7 +116,7 @@ mod tests {
     fn a_tool_can_neither_replace_the_sandboxs_folders_nor_lie_in_a_private_one() {
         let refused = ["/", "/home", "/home/agent", "/tmp", "/var", "/etc", "/etc/ssh", "/proc/1"];
         for path in refused.into_iter().chain(["/world/x", "opt", "/opt/../etc", "/state/keys"]) {
-            assert!(of_tools(&[showing(&[path])], &["/state".into()]).is_err(), "{path}");
+            assert!(of_tools(&[showing(&[path])], &["/state".into()], false).is_err(), "{path}");
         }
     }
 }

@@ -3,28 +3,27 @@
 //! The backend starts the program with [`SUBCOMMAND`] and a socket as standard input, sends one
 //! [`Request`], and reads [`Report`]s. After a boot, the same socket carries the protocol.
 
+mod wire;
+
 use std::ffi::OsStr;
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
 use std::net::Ipv4Addr;
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
-};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::protocol;
+pub use self::wire::{receive, send};
 
 /// The argument that makes the guest program read a [`Request`].
 pub const SUBCOMMAND: &str = "namespace";
-/// The user and group ID of everything in a sandbox.
+/// The argument that makes it init of a sandbox that another program made. The agent's ID follows.
+pub const HOSTED: &str = "hosted";
+/// Where an [`Occupant::Host`] finds the root that it is to boot.
+pub const GUEST_ROOT: &str = "/guest";
+/// The guest program, in every root but the `host` image's under [`Occupant::Init`].
+pub const GUEST_PATH: &str = "/run/arc/guest";
+/// The user and group ID of everything in a sandbox, unless it has an image.
 pub const AGENT_ID: u32 = 1000;
 /// Where the disk is mounted.
 pub const HOME: &str = "/home/agent";
@@ -32,6 +31,8 @@ pub const HOME: &str = "/home/agent";
 pub const WORLD: &str = "/world";
 /// The folder that holds the `arc` command.
 pub const COMMANDS: &str = "/run/arc/bin";
+/// The usual folders of programs.
+pub const IMAGE_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Where init answers DNS.
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 /// The folders that the agent can change, and that a tool may lie beneath.
@@ -39,14 +40,12 @@ pub const WRITABLE: [&str; 3] = [HOME, "/tmp", "/var/tmp"];
 /// The oldest Landlock that lets a file move between folders.
 pub const LANDLOCK_ABI: u32 = 2;
 
-const MAX_DESCRIPTORS: usize = 3;
-
 /// One job for the guest program.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Request {
-    /// Make a sandbox and become its init. [`Report::Done`] carries the FUSE connection, the user
-    /// namespace and the mount namespace.
-    Boot(Boot),
+    /// Make a sandbox and become its first process. [`Report::Done`] carries the user namespace, the
+    /// mount namespace, and the FUSE connection if there is a world.
+    Boot(Box<Boot>),
     /// Change what a sandbox shows. Carries its user namespace and its mount namespace.
     Change(Change),
     /// Try one feature of the kernel.
@@ -62,17 +61,70 @@ pub struct Boot {
     pub identity: Identity,
     /// The `cgroup.procs` files to put init in.
     pub cgroups: Vec<RawPath>,
+    /// A host folder from which the paths beneath it are opened.
+    pub base: RawPath,
     /// The host folder that becomes [`HOME`].
-    pub home: RawPath,
+    pub home: Option<RawPath>,
+    /// The image that the root is made of, unless it is made of `items` alone.
+    pub layers: Option<Layers>,
     /// The read-only part of the root.
     pub items: Vec<Item>,
     /// Host files and folders that show as empty.
     pub covers: Vec<RawPath>,
+    /// Whether the root has `/dev/kvm`.
+    pub kvm: bool,
+    /// What runs in it.
+    pub occupant: Occupant,
+}
+
+/// What runs in a sandbox. A command gets the request's descriptors: the first as its standard
+/// input, and the rest from 3 on. It ends when the socket closes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub enum Occupant {
+    /// Init.
+    Init,
+    /// This command, confined as init is. There is no world.
+    Confined(Vec<RawPath>),
+    /// This command, which makes a sandbox of its own on [`GUEST_ROOT`]. It is root of a user
+    /// namespace, in a root that is made of these items.
+    Host(Vec<RawPath>, Vec<Item>),
+}
+
+/// An image, with a session's changes over it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Layers {
+    /// The image's folders, highest first.
+    pub lower: Vec<RawPath>,
+    /// The folder that holds the next two, which are relative to it.
+    pub session: RawPath,
+    /// The session's changes.
+    pub upper: RawPath,
+    /// The overlay's work folder.
+    pub work: RawPath,
+    /// Read-only files with their text, whatever the image or the session has there.
+    pub files: Vec<(RawPath, String)>,
+    /// Amendments to the image, which the agent can change as it can the rest.
+    pub patches: Vec<Patch>,
+}
+
+/// An amendment to one file of an image.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Patch {
+    /// The file. The image's links are followed, within the image.
+    pub path: RawPath,
+    /// What to add to it, if the image has it.
+    pub added: Option<String>,
+    /// What it holds, if the image lacks it.
+    pub default: Option<String>,
 }
 
 /// A change to the read-only part of a root.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Change {
+    /// Whether the root is an image.
+    pub in_image: bool,
+    /// Whether the root is at [`GUEST_ROOT`].
+    pub hosted: bool,
     /// What to take away first.
     pub remove: Vec<Item>,
     /// What to add then.
@@ -128,6 +180,8 @@ pub enum Report {
     Done(String),
     /// The request failed.
     Failed(Fault),
+    /// The occupant's command ended with this status, and these last words on standard error.
+    Ended(i32, String),
 }
 
 /// What went wrong.
@@ -154,6 +208,10 @@ pub enum Stage {
     Proc,
     /// Showing an [`Item`].
     Item,
+    /// Mounting an image under the session's layer.
+    Overlay,
+    /// Mounting on a place that the session's layer has changed.
+    Layer,
     /// The rest of the root.
     Root,
     /// Landlock.
@@ -178,6 +236,11 @@ impl RawPath {
     }
 }
 
+/// The agent's user and group ID in a sandbox. In an image it is root, to install packages.
+pub fn agent_id(in_image: bool) -> u32 {
+    if in_image { 0 } else { AGENT_ID }
+}
+
 impl Item {
     /// Where it is in the sandbox.
     pub fn path(&self) -> &Path {
@@ -186,66 +249,5 @@ impl Item {
         | Self::File(path, _)
         | Self::Extended(path, ..)) = self;
         path.get()
-    }
-}
-
-/// Sends one frame, with up to three descriptors.
-pub fn send(
-    mut socket: &UnixStream,
-    message: &impl Serialize,
-    descriptors: &[BorrowedFd<'_>],
-) -> io::Result<()> {
-    let frame = protocol::encode(message)?;
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
-        return Err(io::Error::other("too many descriptors for one message"));
-    }
-    let sent = rustix::io::retry_on_intr(|| {
-        sendmsg(socket, &[IoSlice::new(&frame)], &mut control, SendFlags::NOSIGNAL)
-    })?;
-    socket.write_all(&frame[sent..])
-}
-
-/// Receives one frame and its descriptors, and reads nothing past it.
-pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
-    let mut header = [0; 4];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    let received = rustix::io::retry_on_intr(|| {
-        recvmsg(socket, &mut [IoSliceMut::new(&mut header)], &mut control, RecvFlags::CMSG_CLOEXEC)
-    })?;
-    let mut descriptors = Vec::new();
-    for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(rights) = message {
-            descriptors.extend(rights);
-        }
-    }
-    socket.read_exact(&mut header[received.bytes..])?;
-    let mut body = vec![0; protocol::body_length(header)?];
-    socket.read_exact(&mut body)?;
-    Ok((protocol::decode(&body)?, descriptors))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::os::fd::AsFd;
-
-    use super::*;
-
-    #[test]
-    fn descriptors_and_odd_paths_arrive_with_their_own_frame() {
-        let (near, far) = UnixStream::pair().unwrap();
-        let item = Item::Host(RawPath::new(OsStr::from_bytes(b"/opt/\xff\n")));
-        send(&near, &Report::Changed, &[]).unwrap();
-        send(&near, &item, &[near.as_fd(), near.as_fd()]).unwrap();
-
-        let (first, descriptors) = receive::<Report>(&far).unwrap();
-        assert_eq!((first, descriptors.len()), (Report::Changed, 0));
-        let (second, descriptors) = receive::<Item>(&far).unwrap();
-        assert_eq!((second, descriptors.len()), (item, 2));
-
-        drop((near, descriptors));
-        assert_eq!(receive::<Report>(&far).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
     }
 }
