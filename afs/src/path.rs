@@ -4,6 +4,9 @@ use std::borrow::Borrow;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_bytes::ByteBuf;
+
 use crate::error::{Error, Result};
 
 /// The longest name, in bytes.
@@ -93,6 +96,18 @@ impl Path {
 impl Borrow<[u8]> for Path {
     fn borrow(&self) -> &[u8] {
         &self.0
+    }
+}
+
+impl Serialize for Path {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0)
+    }
+}
+
+impl<'de> Deserialize<'de> for Path {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        Self::new(&ByteBuf::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("no path"))
     }
 }
 

@@ -9,6 +9,8 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Kind, Path};
 
 /// A tree of files. Its paths start at its own top, `/`, which may be a single file.
@@ -89,7 +91,7 @@ pub struct Entry<'a> {
 }
 
 /// Tells one object from the others of its provider, across renames and restarts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity(pub [u64; 3]);
 
 /// An object's attributes. It has no owner: all that is in a world belongs to whoever sees it.
@@ -116,7 +118,7 @@ pub struct Stat {
 }
 
 /// The types of file.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
     /// A regular file.
     File,

@@ -9,7 +9,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use arc_guest::protocol::{Stream, TerminalSize};
-use arc_spec::{Text, Time};
+pub use arc_spec::Forward as Port;
+use arc_spec::{Did, Text, Time};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
@@ -18,7 +19,7 @@ use crate::backend::{Author, Limits, Outfit, Tool};
 use crate::secrets::Secret;
 
 /// Raised whenever a message changes.
-pub(crate) const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 2;
 
 /// What a sandbox is made from, should one be needed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -82,6 +83,8 @@ pub struct Job {
     pub secrets: Vec<(String, Secret)>,
     /// Whether standard error goes where standard output does, in order.
     pub merged: bool,
+    /// Ports that lead into the sandbox while it runs.
+    pub ports: Vec<Port>,
     /// How long it may take.
     pub timeout: Option<Duration>,
     /// Whether it outlives its client, and keeps the sandbox up.
@@ -95,6 +98,8 @@ pub struct Status {
     pub pid: u32,
     /// The sessions whose sandboxes are up.
     pub sessions: Vec<String>,
+    /// Those of them that are paused.
+    pub paused: Vec<String>,
     /// Their runs, oldest first, with the latest detached ones that have ended.
     pub runs: Vec<RunStatus>,
 }
@@ -175,6 +180,14 @@ pub(crate) enum Request {
     Start(Machine),
     /// Stops one session, or all, giving their runs this long to end.
     Stop(Option<String>, Duration),
+    /// Holds a session's programs still.
+    Pause(String),
+    /// Writes a session's memory to disk, and ends its sandbox.
+    Hibernate(String),
+    /// Makes the memory in a session's folder, which that computer saved, this one's.
+    Adopt(String, Did),
+    /// Forwards a port into a session's sandbox, until the connection ends.
+    Port(String, Port),
     /// Stops everything, and ends the keeper.
     Quit,
     Run(Machine, Box<Job>, Orders),
@@ -214,6 +227,8 @@ pub(crate) enum Reply {
     Status(Status),
     /// The `seq` of a note.
     Noted(u64),
+    /// The host's port that is forwarded.
+    Listening(u16),
     Joined(Joined),
     Output(Stream, ByteBuf),
     /// The client may send this many more bytes of input.

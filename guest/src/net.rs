@@ -38,6 +38,8 @@ pub enum ToNet {
     Close(Id),
     /// The result of a call.
     Answer(Id, Answer),
+    /// Connect to this port of the guest's loopback. Answered by `Dialed` with the same number.
+    Dial(u64, u16),
 }
 
 /// From the guest to the keeper, which trusts none of it.
@@ -53,6 +55,8 @@ pub enum FromNet {
     Stream(Id, Segment),
     /// A program ran `arc` with these arguments. Answered by `Answer`.
     Call(Id, Vec<ByteBuf>),
+    /// The stream that a `Dial` has opened, unless nothing listens there.
+    Dialed(u64, Option<Id>),
 }
 
 /// One step of a stream, in either direction.

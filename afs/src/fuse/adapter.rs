@@ -39,6 +39,8 @@ pub(super) struct Adapter {
     owner: Owner,
     /// Where it is mounted, if that is on the host.
     mountpoint: Option<PathBuf>,
+    /// The most bytes in one read or write.
+    transfer: u32,
 }
 
 impl Adapter {
@@ -48,7 +50,11 @@ impl Adapter {
         owner: Owner,
         mountpoint: Option<PathBuf>,
     ) -> Self {
-        Self { world, kernel, owner, mountpoint }
+        Self { world, kernel, owner, mountpoint, transfer: MAX_TRANSFER }
+    }
+
+    pub(super) fn with_transfers_of(self, transfer: u32) -> Self {
+        Self { transfer, ..self }
     }
 
     fn entry(&self, found: Result<Attributes>, reply: ReplyEntry) {
@@ -79,7 +85,9 @@ impl Filesystem for Adapter {
             | InitFlags::FUSE_PARALLEL_DIROPS;
         let lacking = || io::Error::from(rustix::io::Errno::PROTO);
         config.add_capabilities(needed).map_err(|_| lacking())?;
-        config.set_max_write(MAX_TRANSFER).map_err(|_| lacking())?;
+        config.set_max_write(self.transfer).map_err(|_| lacking())?;
+        // It fails if the kernel reads less ahead anyway.
+        _ = config.set_max_readahead(self.transfer);
         Ok(())
     }
 

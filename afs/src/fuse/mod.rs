@@ -4,6 +4,7 @@ mod adapter;
 mod buffers;
 mod convert;
 mod links;
+mod remote;
 
 use std::ffi::OsStr;
 use std::io;
@@ -16,6 +17,7 @@ use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL, Session
 
 use self::adapter::Adapter;
 use self::convert::Owner;
+pub use self::remote::{Conversation, Fault, Remote};
 use crate::World;
 use crate::world::{NodeId, Watcher};
 
@@ -116,8 +118,8 @@ fn config() -> Config {
     config
 }
 
-fn spawn(serve: impl FnOnce() + Send + 'static) -> io::Result<()> {
-    thread::Builder::new().name("world-fuse".into()).spawn(serve).map(drop)
+fn spawn(serve: impl FnOnce() + Send + 'static) -> io::Result<thread::JoinHandle<()>> {
+    thread::Builder::new().name("world-fuse".into()).spawn(serve)
 }
 
 fn run(session: Session<Adapter>, world: &World, kernel: Arc<Kernel>) {

@@ -9,6 +9,7 @@ mod programs;
 mod providers;
 mod records;
 mod reference;
+mod remote;
 mod revocation;
 mod scene;
 

@@ -12,6 +12,7 @@ mod item;
 mod mount;
 mod naming;
 mod reading;
+mod saved;
 mod table;
 mod watch;
 mod writing;
@@ -21,6 +22,7 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
 
 use self::changes::Changes;
 pub use self::frame::Document;
@@ -30,6 +32,7 @@ use self::mount::Mount;
 #[cfg(test)]
 pub(crate) use self::reading::MAX_HASHED;
 pub(crate) use self::reading::{Listed, MAX_TRANSFER};
+pub(crate) use self::saved::SavedNode;
 use self::table::Table;
 pub(crate) use self::watch::Watcher;
 use self::watch::Watchers;
@@ -56,7 +59,7 @@ pub struct World {
 }
 
 /// Names a node for as long as it is remembered. It is also the inode number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct NodeId(pub(crate) u64);
 
 /// A node and what it looks like.

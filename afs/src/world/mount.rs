@@ -43,6 +43,11 @@ impl Mount {
         Self { path, barrier: RwLock::new(Some(provider)), seen: Mutex::default() }
     }
 
+    /// Stands for a mount that was detached while its nodes were saved.
+    pub(super) fn retired(path: Path) -> Self {
+        Self { path, barrier: RwLock::new(None), seen: Mutex::default() }
+    }
+
     pub(super) fn enter(&self) -> Result<MappedRwLockReadGuard<'_, dyn Provider>> {
         RwLockReadGuard::try_map(self.barrier.read(), Option::as_deref).map_err(|_| Error::ABSENT)
     }

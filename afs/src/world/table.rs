@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::mount::Version;
 use super::{Node, NodeId};
 use crate::Path;
@@ -28,10 +30,10 @@ pub(super) struct Table {
 }
 
 /// Stands for one object in one mount. Inode numbers derive from it, so they outlast the table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Key([u64; 2]);
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Names {
     /// The most recently found first.
     pub(super) current: Vec<Path>,
@@ -90,6 +92,37 @@ impl Table {
 
     pub(super) fn all(&self) -> Vec<(NodeId, Node, Names)> {
         self.slots.iter().map(|(id, slot)| (*id, slot.node.clone(), slot.names.clone())).collect()
+    }
+
+    /// Every node but the root, with its key and its count of references.
+    pub(super) fn held(&self) -> Vec<(NodeId, Key, u64, Names, Node)> {
+        let slots = self.slots.iter().filter(|(id, _)| **id != NodeId::ROOT);
+        slots
+            .map(|(id, slot)| {
+                (*id, slot.key, slot.references, slot.names.clone(), slot.node.clone())
+            })
+            .collect()
+    }
+
+    /// Takes back one of the nodes that an earlier table [`held`](Self::held).
+    pub(super) fn put_back(
+        &mut self,
+        id: NodeId,
+        key: Key,
+        references: u64,
+        names: Names,
+        node: Node,
+    ) {
+        let Names { current, former, removed } = names;
+        let mut slot = Slot { references, ..Slot::new(node, key, former) };
+        slot.names.removed = removed;
+        if self.slots.insert(id, slot).is_none() {
+            self.weight += NODE_WEIGHT;
+        }
+        if !removed {
+            self.by_key.insert(key, id);
+        }
+        current.into_iter().rev().for_each(|path| self.bind(id, path));
     }
 
     /// Hands out one reference to what was found at `path`. `fresh` serves if it has no node yet.

@@ -15,6 +15,9 @@ pub(crate) trait Watcher: Send + Sync {
 
     /// Drops a name, and all beneath it.
     fn drop_name(&self, parent: NodeId, name: &[u8]);
+
+    /// Gives a cache that is told by message a short time to say that it has obeyed.
+    fn confirm(&self) {}
 }
 
 #[derive(Default)]
@@ -51,6 +54,15 @@ impl World {
 
     /// Has every watcher drop the nodes and names that are no longer shown, and no others.
     pub(super) fn sweep(&self) {
+        self.invalidate(false);
+    }
+
+    /// As [`sweep`](Self::sweep), and drops every node too, since the host may have changed any.
+    pub(crate) fn drop_caches(&self) {
+        self.invalidate(true);
+    }
+
+    fn invalidate(&self, every_node: bool) {
         let known = self.table.lock().all();
         let (mut nodes, mut paths) = (Vec::new(), HashSet::new());
         for (id, node, names) in known {
@@ -63,6 +75,8 @@ impl World {
                     let is_detached = item.mount.enter().is_err();
                     item.usage.lock().pin.take_if(|_| is_detached);
                 }
+            } else if every_node && matches!(node, Node::Item(_)) {
+                nodes.push(id);
             }
             paths.extend(lost.into_iter().cloned());
         }
@@ -74,6 +88,9 @@ impl World {
             // Pages first: dropping a name has to wait for whoever is busy in its folder.
             nodes.iter().for_each(|node| watcher.drop_node(*node));
             names.iter().for_each(|(parent, name)| watcher.drop_name(*parent, name));
+            if !(nodes.is_empty() && names.is_empty()) {
+                watcher.confirm();
+            }
         }
     }
 

@@ -10,13 +10,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use arc_guest::protocol;
-use arc_spec::{Entry, SignedOrder};
+use arc_spec::{Did, Entry, SignedOrder};
 use serde::Serialize;
 
 pub use self::attached::{Attached, Controls, Input};
 pub use self::launch::Launcher;
 use crate::backend::Author;
-use crate::control::{Hello, Job, Machine, Orders, Reply, Request, Status, VERSION};
+use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, VERSION};
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 /// How long a keeper may take to greet, which includes replaying a log that has no summary.
@@ -83,6 +83,30 @@ impl Connection {
     /// Stops one session or all. Runs get `SIGTERM`, and `grace` to end.
     pub fn stop(self, session: Option<&str>, grace: Duration) -> Result<()> {
         self.request(&Request::Stop(session.map(String::from), grace), None)
+    }
+
+    /// Holds the programs of a session still, until it is next started or given a run.
+    pub fn pause(self, session: &str) -> Result<()> {
+        self.request(&Request::Pause(session.into()), None)
+    }
+
+    /// Writes a session's memory to disk, and ends its sandbox.
+    pub fn hibernate(self, session: &str) -> Result<()> {
+        self.request(&Request::Hibernate(session.into()), None)
+    }
+
+    /// Makes `session` a hibernated one, with the memory in its folder, which `source` saved.
+    pub fn adopt(self, session: &str, source: &Did) -> Result<()> {
+        self.request(&Request::Adopt(session.into(), source.clone()), None)
+    }
+
+    /// Forwards a port into a session's sandbox, until the keeper sees this connection end.
+    /// Returns the host's port, which the system picks if that is 0.
+    pub fn forward(&mut self, session: &str, port: Port) -> Result<u16> {
+        match self.ask(&Request::Port(session.into(), port), None)? {
+            Reply::Listening(port) => Ok(port),
+            _ => Err(self.lost()),
+        }
     }
 
     /// Stops everything at once, and ends the keeper.

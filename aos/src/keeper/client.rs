@@ -9,6 +9,7 @@ use arc_spec::SignedOrder;
 use tokio::net::UnixStream;
 use tokio::sync::MutexGuard;
 
+use super::port::Forwarder;
 use super::run::{Run, Viewer};
 use super::{Keeper, hello, wire};
 use crate::backend::Author;
@@ -73,7 +74,23 @@ impl Client {
             Request::Start(machine) => {
                 keeper.session(&machine.session).start(keeper, machine, self).await?
             }
-            Request::Stop(session, grace) => keeper.stop(session.as_deref(), grace).await,
+            Request::Stop(only, grace) => {
+                keeper.stop(only.as_deref(), grace).await;
+                let asleep = keeper.monitor.read(|state| state.asleep().to_vec());
+                for name in asleep.iter().filter(|name| only.iter().all(|only| only == *name)) {
+                    keeper.session(name).stop_asleep(keeper, name).await?;
+                }
+            }
+            Request::Pause(name) => keeper.session(&name).pause(keeper, &name).await?,
+            Request::Hibernate(name) => keeper.session(&name).hibernate(keeper, &name).await?,
+            Request::Adopt(name, source) => {
+                keeper.session(&name).adopt(keeper, &name, &source).await?
+            }
+            Request::Port(session, port) => {
+                let forwarder = Forwarder::open(keeper, &session, None, port).await?;
+                self.tell(&Reply::Listening(forwarder.port.host)).await;
+                self.until_done(keeper).await;
+            }
             Request::Quit => keeper.quit(Duration::ZERO).await,
             Request::Run(machine, job, orders) => {
                 let (session, orders) = (keeper.session(&machine.session), decode(&orders)?);
@@ -93,7 +110,7 @@ impl Client {
             }
             Request::Hold(name, stop) => {
                 let session = keeper.session(&name);
-                let _held = session.hold(keeper, stop).await?;
+                let _held = session.hold(keeper, &name, stop).await?;
                 self.tell(&Reply::Done).await;
                 // Reading a disk can take long, so there is no limit on the wait.
                 while let Ok(Request::Note(entry)) = self.receiver.next().await {
@@ -149,17 +166,22 @@ impl Client {
             keeper.blocking(mount).await.map_err(|error| error.fix("run `arc doctor`"))?;
         self.notify(notices).await;
         self.tell(&Reply::Done).await;
-        let mut quitting = keeper.quitting.subscribe();
-        tokio::select! {
-            _ = self.receiver.next::<Request>() => (),
-            _ = quitting.wait_for(|quitting| *quitting) => (),
-        }
+        self.until_done(keeper).await;
         let unmount = move |_: &Keeper| {
             drop(mounted);
             world.close();
         };
         keeper.blocking(unmount).await;
         Ok(())
+    }
+
+    /// Waits until the client hangs up, or the keeper is told to quit.
+    async fn until_done(&mut self, keeper: &Keeper) {
+        let mut quitting = keeper.quitting.subscribe();
+        tokio::select! {
+            _ = self.receiver.next::<Request>() => (),
+            _ = quitting.wait_for(|quitting| *quitting) => (),
+        }
     }
 
     async fn request(&mut self) -> Result<Request> {
@@ -189,9 +211,11 @@ fn status(keeper: &Keeper) -> Status {
     let mut runs: Vec<_> =
         sandboxes.iter().flat_map(|sandbox| sandbox.runs()).map(|run| run.status()).collect();
     runs.sort_by_key(|run| run.started);
+    let paused = sandboxes.iter().filter(|sandbox| sandbox.is_paused());
     Status {
         pid: std::process::id(),
         sessions: sandboxes.iter().map(|sandbox| sandbox.session().into()).collect(),
+        paused: paused.map(|sandbox| sandbox.session().into()).collect(),
         runs,
     }
 }

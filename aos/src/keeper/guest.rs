@@ -1,13 +1,20 @@
 //! The keeper's end of the channel to a guest, which it does not trust.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
-use arc_guest::protocol::{FromGuest, ToGuest, VERSION};
-use tokio::sync::{Notify, mpsc};
+use arc_guest::protocol::{self, FromGuest, ToGuest, VERSION};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use tokio::sync::{Notify, mpsc, watch};
 
 use super::net::Net;
 use super::wire;
 
+/// Why a conversation ends.
+pub(super) const GONE: &str = "the sandbox ended unexpectedly";
+pub(super) const FAULT: &str = "the sandbox broke the guest protocol";
 /// How many messages a guest may leave unread. Windows keep an honest one far below it.
 const MAX_UNREAD: usize = 1 << 16;
 
@@ -15,25 +22,87 @@ const MAX_UNREAD: usize = 1 << 16;
 #[derive(Clone)]
 pub(super) struct Guest {
     queue: mpsc::Sender<ToGuest>,
-    stalled: Arc<Notify>,
+    shared: Arc<Shared>,
 }
 
 /// What was sent and is not yet written.
 pub(super) struct Outbox {
     queue: mpsc::Receiver<ToGuest>,
-    stalled: Arc<Notify>,
+    shared: Arc<Shared>,
+}
+
+/// The bytes that were between the two ends when a guest hibernated.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Leftover {
+    partial: ByteBuf,
+    unsent: ByteBuf,
+}
+
+#[derive(Default)]
+struct Shared {
+    disowned: Notify,
+    stage: watch::Sender<Stage>,
+    /// While this is set, nothing is written.
+    resting: watch::Sender<bool>,
+    leftover: Mutex<Option<Leftover>>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+enum Stage {
+    #[default]
+    Booting,
+    Ready,
+    Over,
 }
 
 impl Guest {
     pub(super) fn new() -> (Self, Outbox) {
-        let ((sender, receiver), stalled) = (mpsc::channel(MAX_UNREAD), Arc::new(Notify::new()));
-        (Self { queue: sender, stalled: stalled.clone() }, Outbox { queue: receiver, stalled })
+        let ((sender, receiver), shared) = (mpsc::channel(MAX_UNREAD), Arc::<Shared>::default());
+        (Self { queue: sender, shared: shared.clone() }, Outbox { queue: receiver, shared })
     }
 
     pub(super) fn send(&self, message: ToGuest) {
         if self.queue.try_send(message).is_err() {
-            self.stalled.notify_one();
+            self.disown();
         }
+    }
+
+    /// Ends the conversation, as the guest's fault.
+    pub(super) fn disown(&self) {
+        self.shared.disowned.notify_one();
+    }
+
+    /// Waits until it has said `Ready`, and returns whether it is still there.
+    pub(super) async fn ready(&self) -> bool {
+        self.reaches(Stage::Ready).await == Stage::Ready
+    }
+
+    /// Keeps what is sent from being written, or lets it go on.
+    pub(super) fn rest(&self, resting: bool) {
+        self.shared.resting.send_replace(resting);
+    }
+
+    /// Waits until a guest that rests has closed its end. There is nothing if any bytes were lost.
+    pub(super) async fn leftover(&self) -> Option<Leftover> {
+        self.reaches(Stage::Over).await;
+        self.shared.leftover.lock().take()
+    }
+
+    /// Has the conversation, which has not begun, go on from where an earlier one rested.
+    pub(super) fn carry_on(&self, leftover: Leftover) {
+        *self.shared.leftover.lock() = Some(leftover);
+        self.shared.stage.send_replace(Stage::Ready);
+    }
+
+    async fn reaches(&self, stage: Stage) -> Stage {
+        let mut stages = self.shared.stage.subscribe();
+        stages.wait_for(|now| *now >= stage).await.map_or(Stage::Over, |now| *now)
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.shared.stage.send_replace(Stage::Over);
     }
 }
 
@@ -43,19 +112,28 @@ pub(super) async fn converse(
     deliver: impl Fn(FromGuest) -> bool,
     net: &Net,
     (mut receiver, mut sender): (wire::Receiver, wire::Sender),
-    Outbox { mut queue, stalled }: Outbox,
+    mut outbox: Outbox,
 ) -> &'static str {
-    const GONE: &str = "the sandbox ended unexpectedly";
-    const FAULT: &str = "the sandbox broke the guest protocol";
+    let Outbox { queue, shared } = &mut outbox;
+    let Leftover { partial, unsent } = shared.leftover.lock().take().unwrap_or_default();
+    let (mut unsent, mut is_whole) = (unsent.into_vec(), false);
+    receiver.partial = partial.into_vec();
     let inward = async {
-        let mut ready = false;
+        let mut ready = *shared.stage.borrow() == Stage::Ready;
         loop {
             let accepted = match receiver.next().await {
-                Err(error) if error.kind() == std::io::ErrorKind::InvalidData => false,
-                Err(_) => return GONE,
-                Ok(FromGuest::Ready(version)) => {
-                    !std::mem::replace(&mut ready, true) && version == VERSION
+                Err(error) if error.kind() == ErrorKind::InvalidData => false,
+                Err(error) => {
+                    // A reset says that the other end closed on bytes that it had not read.
+                    is_whole = error.kind() == ErrorKind::UnexpectedEof;
+                    return GONE;
                 }
+                Ok(FromGuest::Ready(version)) if version == VERSION && !ready => {
+                    ready = true;
+                    shared.stage.send_replace(Stage::Ready);
+                    true
+                }
+                Ok(FromGuest::Ready(_)) => false,
                 Ok(FromGuest::Net(message)) => ready && net.deliver(message),
                 Ok(message) => ready && deliver(message),
             };
@@ -65,14 +143,27 @@ pub(super) async fn converse(
         }
     };
     let outward = async {
+        let mut resting = shared.resting.subscribe();
         loop {
+            let is_resting = *resting.borrow_and_update();
             // Neither runs nor streams can keep the other waiting, as the choice is random.
-            let message = tokio::select! {
-                Some(message) = queue.recv() => message,
-                message = net.outgoing() => ToGuest::Net(message),
+            let next = async {
+                tokio::select! {
+                    Some(message) = queue.recv() => message,
+                    message = net.outgoing() => ToGuest::Net(message),
+                }
             };
-            if sender.send(&message).await.is_err() {
-                break;
+            tokio::select! {
+                biased;
+                _ = resting.changed() => {}
+                written = sender.write(&unsent), if !is_resting && !unsent.is_empty() => {
+                    let Ok(length) = written else { break };
+                    unsent.drain(..length);
+                }
+                message = next, if is_resting || unsent.is_empty() => {
+                    let Ok(frame) = protocol::encode(&message) else { break };
+                    if unsent.is_empty() { unsent = frame } else { unsent.extend(frame) }
+                }
             }
         }
         // What the guest wrote before it went is still to be read.
@@ -80,11 +171,18 @@ pub(super) async fn converse(
     };
     let cause = tokio::select! {
         biased;
-        () = stalled.notified() => FAULT,
+        () = shared.disowned.notified() => FAULT,
         cause = outward => cause,
         cause = inward => cause,
         never = net.serve() => match never {},
     };
+    if is_whole && *shared.resting.borrow() {
+        let queued = std::iter::from_fn(|| queue.try_recv().ok());
+        let last = queued.chain(net.farewells().into_iter().map(ToGuest::Net));
+        unsent.extend(last.flat_map(|message| protocol::encode(&message)).flatten());
+        let leftover = Leftover { partial: receiver.partial.into(), unsent: unsent.into() };
+        *shared.leftover.lock() = Some(leftover);
+    }
     net.close();
     cause
 }

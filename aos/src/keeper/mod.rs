@@ -5,7 +5,9 @@ mod client;
 mod courier;
 mod guest;
 mod job;
+mod memory;
 pub(crate) mod net;
+mod port;
 mod run;
 mod sandbox;
 mod session;
@@ -26,6 +28,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use self::courier::Courier;
+pub use self::memory::Memory;
 use self::sandbox::Sandbox;
 use self::session::Session;
 use crate::control::{Hello, Reply, VERSION};

@@ -5,19 +5,21 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use arc_guest::protocol::{
     Executable, Failure, FromGuest, MAX_CHUNK, Slot, Stream, ToGuest, WINDOW,
 };
+use arc_spec::{Digest, Text};
 use parking_lot::Mutex;
 use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use tokio::sync::mpsc;
 
 use super::guest::Guest;
 use crate::backend::Tool;
-use crate::control::{Ending, Job, Joined, Reply, RunStatus, Steer};
+use crate::control::{Ending, Job, Joined, Port, Reply, RunStatus, Steer};
 use crate::{Error, ErrorKind, Result, ambient};
 
 /// How much unseen output a detached run keeps for the next client.
@@ -26,13 +28,30 @@ const BACKLOG: usize = 256 << 10;
 const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) struct Run {
-    pub slot: Slot,
-    pub tools: Vec<Tool>,
+    pub facts: Facts,
     guest: Guest,
-    about: RunStatus,
-    joined: Joined,
     events: mpsc::Sender<Event>,
     flow: Mutex<Flow>,
+}
+
+/// What stays the same for all of a run's life.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Facts {
+    pub slot: Slot,
+    pub tools: Vec<Tool>,
+    pub ports: Vec<Port>,
+    pub about: RunStatus,
+    pub joined: Joined,
+    /// Its command as the log gives it.
+    pub recorded: (Vec<Text>, Option<Digest>),
+    pub deadline: Option<SystemTime>,
+}
+
+/// A run of a sandbox that hibernates.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedRun {
+    pub facts: Facts,
+    flow: Flow,
 }
 
 /// A turn in a run's life.
@@ -42,6 +61,8 @@ pub(super) enum Event {
     Exited(u8),
     /// The sandbox is gone, for this reason.
     Lost(&'static str),
+    /// Another keeper will see the run through.
+    Hibernated,
 }
 
 /// A client's view of a run. Dropping it lets go of the run.
@@ -54,8 +75,9 @@ pub(super) struct Viewer {
     replayed: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Flow {
+    #[serde(skip)]
     viewer: Option<mpsc::UnboundedSender<Reply>>,
     backlog: VecDeque<(Stream, Vec<u8>)>,
     backlog_bytes: usize,
@@ -66,6 +88,8 @@ struct Flow {
     input: usize,
     /// Whether the log has the run's start.
     started: bool,
+    /// The status that the guest has reported, which the log may not have yet.
+    exited: Option<u8>,
     ending: Option<Ending>,
 }
 
@@ -91,36 +115,58 @@ impl Run {
             started: true,
             log_offset,
         };
+        let facts = Facts {
+            slot,
+            tools: job.tools.clone(),
+            ports: job.ports.clone(),
+            about,
+            joined,
+            recorded: super::job::recorded(&job.command),
+            deadline: job.timeout.and_then(|timeout| SystemTime::now().checked_add(timeout)),
+        };
+        Self::restore(SavedRun { facts, flow: Flow::default() }, guest)
+    }
+
+    pub(super) fn restore(
+        SavedRun { facts, flow }: SavedRun,
+        guest: Guest,
+    ) -> (Arc<Self>, mpsc::Receiver<Event>) {
         // Room for every turn that a life can take.
-        let (events, inbox) = mpsc::channel(4);
-        (
-            Arc::new(Self {
-                slot,
-                tools: job.tools.clone(),
-                guest,
-                about,
-                joined,
-                events,
-                flow: Mutex::default(),
-            }),
-            inbox,
-        )
+        let ((events, inbox), exited) = (mpsc::channel(4), flow.exited);
+        let run = Self { facts, guest, events, flow: Mutex::new(flow) };
+        if let Some(status) = exited {
+            run.happen(Event::Exited(status));
+        }
+        (Arc::new(run), inbox)
+    }
+
+    pub(super) fn save(&self) -> SavedRun {
+        SavedRun {
+            facts: self.facts.clone(),
+            flow: Flow { viewer: None, ..self.flow.lock().clone() },
+        }
+    }
+
+    /// Whether it has started, and no client waits on it.
+    pub(super) fn is_unattended(&self) -> bool {
+        let flow = self.flow.lock();
+        self.facts.about.detached && flow.started && flow.viewer.is_none()
     }
 
     pub(super) fn id(&self) -> &str {
-        &self.about.run
+        &self.facts.about.run
     }
 
     pub(super) fn status(&self) -> RunStatus {
         RunStatus {
             status: self.flow.lock().ending.as_ref().map(|ending| ending.status),
-            ..self.about.clone()
+            ..self.facts.about.clone()
         }
     }
 
     /// Lets the guest start the program, now that the log has it.
     pub(super) fn start(&self) {
-        self.guest.send(ToGuest::Start(self.slot));
+        self.guest.send(ToGuest::Start(self.facts.slot));
         let mut flow = self.flow.lock();
         flow.started = true;
         self.welcome(&flow);
@@ -166,7 +212,10 @@ impl Run {
             }
             FromGuest::Prepared(_, executable) => Event::Prepared(executable),
             FromGuest::Failed(_, failure) => Event::Failed(failure),
-            FromGuest::Exited(_, status) => Event::Exited(status),
+            FromGuest::Exited(_, status) => {
+                self.flow.lock().exited = Some(status);
+                Event::Exited(status)
+            }
             FromGuest::Ready(_) | FromGuest::Net(_) => return false,
         };
         self.happen(event)
@@ -177,14 +226,14 @@ impl Run {
     }
 
     pub(super) fn steer(self: &Arc<Self>, steer: Steer) {
-        let slot = self.slot;
+        let slot = self.facts.slot;
         match steer {
             Steer::Input(bytes) => {
                 self.flow.lock().input += bytes.len();
                 self.guest.send(ToGuest::Input(slot, bytes));
             }
             // A detached run keeps its streams for the next client.
-            Steer::InputEnd | Steer::CloseOutput(_) if self.about.detached => {}
+            Steer::InputEnd | Steer::CloseOutput(_) if self.facts.about.detached => {}
             Steer::InputEnd => self.guest.send(ToGuest::InputEnd(slot)),
             Steer::CloseOutput(stream) => self.guest.send(ToGuest::CloseOutput(slot, stream)),
             Steer::Resize(size) => self.guest.send(ToGuest::Resize(slot, size)),
@@ -212,7 +261,7 @@ impl Run {
     }
 
     pub(super) fn signal(&self, signal: i32) {
-        self.guest.send(ToGuest::Signal(self.slot, signal));
+        self.guest.send(ToGuest::Signal(self.facts.slot, signal));
         // The guest forgets a run that it has not started, and says nothing.
         if !self.flow.lock().started {
             self.happen(Event::Exited(u8::try_from(signal.saturating_add(128)).unwrap_or(u8::MAX)));
@@ -233,14 +282,14 @@ impl Run {
     pub(super) fn end(&self, ending: Ending) {
         let mut flow = self.flow.lock();
         if !std::mem::replace(&mut flow.started, true) {
-            flow.tell(Reply::Joined(Joined { started: false, ..self.joined.clone() }));
+            flow.tell(Reply::Joined(Joined { started: false, ..self.facts.joined.clone() }));
         }
         flow.tell(Reply::Ended(ending.clone()));
         (flow.viewer, flow.ending) = (None, Some(ending));
     }
 
     fn welcome(&self, flow: &Flow) {
-        flow.tell(Reply::Joined(self.joined.clone()));
+        flow.tell(Reply::Joined(self.facts.joined.clone()));
         flow.tell(Reply::Credit(u32::try_from(WINDOW.saturating_sub(flow.input)).unwrap_or(0)));
     }
 
@@ -250,7 +299,7 @@ impl Run {
         if !flow.started || !(1..=MAX_CHUNK).contains(&length) || flow.output > WINDOW {
             return false;
         }
-        if self.about.detached {
+        if self.facts.about.detached {
             flow.keep(stream, &bytes);
         }
         match &flow.viewer {
@@ -265,7 +314,7 @@ impl Run {
         if flow.consumed >= WINDOW / 4 {
             let credit = std::mem::take(&mut flow.consumed);
             flow.output -= credit;
-            self.guest.send(ToGuest::Credit(self.slot, u32::try_from(credit).unwrap_or(0)));
+            self.guest.send(ToGuest::Credit(self.facts.slot, u32::try_from(credit).unwrap_or(0)));
         }
     }
 }
@@ -320,7 +369,7 @@ impl Drop for Viewer {
         }
         self.credit_handed();
         let was_live = self.run.flow.lock().viewer.take().is_some();
-        if was_live && !self.run.about.detached {
+        if was_live && !self.run.facts.about.detached {
             self.run.end_with(Signal::HUP.as_raw());
         }
     }

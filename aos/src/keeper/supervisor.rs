@@ -2,16 +2,18 @@
 //! only once the log has that too, and the run's mounts are gone.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arc_guest::protocol::{self, Failure, ToGuest};
 use arc_spec::{Action, Digest, Entry, Outcome, Text};
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 
+use super::port::Forwarder;
 use super::run::{Event, Run};
 use super::sandbox::Sandbox;
 use super::session::{STOPPED, Session};
-use super::{Keeper, job};
+use super::{Keeper, guest, job};
 use crate::backend::Tool;
 use crate::control::{Ending, Job};
 use crate::{Error, Result};
@@ -43,24 +45,57 @@ impl Supervisor {
         let mut recorded = false;
         let life = async {
             let memory_kills = ready?;
-            let ending = self.live(&job, &lasting, &mut events, &mut recorded).await?;
-            Ok(self.explain(ending, memory_kills).await)
+            let _ports = self.open_ports().await?;
+            let ending = match self.begin(&job, &lasting, &mut events, &mut recorded).await? {
+                None => self.wait(&mut events).await?,
+                ending => ending,
+            };
+            Ok(ending.map(|ending| (ending, memory_kills)))
         };
-        let ending =
-            life.await.unwrap_or_else(|error| Ending { status: BROKEN, cause: Some(error) });
+        let life = life.await;
+        self.finish(life, recorded).await;
+    }
+
+    /// The same for a run that has woken with its sandbox.
+    pub(super) async fn carry_on(self, mut events: mpsc::Receiver<Event>) {
+        // A port may be taken by now, as by the computer that this one was forked from.
+        let ports = self.open_ports().await;
+        let sandbox = self.sandbox.clone();
+        let memory_kills = self.keeper.blocking(move |_| sandbox.memory_kills()).await;
+        let ending = self.wait(&mut events).await;
+        drop(ports);
+        self.finish(ending.map(|ending| Some((ending?, memory_kills))), true).await;
+    }
+
+    /// `life` has no ending if the run has hibernated.
+    async fn finish(&self, life: Result<Option<(Ending, u64)>>, recorded: bool) {
+        let ending = match life {
+            Ok(None) => return,
+            Ok(Some((ending, memory_kills))) => self.explain(ending, memory_kills).await,
+            Err(error) => Ending { status: BROKEN, cause: Some(error) },
+        };
         let ending = self.leave(ending, recorded).await;
         self.run.end(ending);
     }
 
-    async fn live(
+    async fn open_ports(&self) -> Result<Vec<Forwarder>> {
+        let (mut open, session) = (Vec::new(), self.sandbox.session());
+        for port in &self.run.facts.ports {
+            open.push(Forwarder::open(&self.keeper, session, Some(self.run.id()), *port).await?);
+        }
+        Ok(open)
+    }
+
+    /// Starts the program, or else says how the run has ended.
+    async fn begin(
         &self,
         job: &Job,
         lasting: &[Tool],
         events: &mut mpsc::Receiver<Event>,
         recorded: &mut bool,
-    ) -> Result<Ending> {
+    ) -> Result<Option<Ending>> {
         let prepare = ToGuest::Prepare(
-            self.run.slot,
+            self.run.facts.slot,
             job::spawn(job, lasting, &self.sandbox.view, &self.sandbox.environment),
         );
         protocol::encode(&prepare)
@@ -68,7 +103,7 @@ impl Supervisor {
         self.sandbox.guest.send(prepare);
         self.keeper.granted.notify_one();
 
-        let (command, command_hash) = job::recorded(&job.command);
+        let (command, command_hash) = self.run.facts.recorded.clone();
         let tools = lasting.iter().chain(&job.tools).map(|tool| tool.name.clone()).collect();
         let start =
             Entry { command: Some(command), command_hash, tools, ..self.entry(Action::RunStart) };
@@ -77,7 +112,7 @@ impl Supervisor {
             event => {
                 self.keeper.monitor.record(Entry { outcome: Outcome::Failed, ..start })?;
                 *recorded = true;
-                return ending(event);
+                return self.ending(event);
             }
         };
         let path = Text::from_bytes(&executable.path[..executable.path.len().min(MAX_GUEST_TEXT)]);
@@ -88,27 +123,32 @@ impl Supervisor {
             .inspect_err(|_| self.run.signal(Signal::KILL.as_raw()))?;
         *recorded = true;
         if let Ok(event) = events.try_recv() {
-            return ending(Some(event));
+            return self.ending(Some(event));
         }
         self.run.start();
         if job.detach {
             self.sandbox.keep();
         }
 
-        let Some(timeout) = job.timeout else { return ending(events.recv().await) };
-        if let Ok(event) = tokio::time::timeout(timeout, events.recv()).await {
-            return ending(event);
+        Ok(None)
+    }
+
+    async fn wait(&self, events: &mut mpsc::Receiver<Event>) -> Result<Option<Ending>> {
+        let Some(deadline) = self.run.facts.deadline else {
+            return self.ending(events.recv().await);
+        };
+        let left = deadline.duration_since(SystemTime::now()).unwrap_or_default();
+        if let Ok(event) = tokio::time::timeout(left, events.recv()).await {
+            return self.ending(event);
         }
         self.run.end_with(Signal::TERM.as_raw());
-        let Ending { status, .. } = ending(events.recv().await)?;
-        // A program that catches the signal has still not finished its work.
-        let status = if status == 0 { TERMINATED } else { status };
-        Ok(Ending {
-            status,
+        Ok(self.ending(events.recv().await)?.map(|Ending { status, .. }| Ending {
+            // A program that catches the signal has still not finished its work.
+            status: if status == 0 { TERMINATED } else { status },
             cause: Some(
                 Error::failed("the run took too long, and was ended").fix("raise --timeout"),
             ),
-        })
+        }))
     }
 
     async fn explain(&self, ending: Ending, memory_kills: u64) -> Ending {
@@ -172,28 +212,23 @@ impl Supervisor {
             ..self.keeper.monitor.entry(action, self.sandbox.session())
         }
     }
-}
 
-fn ending(event: Option<Event>) -> Result<Ending> {
-    match event {
-        Some(Event::Exited(status)) => Ok(Ending { status, cause: None }),
-        Some(Event::Failed(Failure { status, mut reason })) => {
-            reason.truncate(reason.floor_char_boundary(MAX_GUEST_TEXT));
-            let fix = (status == 127)
-                .then(|| "check the name, or bring a host program in with --tool".into());
-            Ok(Ending {
-                status: status.clamp(BROKEN, 127),
-                cause: Some(Error { fix, ..Error::failed(reason) }),
-            })
-        }
-        Some(Event::Lost(STOPPED)) => {
-            Ok(Ending { status: KILLED, cause: Some(Error::failed(STOPPED)) })
-        }
-        Some(Event::Lost(cause)) => {
-            Err(Error::failed(cause).fix("run `arc doctor`, and try again"))
-        }
-        Some(Event::Prepared(_)) | None => {
-            Err(Error::failed("the sandbox broke the guest protocol"))
-        }
+    fn ending(&self, event: Option<Event>) -> Result<Option<Ending>> {
+        Ok(Some(match event {
+            Some(Event::Exited(status)) => Ending { status, cause: None },
+            Some(Event::Failed(Failure { status, mut reason })) => {
+                reason.truncate(reason.floor_char_boundary(MAX_GUEST_TEXT));
+                let fix = (status == 127)
+                    .then(|| "check the name, or bring a host program in with --tool".into());
+                let cause = Some(Error { fix, ..Error::failed(reason) });
+                Ending { status: status.clamp(BROKEN, 127), cause }
+            }
+            Some(Event::Lost(STOPPED)) => {
+                Ending { status: KILLED, cause: Some(Error::failed(STOPPED)) }
+            }
+            Some(Event::Lost(cause)) => return Err(self.sandbox.failure(cause)),
+            Some(Event::Hibernated) => return Ok(None),
+            Some(Event::Prepared(_)) | None => return Err(Error::failed(guest::FAULT)),
+        }))
     }
 }

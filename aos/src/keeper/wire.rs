@@ -9,13 +9,17 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
-pub(super) struct Receiver(BufReader<OwnedReadHalf>);
+pub(super) struct Receiver {
+    reader: BufReader<OwnedReadHalf>,
+    /// What has come of the next frame.
+    pub partial: Vec<u8>,
+}
 
 pub(super) struct Sender(OwnedWriteHalf);
 
 pub(super) fn split(stream: tokio::net::UnixStream) -> (Receiver, Sender) {
     let (reader, writer) = stream.into_split();
-    (Receiver(BufReader::new(reader)), Sender(writer))
+    (Receiver { reader: BufReader::new(reader), partial: Vec::new() }, Sender(writer))
 }
 
 pub(super) fn adopt(stream: UnixStream) -> io::Result<(Receiver, Sender)> {
@@ -24,17 +28,28 @@ pub(super) fn adopt(stream: UnixStream) -> io::Result<(Receiver, Sender)> {
 }
 
 impl Receiver {
-    /// The next message. Cancelling it loses the stream's place.
+    /// The next message. Cancelling it loses nothing.
     pub(super) async fn next<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let mut header = [0; 4];
-        self.0.read_exact(&mut header).await?;
-        let mut body = vec![0; protocol::body_length(header)?];
-        self.0.read_exact(&mut body).await?;
-        protocol::decode(&body)
+        loop {
+            let body = self.partial.first_chunk().map(|header| protocol::body_length(*header));
+            let missing = (4 + body.transpose()?.unwrap_or(0)).saturating_sub(self.partial.len());
+            if missing == 0 {
+                return protocol::decode(&std::mem::take(&mut self.partial)[4..]);
+            }
+            self.partial.reserve_exact(missing);
+            if (&mut self.reader).take(missing as u64).read_buf(&mut self.partial).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
     }
 }
 
 impl Sender {
+    /// Writes some of `bytes`. Cancelling it writes none.
+    pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes).await
+    }
+
     pub(super) async fn send<T: Serialize + Sync>(&mut self, message: &T) -> io::Result<()> {
         self.0.write_all(&protocol::encode(message)?).await
     }

@@ -54,7 +54,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Id(args) => identity::id(&context()?, args),
         Command::Start(args) => lifecycle::start(&context()?, args),
         Command::Stop(args) => lifecycle::stop(&context()?, args),
-        Command::Sleep(command) => commands::sleep::run(command),
+        Command::Sleep(command) => commands::sleep::run(&context()?, command),
         Command::Backends(command) => commands::backends::run(command),
         Command::Ps(args) => lifecycle::ps(&context()?, args),
         Command::Kill(args) => lifecycle::kill(&context()?, args),

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use arc_aos::client::{Connection, Launcher};
-use arc_aos::control::Status;
+use arc_aos::control::{RunStatus, Status};
+use arc_aos::keeper::Memory;
 use arc_aos::log::History;
 use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
 
@@ -60,6 +61,16 @@ impl Computer {
         // With no room to recover in, the history is still good to read as it stands.
         let _ = Connection::open(&self.store, launcher).and_then(Connection::status);
         History::open(&self.store)
+    }
+
+    /// The runs of its sessions that are hibernated.
+    pub fn hibernated_runs(&self, launcher: Launcher) -> Result<Vec<RunStatus>> {
+        let memory = |session: &String| Memory::of(&self.store, session);
+        if self.store.sessions().iter().all(|session| memory(session).stamp().is_none()) {
+            return Ok(Vec::new());
+        }
+        let history = self.history(launcher)?;
+        Ok(history.state().asleep().iter().flat_map(|session| memory(session).runs()).collect())
     }
 
     /// Starts a batch of orders, which no other client can come between.

@@ -8,6 +8,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,9 +17,11 @@ pub(crate) use arc_guest::net::Answer;
 use arc_guest::net::{self, FromNet, Id, MAX_CALL, MAX_CALLS, MAX_LOOKUPS, MAX_PORTS, ToNet};
 use arc_guest::protocol::ToGuest;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
+pub(super) use self::pace::Allowance;
 use self::pace::Pace;
 pub(crate) use self::stream::Stream;
 use self::streams::Streams;
@@ -30,6 +33,8 @@ const OPEN_RATE: u32 = 10_000;
 const CALL_RATE: u32 = 100;
 /// How long a guest has to confirm a list of literals.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How long it has to reach one of its own ports.
+const DIALLING: Duration = Duration::from_secs(10);
 
 /// What lies beyond a sandbox. A host is a lower-case DNS name with no final dot, or an address as
 /// `IpAddr` prints it. Only `call` may block.
@@ -61,6 +66,16 @@ pub(super) struct Net {
     calls: Queue<(Id, Vec<ByteBuf>)>,
     /// Short, so that answers are made no faster than the guest reads them.
     answers: Queue<ToNet>,
+    /// The number of the last dial, and who waits for each that is not answered.
+    dials: Mutex<(u64, BTreeMap<u64, oneshot::Sender<Stream>>)>,
+}
+
+/// How far a guest and its keeper have counted, for the keeper that wakes it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Counts {
+    lists: u64,
+    streams: Id,
+    dials: u64,
 }
 
 struct Queue<T> {
@@ -80,6 +95,7 @@ impl Net {
             opens: Queue::new(net::MAX_STREAMS),
             calls: Queue::new(MAX_CALLS),
             answers: Queue::new(4),
+            dials: Mutex::default(),
         }
     }
 
@@ -129,7 +145,61 @@ impl Net {
             }
             FromNet::Stream(id, segment) => self.streams.deliver(id, segment),
             FromNet::Call(id, words) => net::call_fits(&words) && self.calls.add((id, words)),
+            FromNet::Dialed(number, id) => {
+                let mut dials = self.dials.lock();
+                let asker = dials.1.remove(&number);
+                let is_allowed = asker.is_some() || (number <= dials.0 && self.streams.excuse());
+                match id.map(|id| (id, self.streams.open(id))) {
+                    None => {}
+                    Some((_, None)) => return false,
+                    Some((_, Some(Some(stream)))) => drop(asker.map(|asker| asker.send(stream))),
+                    Some((id, Some(None))) => {
+                        self.guest.send(ToGuest::Net(ToNet::Stream(id, net::Segment::Reset)));
+                    }
+                }
+                is_allowed
+            }
         }
+    }
+
+    /// Connects to a port of the guest's loopback, if something listens there.
+    pub(super) async fn dial(&self, port: u16) -> Option<Stream> {
+        let (sender, receiver) = oneshot::channel();
+        {
+            let (number, waiting) = &mut *self.dials.lock();
+            waiting.retain(|_, asker| !asker.is_closed());
+            *number += 1;
+            waiting.insert(*number, sender);
+            self.guest.send(ToGuest::Net(ToNet::Dial(*number, port)));
+        }
+        tokio::time::timeout(DIALLING, receiver).await.ok()?.ok()
+    }
+
+    /// What a guest that hibernates must hear when it wakes: that all it was waiting for is over.
+    pub(super) fn farewells(&self) -> Vec<ToNet> {
+        let err = "arc: the computer was hibernated. Try again\n";
+        let cut = Answer { status: 5, out: String::new(), err: err.into() };
+        let lookups = self.lookups.drain().map(|(id, _)| ToNet::Resolved(id, Vec::new()));
+        let calls = self.calls.drain().map(|(id, _)| ToNet::Answer(id, cut.clone()));
+        let resets =
+            self.streams.ids().into_iter().map(|id| ToNet::Stream(id, net::Segment::Reset));
+        self.answers.drain().chain(lookups).chain(calls).chain(resets).collect()
+    }
+
+    pub(super) fn counts(&self) -> Counts {
+        Counts {
+            lists: self.sent.lock().0,
+            streams: self.streams.last(),
+            dials: self.dials.lock().0,
+        }
+    }
+
+    /// Goes on from an earlier keeper's counts.
+    pub(super) fn carry_on(&self, Counts { lists, streams, dials }: Counts) {
+        // No real list has port 0, so the next is sent whatever it holds.
+        *self.sent.lock() = (lists, vec![(String::new(), 0)]);
+        self.streams.skip_to(streams);
+        self.dials.lock().0 = dials;
     }
 
     /// The next message for the guest. Cancelling it loses none.
@@ -153,6 +223,7 @@ impl Net {
     pub(super) fn close(&self) {
         self.confirmed.send_replace(u64::MAX);
         self.streams.cut_all();
+        self.dials.lock().1.clear();
     }
 
     async fn serve_opens(&self) -> Infallible {
@@ -206,6 +277,10 @@ impl<T> Queue<T> {
     /// Returns whether there was room.
     fn add(&self, item: T) -> bool {
         self.sender.try_send(item).is_ok()
+    }
+
+    fn drain(&self) -> impl Iterator<Item = T> {
+        std::iter::from_fn(|| self.receiver.try_lock().ok()?.try_recv().ok())
     }
 
     async fn next(&self) -> T {

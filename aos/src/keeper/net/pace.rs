@@ -1,4 +1,5 @@
-//! Holds a guest to a rate by making it wait, so that an honest burst is slowed and never lost.
+//! Holds a guest to a rate. What it asks is made to wait, so that an honest burst is slowed and never
+//! lost. What has no effect is only counted.
 
 use std::time::Duration;
 
@@ -24,5 +25,26 @@ impl Pace {
         if self.paid > now + BURST {
             tokio::time::sleep_until(self.paid - BURST).await;
         }
+    }
+}
+
+/// How many messages without effect a guest may have sent lately.
+#[derive(Default)]
+pub(in crate::keeper) struct Allowance(Option<Instant>);
+
+impl Allowance {
+    /// An honest guest sends a few when a run or a stream ends on both sides at once.
+    const STEP: Duration = Duration::from_micros(200);
+    const BURST: Duration = Duration::from_secs(20);
+
+    /// Counts one more, and returns whether that is not yet a flood.
+    pub(in crate::keeper) fn spend(&mut self) -> bool {
+        let now = Instant::now();
+        *self.0.insert(self.0.map_or(now, |paid| paid.max(now)) + Self::STEP) <= now + Self::BURST
+    }
+
+    /// Allows for a few more.
+    pub(super) fn refund(&mut self) {
+        self.0 = self.0.and_then(|paid| paid.checked_sub(4 * Self::STEP));
     }
 }

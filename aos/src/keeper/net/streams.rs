@@ -12,7 +12,7 @@ use arc_guest::net::{INWARD_WINDOW, Id, MAX_STREAMS, OUTWARD_WINDOW, Segment, To
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Stream;
+use super::{Allowance, Stream};
 
 #[derive(Default)]
 pub(super) struct Streams {
@@ -27,6 +27,7 @@ struct Table {
     /// The streams that may have something to send, each once, in turn.
     due: VecDeque<Id>,
     last: Id,
+    idle: Allowance,
 }
 
 /// One stream. It lasts, and counts against the limit, until it is dropped and has said so.
@@ -56,6 +57,8 @@ impl Streams {
         if id <= mem::replace(&mut table.last, id) {
             return None;
         }
+        // Opening is paced, and each stream may end on both sides at once.
+        table.idle.refund();
         Some((table.flows.len() < MAX_STREAMS).then(|| {
             table.flows.insert(id, Flow::default());
             Stream::new(self.clone(), id)
@@ -64,10 +67,30 @@ impl Streams {
 
     /// Takes a segment from the guest. Returns whether the protocol allows it.
     pub(super) fn deliver(&self, id: Id, segment: Segment) -> bool {
-        let mut table = self.table.lock();
-        // A stream can end here while its last segments are on their way.
-        let was_opened = id <= table.last;
-        table.flows.get_mut(&id).map_or(was_opened, |flow| flow.take(segment))
+        let Table { flows, last, idle, .. } = &mut *self.table.lock();
+        match flows.get_mut(&id) {
+            Some(flow) if flow.is_changed_by(&segment) => flow.take(segment),
+            Some(flow) => flow.take(segment) && idle.spend(),
+            // A stream can end here while its last segments are on their way.
+            None => id <= *last && idle.spend(),
+        }
+    }
+
+    /// Counts a message that may have had no effect, and returns whether that is not yet a flood.
+    pub(super) fn excuse(&self) -> bool {
+        self.table.lock().idle.spend()
+    }
+
+    pub(super) fn ids(&self) -> Vec<Id> {
+        self.table.lock().flows.keys().copied().collect()
+    }
+
+    pub(super) fn last(&self) -> Id {
+        self.table.lock().last
+    }
+
+    pub(super) fn skip_to(&self, last: Id) {
+        self.table.lock().last = last;
     }
 
     /// The next thing that any stream has to say. Cancelling it loses nothing.
@@ -166,6 +189,15 @@ impl Flow {
             }
         }
         true
+    }
+
+    fn is_changed_by(&self, segment: &Segment) -> bool {
+        match segment {
+            Segment::Data(bytes) => !bytes.is_empty(),
+            Segment::Credit(bytes) => *bytes > 0,
+            Segment::End => !self.guest_ended,
+            Segment::Reset => !self.cut,
+        }
     }
 
     fn has_news(&self) -> bool {

@@ -55,6 +55,9 @@ pub(crate) struct Run {
     /// End the run after this long, such as 90s
     #[arg(long, value_name = "D", value_parser = parser(words::duration))]
     pub timeout: Option<Duration>,
+    /// Forward a port of this machine's loopback into the sandbox, for this run
+    #[arg(long, short, value_name = "PORT[:HOST_PORT]", value_parser = parser(super::sleep::port))]
+    pub port: Vec<arc_aos::control::Port>,
     /// Print the run's ID and return. The sandbox stays up
     #[arg(long, short)]
     pub detach: bool,

@@ -240,6 +240,7 @@ impl<'a> Shown<'a> {
     fn of(computer: &'a Computer) -> Result<Self> {
         let (history, status) = (computer.history(keeper::launcher)?, computer.status()?);
         let (state, keeper_pid) = (history.state(), status.as_ref().map(|status| status.pid));
+        let activity = super::lifecycle::activity(status.as_ref(), state.asleep());
         let sessions = status.map(|status| status.sessions).unwrap_or_default();
         let mounts = state.mounts().iter().cloned();
         Ok(Self {
@@ -249,8 +250,7 @@ impl<'a> Shown<'a> {
             state: match history.custody()? {
                 Custody::Moved => "moved",
                 Custody::Copy => "copy",
-                Custody::Held if sessions.is_empty() => "stopped",
-                Custody::Held => "running",
+                Custody::Held => activity,
             },
             epoch: state.lease().map(|lease| lease.epoch),
             keeper_pid,

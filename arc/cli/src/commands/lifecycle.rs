@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use arc_aos::client::Connection;
-use arc_aos::control::{Job, RunStatus};
+use arc_aos::control::{Job, RunStatus, Status};
 use arc_aos::{Error, Result};
 use serde_json::json;
 
@@ -20,7 +20,12 @@ pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
     let is_it = |run: &RunStatus| {
         run.session == machine.session && run.status.is_none() && run.command == command
     };
-    let mut started = None;
+    let (mut started, asleep) =
+        (None, computer.history(keeper::launcher)?.state().asleep().to_vec());
+    if asleep.contains(&machine.session) && !computer.settings().command.is_empty() {
+        // Whether its command still runs shows only once it has woken.
+        Connection::open(computer.store(), keeper::launcher)?.start(machine.clone(), &mut User)?;
+    }
     if computer.settings().command.is_empty()
         || computer.status()?.is_some_and(|status| status.runs.iter().any(is_it))
     {
@@ -50,29 +55,46 @@ pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
 
 pub(crate) fn stop(context: &Context, args: runs::Stop) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    if let Some(connection) = Connection::existing(computer.store())? {
+    let asleep =
+        || computer.history(keeper::launcher).map(|history| history.state().asleep().to_vec());
+    // A damaged log must not keep a sandbox from being stopped.
+    let connection = match Connection::existing(computer.store())? {
+        None if asleep().is_ok_and(|asleep| !asleep.is_empty()) => {
+            Some(Connection::open(computer.store(), keeper::launcher)?)
+        }
+        existing => existing,
+    };
+    if let Some(connection) = connection {
         connection.stop(Some(args.session.session.as_str()).filter(|_| !args.all), args.grace)?;
     }
-    let (name, left) =
-        (computer.name(), computer.status()?.map(|status| status.sessions).unwrap_or_default());
+    let (name, status) = (computer.name(), computer.status()?);
+    let asleep = asleep().unwrap_or_default();
+    let state = activity(status.as_ref(), &asleep);
+    let left = [status.map(|status| status.sessions).unwrap_or_default(), asleep].concat();
     if !left.is_empty() {
         output::say(format_args!(
             "still up: {}; `arc stop {name} --all` stops every session",
             left.join(", ")
         ));
     }
-    output::done(
-        args.json,
-        &json!({"name": name, "state": if left.is_empty() { "stopped" } else { "running" }}),
-    )
+    output::done(args.json, &json!({"name": name, "state": state}))
+}
+
+/// The state of a computer that this host holds: that of its liveliest session.
+pub(super) fn activity(status: Option<&Status>, asleep: &[String]) -> &'static str {
+    match status.map(|status| (status.sessions.len(), status.paused.len())) {
+        Some((up, paused)) if up > paused => "running",
+        Some((1.., _)) => "paused",
+        _ if asleep.is_empty() => "stopped",
+        _ => "hibernated",
+    }
 }
 
 pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
-    let mut runs = context
-        .computer(args.name.as_deref())?
-        .status()?
-        .map(|status| status.runs)
-        .unwrap_or_default();
+    let computer = context.computer(args.name.as_deref())?;
+    let (mut runs, paused) = computer.status()?.map(|up| (up.runs, up.paused)).unwrap_or_default();
+    let hibernated = computer.hibernated_runs(keeper::launcher)?;
+    runs.extend(hibernated.clone());
     runs.retain(|run| {
         (args.all || run.status.is_none())
             && args.session.as_ref().is_none_or(|session| *session == run.session)
@@ -81,7 +103,12 @@ pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
         return output::json(&runs);
     }
     let row = |run: RunStatus| {
-        let live = if run.detached { "detached" } else { "running" };
+        let live = match run.detached {
+            _ if hibernated.iter().any(|asleep| asleep.run == run.run) => "hibernated",
+            _ if paused.contains(&run.session) => "paused",
+            true => "detached",
+            false => "running",
+        };
         let state = run.status.map_or(live.into(), |status| format!("exited {status}"));
         [run.run, run.session, output::time(run.started), state, output::command(&run.command)]
     };
@@ -90,5 +117,5 @@ pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
 
 pub(crate) fn kill(context: &Context, args: runs::Kill) -> Result<()> {
     let (computer, [run]) = args::named(context, args.words, "kill [NAME] RUN")?;
-    run::awake(&computer)?.kill(&run.to_string_lossy(), args.signal)
+    run::awake(context, &computer, &run)?.kill(&run.to_string_lossy(), args.signal)
 }

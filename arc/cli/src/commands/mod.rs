@@ -12,7 +12,6 @@ pub(crate) mod kernel;
 pub(crate) mod lifecycle;
 pub(crate) mod log;
 pub(crate) mod moving;
-pub(crate) mod port;
 pub(crate) mod presets;
 pub(crate) mod requests;
 pub(crate) mod secrets;

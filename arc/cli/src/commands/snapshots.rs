@@ -1,12 +1,14 @@
 //! `snapshot`, `snapshots`, `restore`, `reset` and `fork`.
 
+use arc_aos::client::Connection;
+use arc_aos::keeper::Memory;
 use arc_aos::log::Custody;
 use arc_aos::{Error, ErrorKind, Result};
 use arc_owner::{Computer, Settings, Snapshot, words};
 use serde_json::json;
 
 use crate::args::{self, moving};
-use crate::context::Context;
+use crate::context::{Context, User};
 use crate::keeper::launcher;
 use crate::output;
 
@@ -61,12 +63,13 @@ pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
         return Err(Error::input(format!("there is already a computer named {}", args.new))
             .fix("pick another name"));
     }
+    let (history, memory) = (computer.history(launcher)?, Memory::of(computer.store(), session));
+    let stamp =
+        memory.stamp().filter(|_| tag.is_none() && history.state().asleep().contains(session));
     let mut snapshots = computer.snapshots(launcher)?;
     let snapshot = match tag {
         Some(tag) => snapshots.find(tag)?,
-        None if computer.history(launcher)?.custody()? == Custody::Held => {
-            snapshots.take(session, None)?
-        }
+        None if history.custody()? == Custody::Held => snapshots.take(session, None)?,
         None => snapshots.glance(session)?,
     };
     let hits = snapshots.scan(&snapshot)?;
@@ -85,7 +88,22 @@ pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
         .create(&args.new, &Settings { folder: None, ..computer.settings().clone() })?;
     let fill = || {
         snapshots.plant(&snapshot, &fork, session)?;
-        if args.with_grants { computer.share_grants(&fork, launcher) } else { Ok(Vec::new()) }
+        let notices =
+            args.with_grants.then(|| computer.share_grants(&fork, launcher)).transpose()?;
+        if stamp.is_some() {
+            let own = Memory::of(fork.store(), session);
+            // The memory goes only with the disk that it was saved with.
+            if memory.share_with(&own).is_err() || own.stamp() != stamp {
+                return Err(
+                    Error::new(ErrorKind::Busy, format!("{name} woke meanwhile")).fix("try again")
+                );
+            }
+            Connection::open(fork.store(), launcher)?
+                .adopt(session, &history.state().identity().did)?;
+            let machine = context.machine(&fork, &args.session)?;
+            Connection::open(fork.store(), launcher)?.start(machine, &mut User)?;
+        }
+        Ok(notices.unwrap_or_default())
     };
     fill().map_err(|error| super::apply::undo(Some(&fork), error))?.iter().for_each(output::warn);
     super::computers::announce(&fork, args.json)

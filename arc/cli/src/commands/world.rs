@@ -15,7 +15,7 @@ use crate::{keeper, output};
 pub(crate) fn world(context: &Context, args: World) -> Result<()> {
     let (computer, [folder]) = args::named(context, args.words, "world [NAME] DIR")?;
     let mountpoint = mountpoint(Path::new(&folder), context.home.path())?;
-    let mut signals = Signals::new([SIGHUP, SIGINT, SIGTERM]).cannot("catch", "signals")?;
+    let signals = interrupts()?;
     let mut connection = Connection::open(computer.store(), keeper::launcher)?;
     connection.mount_world(&args.session.session, &mountpoint, &mut User)?;
     output::say(format_args!(
@@ -23,10 +23,20 @@ pub(crate) fn world(context: &Context, args: World) -> Result<()> {
         computer.name(),
         mountpoint.display()
     ));
+    stay(connection, signals).inspect_err(|_| unmount_dead(&mountpoint))
+}
+
+/// Catches the signals that end a command, from now on.
+pub(super) fn interrupts() -> Result<Signals> {
+    Signals::new([SIGHUP, SIGINT, SIGTERM]).cannot("catch", "signals")
+}
+
+/// Keeps a connection until one of those comes, and then until the keeper has tidied up.
+pub(super) fn stay(connection: Connection, mut signals: Signals) -> Result<()> {
     let hang_up = connection.hang_up()?;
     let wait = move || signals.forever().for_each(|_| hang_up());
     std::thread::Builder::new().spawn(wait).cannot("start", "a thread")?;
-    connection.finish().inspect_err(|_| unmount_dead(&mountpoint))
+    connection.finish()
 }
 
 fn mountpoint(typed: &Path, home: &Path) -> Result<std::path::PathBuf> {

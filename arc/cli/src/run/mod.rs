@@ -6,7 +6,7 @@ mod mounts;
 mod risk;
 mod summary;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 
 use arc_aos::backend::Tool;
@@ -24,6 +24,11 @@ use crate::{keeper, output};
 pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     // Whatever can be wrong is found before anything is made.
     let defaults = context.run_defaults()?;
+    if args.port.iter().any(|port| port.host == 0) {
+        return Err(
+            Error::input("a run cannot be told which port was picked").fix("use `arc port`")
+        );
+    }
     let existing = existing(context, args.name.as_deref())?;
     let mounts = mounts::gather(context, existing.as_ref(), &args, &defaults)?;
     let secrets = mounts::secrets(context, existing.as_ref(), &mounts)?;
@@ -47,6 +52,7 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     let job = Job {
         tools,
         workdir: args.workdir,
+        ports: args.port,
         timeout: args.timeout,
         detach: args.detach,
         terminal,
@@ -67,7 +73,7 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
 
 pub(crate) fn attach(context: &Context, args: runs::Attach) -> Result<u8> {
     let (computer, [run]) = args::named(context, args.words, "attach [NAME] RUN")?;
-    let attached = awake(&computer)?.attach(&run.to_string_lossy())?;
+    let attached = awake(context, &computer, &run)?.attach(&run.to_string_lossy())?;
     follow(&computer, attached, true)
 }
 
@@ -145,9 +151,13 @@ pub(crate) fn detach(attached: Attached) -> Result<Option<Ending>> {
     Ok(attached.follow(|_, _| Ok(()))?.filter(|_| !started))
 }
 
-/// A connection to a computer that must have runs.
-pub(crate) fn awake(computer: &Computer) -> Result<Connection> {
-    let name = computer.name();
+/// A connection to a computer that must have the run `id`, which is woken if it is hibernated.
+pub(crate) fn awake(context: &Context, computer: &Computer, id: &OsStr) -> Result<Connection> {
+    let (name, runs) = (computer.name(), computer.hibernated_runs(keeper::launcher)?);
+    if let Some(run) = runs.into_iter().find(|run| run.run.starts_with(&*id.to_string_lossy())) {
+        let machine = context.machine(computer, &args::Session { session: run.session })?;
+        Connection::open(computer.store(), keeper::launcher)?.start(machine, &mut User)?;
+    }
     let stopped = || {
         Error::input(format!("{name} is stopped, so it has no runs"))
             .fix(format!("see what ran with `arc log {name} --action run`"))

@@ -4,6 +4,7 @@
 //! It has no thread. Its sockets are in one epoll set, which init's loop polls as one descriptor.
 
 mod calls;
+mod dials;
 mod dns;
 mod listeners;
 mod relay;
@@ -18,6 +19,7 @@ use rustix::event::PollFd;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::calls::Calls;
+use self::dials::Dials;
 use self::dns::Dns;
 use self::listeners::Listeners;
 use self::relay::Relay;
@@ -29,6 +31,7 @@ pub(super) struct Net {
     dns: Dns,
     listeners: Listeners,
     calls: Calls,
+    dials: Dials,
     relays: BTreeMap<Id, Relay>,
 }
 
@@ -39,7 +42,8 @@ impl Net {
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let mut watch = Watch::new()?;
         let (dns, calls) = (Dns::new(&mut watch)?, Calls::new(&mut watch)?);
-        Ok(Self { watch, dns, listeners: Listeners::default(), calls, relays: BTreeMap::new() })
+        let (listeners, dials, relays) = Default::default();
+        Ok(Self { watch, dns, listeners, calls, dials, relays })
     }
 
     pub(super) fn interest(&self) -> PollFd<'_> {
@@ -60,6 +64,7 @@ impl Net {
                 Kind::Relay => self.relay(id, channel, buffer, |relay| relay.woken(flags)),
                 Kind::Switchboard => self.calls.accept(&mut self.watch),
                 Kind::Call => self.calls.transfer(id, channel),
+                Kind::Dial => self.dialed(id, channel),
             }
         }
     }
@@ -78,6 +83,7 @@ impl Net {
             }
             ToNet::Close(id) => self.relay(id, channel, buffer, Relay::close),
             ToNet::Answer(id, answer) => self.calls.answer(id, &answer, channel),
+            ToNet::Dial(number, port) => self.dials.start(number, port, &mut self.watch, channel),
         }
     }
 
@@ -94,6 +100,16 @@ impl Net {
             channel.tell(FromNet::Open(id, host.into(), port));
             self.relays.insert(id, Relay::new(id, socket));
         }
+    }
+
+    fn dialed(&mut self, id: Id, channel: &mut Channel) {
+        let Some((number, socket)) = self.dials.finish(id, &mut self.watch, channel) else {
+            return;
+        };
+        let has_room = self.relays.len() < MAX_STREAMS;
+        let id = self.watch.change(&socket, Kind::Relay).ok().filter(|_| has_room);
+        channel.tell(FromNet::Dialed(number, id));
+        self.relays.extend(id.map(|id| (id, Relay::new(id, socket))));
     }
 
     /// A message may cross with the end of its stream, so an unknown one is no error.

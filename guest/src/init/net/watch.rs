@@ -10,7 +10,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 /// How much is taken from one source before the others have their turn.
 const BATCH: usize = 64;
-const KINDS: [Kind; 5] = [Kind::Dns, Kind::Listener, Kind::Relay, Kind::Switchboard, Kind::Call];
+const KINDS: [Kind; 6] =
+    [Kind::Dns, Kind::Listener, Kind::Relay, Kind::Switchboard, Kind::Call, Kind::Dial];
 const KIND_BITS: u32 = 8;
 
 /// What a socket is for.
@@ -22,6 +23,8 @@ pub(super) enum Kind {
     /// The socket on which calls arrive.
     Switchboard,
     Call,
+    /// A connection to the agent's own server, not yet made.
+    Dial,
 }
 
 pub(super) struct Watch {
@@ -47,6 +50,13 @@ impl Watch {
     pub(super) fn add(&mut self, socket: impl AsFd, kind: Kind) -> io::Result<Id> {
         let id = self.next_id();
         epoll::add(&self.epoll, socket, kind.key(id), kind.flags())?;
+        Ok(id)
+    }
+
+    /// Gives a socket that is watched another purpose, and a new ID.
+    pub(super) fn change(&mut self, socket: impl AsFd, kind: Kind) -> io::Result<Id> {
+        let id = self.next_id();
+        epoll::modify(&self.epoll, socket, kind.key(id), kind.flags())?;
         Ok(id)
     }
 
@@ -87,7 +97,9 @@ impl Kind {
 
     fn flags(self) -> EventFlags {
         match self {
-            Self::Relay | Self::Call => EventFlags::ET | EventFlags::IN | EventFlags::OUT,
+            Self::Relay | Self::Call | Self::Dial => {
+                EventFlags::ET | EventFlags::IN | EventFlags::OUT
+            }
             Self::Dns | Self::Listener | Self::Switchboard => EventFlags::ET | EventFlags::IN,
         }
     }

@@ -79,3 +79,15 @@ fn a_writer_waits_for_the_channel_and_for_credit_and_ends_with_the_guest() {
     net.close();
     assert_eq!(write(), Poll::Ready(None));
 }
+
+#[test]
+fn a_flood_of_messages_without_effect_is_a_fault() {
+    let on = |id, segment| FromNet::Stream(id, segment);
+    for void in
+        [on(1, Segment::End), on(2, Segment::Credit(0)), on(2, Segment::Data(ByteBuf::new()))]
+    {
+        let net = fresh();
+        assert!(net.deliver(open(2)) && (0..10_000).all(|_| net.deliver(void.clone())));
+        assert!(!(0..10_000_000).all(|_| net.deliver(void.clone())));
+    }
+}

@@ -1,24 +1,26 @@
 //! A sandbox that is up: its backend's hold on it, its world, its guest and its runs.
 
+mod boot;
+mod sleep;
+
 use std::collections::{BTreeMap, VecDeque};
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_afs::fuse;
 use arc_guest::protocol::{FromGuest, Slot};
-use arc_spec::{Action, Entry};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::Keeper;
+pub(super) use self::boot::{Ingredients, Started};
 use super::guest::Guest;
-use super::net::Net;
+use super::net::{Allowance, Net};
 use super::run::{Event, Run};
-use crate::backend::{self, Author, Plan, Tool};
-use crate::control::{Job, Machine};
+use crate::backend::{self, Tool};
+use crate::control::Job;
 use crate::outside::Border;
 use crate::worlds::View;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// How many runs may be live in one sandbox.
 const MAX_RUNS: usize = 1024;
@@ -31,6 +33,13 @@ pub(super) struct Sandbox {
     pub net: Net,
     /// The variables that every run starts from.
     pub environment: BTreeMap<String, String>,
+    /// How long its guest may take to be ready.
+    pub patience: Duration,
+    pub keeps_memory: bool,
+    /// The backend and the image.
+    made_by: (String, String),
+    /// What the backend knows of why the guest has gone.
+    failure: OnceLock<Error>,
     border: Arc<Border>,
     /// The backend's calls block, so only worker threads take this.
     hold: Mutex<Option<Hold>>,
@@ -38,8 +47,11 @@ pub(super) struct Sandbox {
 }
 
 struct Hold {
+    /// Set while it is paused.
+    frozen: Option<Box<dyn Send>>,
     sandbox: Box<dyn backend::Sandbox>,
-    _served: fuse::Served,
+    /// The world's link to a virtual machine. The host's own kernel needs none.
+    remote: Option<fuse::Remote>,
     /// The computer's own tools, and those that are shown now.
     lasting: Vec<Tool>,
     shown: Vec<Tool>,
@@ -52,62 +64,13 @@ struct Life {
     next_slot: Slot,
     /// Whether it stays up with no run.
     kept: bool,
+    paused: bool,
+    idle: Allowance,
     /// Why it takes no more runs, if it is on its way down.
     closing: Option<&'static str>,
 }
 
 impl Sandbox {
-    /// Makes a sandbox that shows `tools` for a start, and records it. It blocks.
-    pub(super) fn boot(
-        keeper: &Keeper,
-        machine: Machine,
-        tools: Vec<Tool>,
-        author: Author,
-        guest: Guest,
-    ) -> Result<(Self, UnixStream)> {
-        let Machine { session, backend: name, image, outfit, limits, tools: lasting, uplink } =
-            machine;
-        let backend = backend::named(&name, &outfit)?;
-        let layer = outfit.image.as_ref().map(|image| keeper.store.layer(&session, image.hex()?));
-        let shown = union(lasting.iter().chain(&tools));
-        let plan = Plan {
-            hostname: keeper.store.name().into(),
-            home: keeper.store.agent_home(&session)?,
-            layer: layer.transpose()?,
-            outfit,
-            session: keeper.store.session(&session),
-            arc_home: keeper.store.home().into(),
-            private: vec![keeper.store.home().into()],
-            tools: shown.clone(),
-            limits,
-            author,
-            authority: keeper.network.certificate()?,
-        };
-        let booted = backend.boot(&plan)?;
-        let view = keeper.worlds.open(&session, None);
-        let agent = plan.outfit.agent_id();
-        let served = fuse::serve(view.world.clone(), booted.world, agent, agent)
-            .cannot("serve", "the world")?;
-        let entry = keeper.monitor.entry(Action::SandboxStart, &session);
-        keeper.monitor.record(Entry { backend: Some(name), image: Some(image), ..entry })?;
-        let hold = Hold { sandbox: booted.sandbox, _served: served, lasting, shown };
-        keeper.courier.uplink.lock().clone_from(&uplink);
-        let border = Arc::new(Border::new(keeper.network.clone(), view.door.clone(), uplink));
-        let net = Net::new(border.clone(), guest.clone());
-        Ok((
-            Self {
-                view,
-                guest,
-                net,
-                environment: plan.outfit.environment(),
-                border,
-                hold: Mutex::new(Some(hold)),
-                life: Mutex::default(),
-            },
-            booted.channel,
-        ))
-    }
-
     pub(super) fn session(&self) -> &str {
         self.view.door.session()
     }
@@ -168,7 +131,7 @@ impl Sandbox {
 
     pub(super) fn remove(&self, run: &Arc<Run>) {
         let mut life = self.life.lock();
-        life.live.retain(|live| live.slot != run.slot);
+        life.live.retain(|live| live.facts.slot != run.facts.slot);
         if run.status().detached {
             life.ended.push_back(run.clone());
             let excess = life.ended.len().saturating_sub(MAX_ENDED);
@@ -187,12 +150,12 @@ impl Sandbox {
             | Exited(slot, _) => slot,
             Ready(_) | Net(_) => return false,
         };
-        let life = self.life.lock();
-        // A run can end here while its last messages are on their way.
-        life.live
-            .iter()
-            .find(|run| run.slot == slot)
-            .map_or(slot <= life.next_slot, |run| run.deliver(message))
+        let Life { live, next_slot, idle, .. } = &mut *self.life.lock();
+        match live.iter().find(|run| run.facts.slot == slot) {
+            Some(run) => (message != Credit(slot, 0) || idle.spend()) && run.deliver(message),
+            // A run can end here while its last messages are on their way.
+            None => slot <= *next_slot && idle.spend(),
+        }
     }
 
     /// Shows the computer's own tools, which `lasting` replaces if given, and those of the live
@@ -204,7 +167,7 @@ impl Sandbox {
             hold.lasting = lasting;
         }
         let live = self.life.lock().live.clone();
-        let wanted = union(hold.lasting.iter().chain(live.iter().flat_map(|run| &run.tools)));
+        let wanted = union(hold.lasting.iter().chain(live.iter().flat_map(|run| &run.facts.tools)));
         if wanted != hold.shown {
             hold.sandbox.show_tools(&wanted)?;
             hold.shown = wanted;
@@ -219,12 +182,31 @@ impl Sandbox {
 
     /// Holds every program still, until the result is dropped. It blocks.
     pub(super) fn freeze(&self) -> Result<Option<Box<dyn Send>>> {
-        Ok(self.hold.lock().as_mut().map(|hold| hold.sandbox.freeze()).transpose()?)
+        let mut hold = self.hold.lock();
+        let running = hold.as_mut().filter(|hold| hold.frozen.is_none());
+        Ok(running.map(|hold| hold.sandbox.freeze()).transpose()?)
+    }
+
+    /// Asks the backend why the guest has gone, before a kill hides that. It blocks.
+    pub(super) fn inquire(&self) {
+        let found = self.hold.lock().as_mut().and_then(|hold| hold.sandbox.failure());
+        found.into_iter().for_each(|refusal| drop(self.failure.set(refusal.into())));
+    }
+
+    /// The error for a sandbox that has closed for `cause`.
+    pub(super) fn failure(&self, cause: &str) -> Error {
+        match self.failure.get().cloned() {
+            Some(known) => Error { cause: format!("{cause}: {known}"), ..known },
+            None => Error::failed(cause).fix("run `arc doctor`, and try again"),
+        }
     }
 
     /// Ends every process, and does not wait for them.
     pub(super) fn kill(&self) {
-        self.hold.lock().iter_mut().for_each(|hold| hold.sandbox.kill());
+        if let Some(hold) = self.hold.lock().as_mut() {
+            hold.sandbox.kill();
+            hold.frozen = None;
+        }
     }
 
     /// Ends every process, then settles what they left unsettled. It blocks.

@@ -1,5 +1,7 @@
 //! The life of a session's sandbox: it starts for the first run, and stops after the last.
 
+mod sleep;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,9 +10,9 @@ use rustix::process::Signal;
 use tokio::sync::{Mutex, MutexGuard, watch};
 
 use super::client::{Client, Turn};
-use super::guest::{self, Guest};
+use super::guest;
 use super::run::{Event, Run, Viewer};
-use super::sandbox::Sandbox;
+use super::sandbox::{Ingredients, Sandbox, Started};
 use super::supervisor::Supervisor;
 use super::{Keeper, wire};
 use crate::backend::{self, Tool};
@@ -19,6 +21,7 @@ use crate::{Context, Error, ErrorKind, Result};
 
 /// Why a sandbox closes when its owner stops it.
 pub(super) const STOPPED: &str = "the computer was stopped";
+const LATE: &str = "the sandbox did not start in time";
 
 #[derive(Default)]
 pub(super) struct Session {
@@ -39,9 +42,15 @@ impl Session {
         machine: Machine,
         client: &mut Client,
     ) -> Result<()> {
-        let _changing = self.settled(keeper).await?;
+        let changing = self.settled(keeper).await?;
         let sandbox = self.up(keeper, machine, Vec::new(), client).await?;
         sandbox.keep();
+        drop(changing);
+        let is_ready = tokio::time::timeout(sandbox.patience, sandbox.guest.ready()).await;
+        if is_ready != Ok(true) {
+            self.gone(&sandbox).await;
+            return Err(sandbox.failure(sandbox.closing().unwrap_or(guest::GONE)));
+        }
         sandbox.refresh_network().await;
         client.notify(keeper.blocking(move |_| sandbox.view.refresh()).await).await;
         Ok(())
@@ -111,6 +120,8 @@ impl Session {
     pub(super) async fn stop(&self, keeper: &Arc<Keeper>, grace: Duration) {
         let changing = self.changing.lock().await;
         let Some(sandbox) = self.sandbox() else { return };
+        // A program that is held cannot take a signal. If it cannot be let go, it is killed below.
+        let _ = self.resume(keeper, &sandbox).await;
         for run in sandbox.close(STOPPED) {
             run.signal(Signal::TERM.as_raw());
         }
@@ -128,11 +139,16 @@ impl Session {
     pub(super) async fn hold(
         &self,
         keeper: &Arc<Keeper>,
+        name: &str,
         stop: bool,
     ) -> Result<(Option<Box<dyn Send>>, MutexGuard<'_, ()>)> {
         loop {
             let changing = self.settled(keeper).await?;
             match self.sandbox() {
+                None if stop => {
+                    sleep::forget(keeper, name, STOPPED)?;
+                    return Ok((None, changing));
+                }
                 None => return Ok((None, changing)),
                 Some(sandbox) if !stop => {
                     return Ok((keeper.blocking(move |_| sandbox.freeze()).await?, changing));
@@ -188,23 +204,38 @@ impl Session {
     ) -> Result<Arc<Sandbox>> {
         keeper.network.set_prices(machine.uplink.prices.as_deref())?;
         if let Some(sandbox) = self.sandbox() {
-            return Ok(sandbox);
+            return self.resume(keeper, &sandbox).await.map(|()| sandbox);
         }
         let backend = backend::named(&machine.backend, &machine.outfit);
         let warm_up = keeper.blocking(move |_| backend.map(|backend| backend.warm_up()));
-        let (author, (guest, outbox)) = (tokio::join!(client.author(), warm_up).0?, Guest::new());
-        let (sandbox, channel) =
-            keeper.blocking(|keeper| Sandbox::boot(keeper, machine, tools, author, guest)).await?;
+        let author = tokio::join!(client.author(), warm_up).0?;
+        let ingredients = Ingredients { machine, tools, author };
+        let (started, notice) =
+            keeper.blocking(move |keeper| sleep::wake_or_boot(keeper, &ingredients)).await;
+        client.notify(notice.into_iter().collect()).await;
+        let Started { sandbox, channel, outbox, runs } = started?;
         let sandbox = Arc::new(sandbox);
         self.sandbox.send_replace(Some(sandbox.clone()));
+        for (run, events) in runs {
+            let (keeper, session, sandbox) = (keeper.clone(), self.clone(), sandbox.clone());
+            tokio::spawn(
+                Supervisor { keeper, session, sandbox, run, has_mounts: true }.carry_on(events),
+            );
+        }
         let (session, keeper, watched) = (self.clone(), keeper.clone(), sandbox.clone());
         let channel = wire::adopt(channel).cannot("reach", "the guest");
         tokio::spawn(async move {
-            let cause = match channel {
-                Ok(channel) => {
-                    let deliver = |message| watched.deliver(message);
-                    guest::converse(deliver, &watched.net, channel, outbox).await
+            let late = async {
+                if tokio::time::timeout(watched.patience, watched.guest.ready()).await.is_ok() {
+                    std::future::pending().await
                 }
+            };
+            let deliver = |message| watched.deliver(message);
+            let cause = match channel {
+                Ok(channel) => tokio::select! {
+                    cause = guest::converse(deliver, &watched.net, channel, outbox) => cause,
+                    () = late => LATE,
+                },
                 Err(_) => "the keeper cannot reach the sandbox",
             };
             session.lost(&keeper, &watched, cause).await;
@@ -218,8 +249,19 @@ impl Session {
         if !self.sandbox().is_some_and(|current| Arc::ptr_eq(&current, sandbox)) {
             return;
         }
+        self.end(keeper, sandbox, cause).await;
+    }
+
+    /// Kills a sandbox under its runs. The caller holds the lock.
+    async fn end(&self, keeper: &Arc<Keeper>, sandbox: &Arc<Sandbox>, cause: &'static str) {
         let doomed = sandbox.clone();
-        keeper.blocking(move |_| doomed.kill()).await;
+        let kill = move |_: &Keeper| {
+            if doomed.closing().is_none() && [guest::GONE, LATE].contains(&cause) {
+                doomed.inquire();
+            }
+            doomed.kill();
+        };
+        keeper.blocking(kill).await;
         for run in sandbox.close(cause) {
             run.happen(Event::Lost(sandbox.closing().unwrap_or(cause)));
         }

@@ -1,1 +1,0 @@
-//! Forwards host ports into a sandbox.
