@@ -44,6 +44,13 @@ pub fn probe(name: &str, outfit: &Outfit, arc_home: &Path) -> Vec<Probe> {
     }
 }
 
+/// The [`NAMES`], and then the plug-ins on the outfit's path.
+pub fn all(outfit: &Outfit) -> Vec<String> {
+    let plugins =
+        hosted::Plugin::names(outfit).into_iter().filter(|name| !NAMES.contains(&&**name));
+    NAMES.iter().map(|name| (*name).into()).chain(plugins).collect()
+}
+
 /// Refuses a name that is neither one of the [`NAMES`] nor a plug-in on the outfit's path.
 pub fn check(name: &str, outfit: &Outfit) -> Result<(), Refusal> {
     named(name, outfit).map(drop)

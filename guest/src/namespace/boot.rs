@@ -62,11 +62,11 @@ pub(super) fn boot<'a>(plan: &'a Boot, socket: &UnixStream) -> Result<Next<'a>, 
     let parts = Parts::take(plan.home.as_ref().map(folder).transpose()?, plan.kvm)?;
     let image = plan.layers.as_ref().map(|layers| Image::take(layers, folder));
     let image = image.transpose()?;
-    let sources = host::take(&plan.items, &plan.covers, in_image)?;
     let outer = match &plan.occupant {
         Occupant::Host(_, items) => Some(Outer::take(items, &plan.covers)?),
         _ => None,
     };
+    let sources = host::take(&plan.items, &plan.covers, in_image)?;
     become_agent(agent)?;
 
     root::lay_out(&parts, || {

@@ -1,5 +1,7 @@
-//! Backends that others write: programs called `arc-backend-NAME`. `docs/plugins.md` is their manual.
+//! Backends that others write: programs called `arc-backend-NAME`. `docs/backends.md` is their manual.
 
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use arc_guest::setup::GUEST_ROOT;
@@ -8,13 +10,22 @@ use crate::backend::{Backend, Booted, Outfit, Plan, Probe, Refusal};
 
 /// A plug-in's first argument. It changes whenever what a plug-in is given or must do changes.
 const PROTOCOL: &str = "arc-backend/1";
+const PREFIX: &str = "arc-backend-";
 
 pub(in crate::backend) struct Plugin(PathBuf);
 
 impl Plugin {
     pub(in crate::backend) fn find(name: &str, outfit: &Outfit) -> Option<Self> {
         let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
-        is_plain.then(|| outfit.program(&format!("arc-backend-{name}"))).flatten().map(Self)
+        is_plain.then(|| outfit.program(&format!("{PREFIX}{name}"))).flatten().map(Self)
+    }
+
+    pub(in crate::backend) fn names(outfit: &Outfit) -> BTreeSet<String> {
+        let entries =
+            std::env::split_paths(&outfit.path).flat_map(fs::read_dir).flatten().flatten();
+        let names = entries
+            .filter_map(|entry| Some(entry.file_name().to_str()?.strip_prefix(PREFIX)?.to_owned()));
+        names.filter(|name| Self::find(name, outfit).is_some()).collect()
     }
 }
 

@@ -1,6 +1,10 @@
 //! The flags of the commands about backends and images.
 
+use std::path::PathBuf;
+use std::time::Duration;
+
 use arc_owner::images::{self, Digest};
+use arc_owner::words;
 use clap::{Args, Subcommand};
 
 use super::{Json, parser};
@@ -10,6 +14,45 @@ pub(crate) enum Command {
     /// Fetch, list and delete images
     #[command(subcommand)]
     Image(Image),
+    /// Prepare and test backends
+    #[command(subcommand)]
+    Backend(Backend),
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Backend {
+    /// Run the suite that every backend must pass, in a home of its own
+    Check(Check),
+}
+
+#[derive(Args)]
+pub(crate) struct Check {
+    /// The backend
+    pub name: String,
+    /// Run only this row, or this group of rows
+    #[arg(long, value_name = "ROW", value_delimiter = ',')]
+    pub only: Vec<String>,
+    /// Leave this row out, or this group of rows
+    #[arg(long, value_name = "ROW", value_delimiter = ',')]
+    pub skip: Vec<String>,
+    /// Print the rows' names, and run none
+    #[arg(long)]
+    pub list: bool,
+    /// How long the quiet stream stays quiet
+    #[arg(long, value_name = "D", default_value = "2m", value_parser = parser(words::duration))]
+    pub quiet: Duration,
+    /// As for `arc create`
+    #[arg(long, value_name = "I")]
+    pub image: Option<String>,
+    /// As for `arc create`
+    #[arg(long, value_name = "A")]
+    pub accel: Option<String>,
+    /// As for `arc create`
+    #[arg(long, value_name = "FILE")]
+    pub kernel: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Subcommand)]

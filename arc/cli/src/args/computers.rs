@@ -111,6 +111,11 @@ pub(crate) struct Doctor {
     /// Print the AppArmor profile that lets this arc make user namespaces on Ubuntu
     #[arg(long, conflicts_with = "json")]
     pub apparmor: bool,
+    /// Try only this backend, and fail unless it works
+    #[arg(long, value_name = "B")]
+    pub backend: Option<String>,
+    #[command(flatten)]
+    pub machine: MachineFlags,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use arc_aos::backend::{self, APPARMOR_PROFILE, Probe, Refusal};
+use arc_aos::backend::{self, APPARMOR_PROFILE, Outfit, Probe, Refusal};
 use arc_aos::{Context as _, Error, Result};
 use serde_json::{Value, json};
 
@@ -17,16 +17,42 @@ pub(crate) fn doctor(args: Doctor) -> Result<()> {
             APPARMOR_PROFILE.replace("@ARC@", &program.to_string_lossy()).as_bytes(),
         );
     }
-    let mut probes: Vec<Probe> =
-        backend::probe(backend::NAMES[0], &backend::Outfit::default(), Path::new("/"));
-    probes.extend([home(), host_mounts()]);
-    let is_ready = probes.iter().all(|probe| probe.result.is_ok() || !probe.required);
+    let context = Context::new();
+    let arc_home =
+        context.as_ref().map_or_else(|_| std::env::temp_dir(), |it| it.home.path().into());
+    let kernel = args.machine.kernel.filter(|kernel| kernel != Path::new("default"));
+    let outfit = Outfit {
+        image: None,
+        accel: args.machine.accel.unwrap_or_default(),
+        kernel: kernel.map(|it| it.canonicalize().cannot("find", it.display())).transpose()?,
+        path: std::env::var_os("PATH").unwrap_or_default(),
+    };
+    let default = backend::NAMES[0];
+    let others = args.backend.clone().map_or_else(|| backend::all(&outfit), |name| vec![name]);
+    // Every other backend's programs run in a sandbox of the default one.
+    let mut own = backend::probe(default, &outfit, &arc_home);
+    own.extend([home(&context), host_mounts()]);
+    let mut sections = vec![(default, own)];
+    for name in others.iter().filter(|name| *name != default) {
+        let needed =
+            |probe: Probe| Probe { required: probe.required && args.backend.is_some(), ..probe };
+        sections.push((
+            name,
+            backend::probe(name, &outfit, &arc_home).into_iter().map(needed).collect(),
+        ));
+    }
+    let probes = || sections.iter().flat_map(|(name, all)| all.iter().map(move |one| (*name, one)));
+    let is_ready = probes().all(|(_, probe)| probe.result.is_ok() || !probe.required);
     if args.json {
         output::json(
-            &json!({"ok": is_ready, "checks": probes.iter().map(describe).collect::<Value>()}),
+            &json!({"ok": is_ready, "checks": probes().map(describe).collect::<Value>()}),
         )?;
     } else {
-        probes.iter().try_for_each(print)?;
+        for (index, (name, probes)) in sections.iter().enumerate() {
+            (index > 0).then(|| output::line("")).transpose()?;
+            output::line(format_args!("backend {name}"))?;
+            probes.iter().try_for_each(print)?;
+        }
     }
     if is_ready {
         Ok(())
@@ -47,16 +73,16 @@ fn print(Probe { feature, required, result }: &Probe) -> Result<()> {
     }
 }
 
-fn describe(Probe { feature, required, result }: &Probe) -> Value {
+fn describe((backend, Probe { feature, required, result }): (&str, &Probe)) -> Value {
     let (detail, fix) = result
         .as_ref()
         .map_or_else(|refusal| (&refusal.cause, Some(&refusal.fix)), |found| (found, None));
-    json!({"feature": feature, "required": required, "ok": result.is_ok(), "detail": detail, "fix": fix})
+    json!({"backend": backend, "feature": feature, "required": required, "ok": result.is_ok(), "detail": detail, "fix": fix})
 }
 
-fn home() -> Probe {
+fn home(context: &Result<Context>) -> Probe {
     let check = || {
-        let context = Context::new()?;
+        let context = context.as_ref().map_err(Error::clone)?;
         let path = context.home.path();
         let nearest = path.ancestors().find(|above| above.exists()).unwrap_or(path);
         rustix::fs::access(nearest.join("."), rustix::fs::Access::WRITE_OK)

@@ -5,7 +5,7 @@ mod images;
 use arc_aos::Result;
 
 pub(crate) use self::images::Reporter;
-use crate::args::backends::{Command, Image};
+use crate::args::backends::{Backend, Command, Image};
 use crate::context::Context;
 
 pub(crate) fn run(command: Command) -> Result<()> {
@@ -14,5 +14,6 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Image(Image::Pull(args)) => images::pull(context, args),
         Command::Image(Image::Ls(args)) => images::list(context, args),
         Command::Image(Image::Rm(args)) => images::remove(context, args),
+        Command::Backend(Backend::Check(args)) => crate::suite::check(&args),
     }
 }
