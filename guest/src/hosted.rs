@@ -30,7 +30,7 @@ pub(crate) fn serve(agent: &OsStr) -> io::Result<()> {
 }
 
 /// Landlock guards the host's kernel objects. A kernel of the sandbox's own may lack it.
-fn confine(is_root: bool) -> Result<(), Fault> {
+pub(crate) fn confine(is_root: bool) -> Result<(), Fault> {
     match sys::landlock_abi() {
         Ok(_) => confine::everything(is_root),
         Err(_) => confine::powers(is_root).and_then(|()| confine::seccomp(is_root)),

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use std::{mem, thread};
 
 use arc_guest::protocol::{Executable, Failure, GUEST_PROGRAM, Slot, Spawn};
-use arc_guest::setup::WORLD;
+use arc_guest::setup::{GUEST_PATH, WORLD};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd};
 use rustix::fs::{Access, Mode, OFlags};
 
@@ -147,7 +147,9 @@ impl Shared {
 /// Searches as `execvp` does: a file that cannot be executed counts only if no later one can.
 fn locate(name: &[u8], search: &[u8], workdir: &Path) -> Result<PathBuf, Failure> {
     if name == GUEST_PROGRAM.as_bytes() {
-        return Ok("/proc/self/exe".into());
+        // In a virtual machine, init's own file is outside what Landlock allows.
+        let own = "/proc/self/exe";
+        return Ok(if fs::File::open(own).is_ok() { own } else { GUEST_PATH }.into());
     }
     let bare = !name.contains(&b'/');
     let mut best = failure(127, name, if bare { "command not found" } else { "no such file" });
