@@ -22,6 +22,7 @@ pub use arc_guest::setup::WORLD;
 
 pub use self::image::in_image;
 pub use self::outfit::{Accel, Image, Outfit};
+pub use self::vm::kernel;
 
 /// The backends that are built in. The first is the default.
 pub const NAMES: &[&str] = &["namespace", "gvisor", "qemu", "firecracker"];

@@ -29,7 +29,6 @@ pub(in crate::backend) struct Jail {
 }
 
 /// A program of the host's, and all that it may reach besides the host's other programs.
-#[allow(dead_code)]
 pub(in crate::backend) struct Bare<'a> {
     pub program: &'a Path,
     pub arguments: Vec<OsString>,
@@ -42,7 +41,6 @@ pub(in crate::backend) struct Bare<'a> {
 }
 
 /// Runs the guest program in the plan's root, confined as init is. `/world` is an empty folder.
-#[allow(dead_code)]
 pub(in crate::backend) fn composed(
     plan: &Plan,
     arguments: &[&str],
@@ -56,7 +54,6 @@ pub(in crate::backend) fn composed(
 }
 
 /// Runs a program in a root that has nothing of the computer's, confined as init is.
-#[allow(dead_code)]
 pub(in crate::backend) fn bare(
     plan: &Plan,
     bare: &Bare<'_>,

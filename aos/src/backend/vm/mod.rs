@@ -1,32 +1,42 @@
 //! The backends that boot a virtual machine.
+//!
+//! A machine has no disk and no network card, only one byte stream. Its root is the one that the
+//! `namespace` backend would make, served over that stream by the guest program, from a jail.
 
-use std::path::Path;
+mod console;
+mod firecracker;
+mod initramfs;
+pub mod kernel;
+mod machine;
+mod processor;
+mod qemu;
+mod relay;
+mod saved;
+mod shape;
 
-use super::{Backend, Booted, Outfit, Plan, Probe, Refusal};
+use std::io;
 
-pub(super) struct Qemu;
-pub(super) struct Firecracker;
+pub(super) use self::firecracker::Firecracker;
+pub(super) use self::qemu::Qemu;
+use super::Refusal;
 
-impl Backend for Qemu {
-    fn boot(&self, _: &Plan) -> Result<Booted, Refusal> {
-        Err(absent())
-    }
+/// The most characters that are quoted from a machine.
+const MAX_QUOTE: usize = 400;
 
-    fn probe(&self, _: &Outfit, _: &Path) -> Vec<Probe> {
-        vec![Probe { feature: "qemu", required: true, result: Err(absent()) }]
-    }
+fn refusal(cause: impl Into<String>, fix: impl Into<String>) -> Refusal {
+    Refusal { cause: cause.into(), fix: fix.into() }
 }
 
-impl Backend for Firecracker {
-    fn boot(&self, _: &Plan) -> Result<Booted, Refusal> {
-        Err(absent())
-    }
-
-    fn probe(&self, _: &Outfit, _: &Path) -> Vec<Probe> {
-        vec![Probe { feature: "firecracker", required: true, result: Err(absent()) }]
-    }
+fn unexpected(cause: impl Into<String>) -> Refusal {
+    refusal(cause, "run `arc doctor`, and try again")
 }
 
-fn absent() -> Refusal {
-    Refusal { cause: "this arc boots no virtual machine".into(), fix: "use namespace".into() }
+/// Says what was being done when the system failed.
+fn cannot(action: &str) -> impl Fn(io::Error) -> Refusal {
+    move |error| unexpected(format!("cannot {action}: {error}"))
+}
+
+/// Makes a machine's words fit to show.
+fn quote(text: &str) -> String {
+    text.chars().take(MAX_QUOTE).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
