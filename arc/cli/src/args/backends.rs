@@ -21,6 +21,8 @@ pub(crate) enum Command {
 
 #[derive(Subcommand)]
 pub(crate) enum Backend {
+    /// Prepare the kernel that virtual machines boot, on Debian or Ubuntu, and print its path
+    Setup(Setup),
     /// Run the suite that every backend must pass, in a home of its own
     Check(Check),
 }
@@ -86,6 +88,19 @@ pub(crate) struct RemoveImages {
     /// All that no computer uses
     #[arg(long)]
     pub unused: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Setup {
+    /// The backend. One kernel serves both
+    #[arg(value_parser = ["qemu", "firecracker"])]
+    pub backend: String,
+    /// The kernel's package, in place of the distribution's for virtual machines
+    #[arg(long, value_name = "NAME")]
+    pub package: Option<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

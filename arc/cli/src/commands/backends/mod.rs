@@ -15,5 +15,6 @@ pub(crate) fn run(command: Command) -> Result<()> {
         Command::Image(Image::Ls(args)) => images::list(context, args),
         Command::Image(Image::Rm(args)) => images::remove(context, args),
         Command::Backend(Backend::Check(args)) => crate::suite::check(&args),
+        Command::Backend(Backend::Setup(args)) => super::kernel::setup(context, args),
     }
 }

@@ -1,1 +1,0 @@
-//! Prepares the kernel that virtual machines boot.
