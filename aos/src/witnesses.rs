@@ -1,6 +1,9 @@
 //! Takes a computer's checkpoints to its witnesses, as C2SP `tlog-witness` says.
 
-use arc_gateway::{errand, is_url};
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use arc_gateway::Errand;
 use arc_spec::checkpoint::{self, Checkpoint};
 use arc_spec::proof::{Head, Index};
 use arc_spec::witness::{Submission, WitnessKey};
@@ -8,11 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::control::Uplink;
 use crate::log::{History, Indexed};
-use crate::{Context, Error, ErrorKind, Result, Store, files};
+use crate::{Error, ErrorKind, Result, Store, files};
 
 /// The most witnesses of one computer.
 pub const MAX_WITNESSES: usize = 8;
 const MAX_URL: usize = 1024;
+const MAX_ANSWER: usize = 64 << 10;
+const PATIENCE: Duration = Duration::from_secs(10);
 /// A new witness takes three calls: to learn the lease, to give its size, and to cosign.
 const MAX_CALLS: usize = 5;
 /// How often a round starts again because the log grew under it.
@@ -182,7 +187,7 @@ impl Witness {
 }
 
 fn check_url(url: &str) -> Result<()> {
-    if is_url(url) && url.len() <= MAX_URL && !url.contains(['?', '#']) {
+    if Errand::takes(url) && url.len() <= MAX_URL && !url.contains(['?', '#']) {
         return Ok(());
     }
     Err(Error::input(format!("{url:.200} is not the URL of a witness"))
@@ -196,18 +201,20 @@ fn call(
     allow_private: bool,
     uplink: &Uplink,
 ) -> Result<(u16, String)> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.cannot("reach", prefix)?;
-    let url = format!("{}/{path}", prefix.trim_end_matches('/'));
-    let answer = runtime.block_on(errand(uplink.egress(), &url, body, allow_private));
-    // A lookup that hangs must not outlast the time limit.
-    runtime.shutdown_background();
-    answer.map_err(|refusal| {
-        let reason = refusal.message.trim_end_matches('.');
-        let error = Error::failed(format!("cannot reach the witness at {prefix}: {reason}"));
-        match refusal.status {
-            403 => error.fix("to allow a private address, run `arc witness add` on this host"),
-            _ => error,
+    let (url, start) = (format!("{}/{path}", prefix.trim_end_matches('/')), Instant::now());
+    let failed = |reason: &str| Error::failed(format!("cannot reach the witness at {prefix}: {reason}"));
+    let errand = Errand { url: &url, headers: &[], body, allow_private, patience: PATIENCE };
+    let mut reply = errand.run(uplink.egress()).map_err(|refusal| match refusal.status {
+        403 => failed("its address is not public").fix("to allow that, run `arc witness add` on this host"),
+        _ => failed(refusal.message.trim_end_matches('.')),
+    })?;
+    let (mut text, mut piece) = (Vec::new(), [0; 4096]);
+    while text.len() <= MAX_ANSWER && start.elapsed() <= PATIENCE {
+        match reply.read(&mut piece) {
+            Ok(0) => return Ok((reply.status(), String::from_utf8_lossy(&text).into())),
+            Ok(length) => text.extend(&piece[..length]),
+            Err(_) => break,
         }
-    })
+    }
+    Err(failed("its answer is cut, too long or too slow"))
 }

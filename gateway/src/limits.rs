@@ -61,5 +61,3 @@ pub(crate) const ATTEMPTS: usize = 3;
 pub(crate) const CERTIFICATES: usize = 256;
 pub(crate) const RENEWAL: Duration = Duration::from_secs(20);
 pub(crate) const TOKEN_REPLY: usize = 64 * KIB;
-pub(crate) const ERRAND: Duration = Duration::from_secs(10);
-pub(crate) const ERRAND_REPLY: usize = 64 << 10;

@@ -12,5 +12,6 @@ mod unpack;
 
 pub use digest::Digest;
 pub use error::{Error, Result};
+pub use origin::{Answer, Web};
 pub use reference::{Reference, Remote};
 pub use store::{Adding, Image, Progress, Store};

@@ -11,6 +11,8 @@ mod repeats;
 mod signing;
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use arc_gateway::usage::Prices;
@@ -169,7 +171,24 @@ impl Border {
 }
 
 impl Uplink {
-    pub(crate) fn egress(&self) -> Egress {
+    /// What the usual variables say. A relative path starts from `base`.
+    pub fn of(variable: impl Fn(&str) -> Option<OsString>, base: &Path) -> Self {
+        let given = |name: &str| variable(name).filter(|value| !value.is_empty());
+        let either = |name: &str| {
+            let value = given(name).or_else(|| given(&name.to_uppercase()));
+            value.map(|value| value.to_string_lossy().into_owned())
+        };
+        Self {
+            https_proxy: either("https_proxy").or_else(|| either("all_proxy")),
+            http_proxy: either("http_proxy").or_else(|| either("all_proxy")),
+            no_proxy: either("no_proxy"),
+            roots: given("SSL_CERT_FILE").map(|path| base.join(path).into()).into_iter().collect(),
+            prices: None,
+        }
+    }
+
+    /// The same, as the gateway takes it.
+    pub fn egress(&self) -> Egress {
         let Self { https_proxy, http_proxy, no_proxy, roots, .. } = self.clone();
         Egress { https_proxy, http_proxy, no_proxy, roots: roots.iter().map(Into::into).collect() }
     }

@@ -134,18 +134,7 @@ impl Caller for User {
 
 /// How this machine reaches the network.
 pub(crate) fn uplink(cwd: &Path) -> Uplink {
-    let either = |name: &str| {
-        variable(name)
-            .or_else(|| variable(&name.to_uppercase()))
-            .map(|value| value.to_string_lossy().into_owned())
-    };
-    Uplink {
-        https_proxy: either("https_proxy").or_else(|| either("all_proxy")),
-        http_proxy: either("http_proxy").or_else(|| either("all_proxy")),
-        no_proxy: either("no_proxy"),
-        roots: variable("SSL_CERT_FILE").map(|path| cwd.join(path).into()).into_iter().collect(),
-        prices: None,
-    }
+    Uplink::of(variable, cwd)
 }
 
 /// arc's folder under one of the XDG base folders.

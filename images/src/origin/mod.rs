@@ -3,10 +3,12 @@
 mod archive;
 mod folder;
 mod layout;
+mod registry;
 
 use std::io::Read;
 use std::path::Path;
 
+pub use self::registry::{Answer, Web};
 use crate::oci::{self, Config, Descriptor, Document, Platform};
 use crate::{Digest, Error, Reference, Result};
 
@@ -39,16 +41,18 @@ pub(crate) struct Found {
     pub layers: Vec<Descriptor>,
 }
 
-/// Opens a host's file or folder. Large files that have to be made go in `scratch`.
-pub(crate) fn local(
+/// Large files that have to be made go in `scratch`.
+pub(crate) fn open<'a>(
     reference: &Reference,
     pinned: Option<Digest>,
     scratch: &Path,
-) -> Result<Box<dyn Origin>> {
-    match (reference, reference.place()) {
-        (Reference::Folder(path), _) => Ok(Box::new(folder::pack(path, scratch)?)),
-        (_, Some((path, tag))) => layout::open(path, tag, pinned, scratch),
-        (_, None) => Err(Error::NotAnImage("this arc cannot pull from a registry".into())),
+    web: Option<&'a mut dyn Web>,
+) -> Result<Box<dyn Origin + 'a>> {
+    match (reference, reference.place(), web) {
+        (Reference::Folder(path), ..) => Ok(Box::new(folder::pack(path, scratch)?)),
+        (_, Some((path, tag)), _) => layout::open(path, tag, pinned, scratch),
+        (Reference::Remote(remote), _, Some(web)) => Ok(Box::new(registry::Registry::new(remote, pinned, web))),
+        _ => Err(Error::NotAnImage("no registry may be asked for it".into())),
     }
 }
 

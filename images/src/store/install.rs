@@ -11,7 +11,7 @@ use super::{Image, Progress, RECORD, Record, Store, Turn, load, make_folder};
 use crate::digest::Hashed;
 use crate::error::{At, reason};
 use crate::oci::{self, Descriptor};
-use crate::origin::{self, Found, Origin};
+use crate::origin::{self, Found, Origin, Web};
 use crate::unpack::{self, Budget, MAX_IMAGE};
 use crate::{Digest, Error, Reference, Result};
 
@@ -51,9 +51,9 @@ struct Installer<'a, 'b> {
 
 impl Store {
     /// Fetches, checks and unpacks whatever the store lacks of an image.
-    pub fn add(&self, reference: &Reference, how: Adding<'_>) -> Result<Image> {
+    pub fn add(&self, reference: &Reference, how: Adding<'_>, web: Option<&mut dyn Web>) -> Result<Image> {
         let turn = self.take_turn(how.progress)?;
-        let origin = &mut *origin::local(reference, how.pinned, &turn.scratch)?;
+        let origin = &mut *origin::open(reference, how.pinned, &turn.scratch, web)?;
         let found = origin::find(origin)?;
         let digest = found.digest;
         if let Some(pinned) = how.pinned.filter(|pinned| *pinned != digest) {

@@ -1,5 +1,7 @@
 //! A home's images. Only what the user names is ever opened or dialled.
 
+mod web;
+
 use std::path::{Path, PathBuf};
 
 use arc_aos::backend::host_owner;
@@ -117,7 +119,7 @@ impl Home {
             owner: host_owner()?,
             progress: &mut drop,
         };
-        match self.image_store().add(&Reference::Layout(layout.into()), how) {
+        match self.image_store().add(&Reference::Layout(layout.into()), how, None) {
             Err(Fault::NotAnImage(cause)) => Err(unsound(&format!("its image: {cause}"))),
             added => added.map(drop).map_err(|fault| explain("use", "the bundle's image", fault)),
         }
@@ -128,7 +130,7 @@ impl Home {
         &self,
         reference: &Reference,
         pinned: Option<Digest>,
-        _host: &Host,
+        host: &Host,
         news: &mut dyn FnMut(News),
     ) -> Result<Result<Image, Fault>> {
         if let Some((path, _)) = reference.place() {
@@ -144,9 +146,8 @@ impl Home {
         }
         self.host_key()?;
         let progress = &mut |progress| news(News::Progress(progress));
-        Ok(self
-            .image_store()
-            .add(reference, Adding { pinned, named: true, owner: host_owner()?, progress }))
+        let how = Adding { pinned, named: true, owner: host_owner()?, progress };
+        Ok(self.image_store().add(reference, how, Some(&mut web::HostWeb::new(host))))
     }
 
     fn image_store(&self) -> Store {

@@ -1,0 +1,90 @@
+//! Reaches registries as the user's other tools do: by their proxy, and with their logins.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use arc_aos::control::Uplink;
+use arc_gateway::Errand;
+use arc_images::{Answer, Web};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
+use crate::tool::Host;
+use crate::{Settings, read_text};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) struct HostWeb<'a> {
+    host: &'a Host,
+    /// Whether the registry, which is asked first, is at a private address. Only then may it point
+    /// to another.
+    is_private: Option<bool>,
+}
+
+impl<'a> HostWeb<'a> {
+    pub(super) fn new(host: &'a Host) -> Self {
+        Self { host, is_private: None }
+    }
+
+    /// Where Podman, Skopeo and Docker keep logins, in the order that the first two look.
+    fn login_files(&self) -> impl Iterator<Item = PathBuf> {
+        let named = |name: &str| self.host.vars.get(OsStr::new(name)).map(|path| self.host.cwd.join(path));
+        let in_home = |path: &str| Some(self.host.home.as_ref()?.join(path));
+        let containers = [named("XDG_RUNTIME_DIR"), named("XDG_CONFIG_HOME").or(in_home(".config"))];
+        let containers = containers.map(|folder| Some(folder?.join("containers/auth.json")));
+        let docker = named("DOCKER_CONFIG").or(in_home(".docker")).map(|folder| folder.join("config.json"));
+        [named("REGISTRY_AUTH_FILE")].into_iter().chain(containers).chain([docker]).flatten()
+    }
+
+    fn ask_helper(&self, helper: &str, server: &str) -> Result<Option<String>, String> {
+        let name = format!("docker-credential-{helper}");
+        let Some(program) = Settings::default().outfit(self.host).program(&name) else { return Ok(None) };
+        let mut command = Command::new(program);
+        let asked = command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let said = asked.and_then(|mut child| {
+            child.stdin.take().map(|mut input| input.write_all(server.as_bytes())).transpose()?;
+            child.wait_with_output()
+        });
+        let said = said.map_err(|error| format!("cannot run {name}: {error}"))?;
+        let found: Value = serde_json::from_slice(&said.stdout).unwrap_or_default();
+        let both = found["Username"].as_str().zip(found["Secret"].as_str());
+        Ok(both.map(|(user, secret)| BASE64_STANDARD.encode(format!("{user}:{secret}"))))
+    }
+}
+
+impl Web for HostWeb<'_> {
+    fn get(&mut self, url: &str, headers: &[(&'static str, &str)]) -> Result<Answer, String> {
+        let uplink = Uplink::of(|name| self.host.vars.get(OsStr::new(name)).cloned(), &self.host.cwd);
+        let ask = |allow_private| {
+            Errand { url, headers, body: None, allow_private, patience: PATIENCE }.run(uplink.egress())
+        };
+        let mut reply = ask(self.is_private == Some(true));
+        let is_refused = reply.as_ref().is_err_and(|refusal| refusal.kind == "address_refused");
+        if self.is_private.is_none() && *self.is_private.insert(is_refused) {
+            reply = ask(true);
+        }
+        let reply = reply.map_err(|refusal| refusal.message.trim_end_matches('.').to_owned())?;
+        let [location, challenge] = ["location", "www-authenticate"].map(|name| reply.header(name).map(String::from));
+        Ok(Answer { status: reply.status(), location, challenge, body: Box::new(reply) })
+    }
+
+    fn login(&mut self, registry: &str) -> Result<Option<String>, String> {
+        let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
+        let keys = [registry, server, &format!("https://{registry}"), &format!("http://{registry}")].map(String::from);
+        for path in self.login_files().filter(|path| path.is_file()) {
+            let text = read_text(&path).map_err(|error| error.cause)?;
+            let file: Value = serde_json::from_str(&text).map_err(|_| format!("{} is not JSON", path.display()))?;
+            let helper = keys.iter().find_map(|key| file["credHelpers"][key].as_str());
+            let helper = helper.or(file["credsStore"].as_str()).filter(|name| !name.contains('/'));
+            let helped = helper.map(|helper| self.ask_helper(helper, server)).transpose()?.flatten();
+            let stored = keys.iter().find_map(|key| file["auths"][key]["auth"].as_str());
+            if let Some(login) = helped.or(stored.map(String::from)) {
+                return Ok(Some(login));
+            }
+        }
+        Ok(None)
+    }
+}
