@@ -32,7 +32,7 @@ pub struct Errand<'a> {
 }
 
 /// A reply, which reads as its body.
-pub struct Reply {
+pub struct Fetched {
     response: Response<Incoming>,
     piece: Bytes,
     patience: Duration,
@@ -51,7 +51,7 @@ impl Errand<'_> {
     }
 
     /// Sends it.
-    pub fn run(self, egress: Egress) -> Result<Reply, Refusal> {
+    pub fn run(self, egress: Egress) -> Result<Fetched, Refusal> {
         let invalid = || Refusal::bad_request("The URL or a header is not valid.");
         let url: Uri = self.url.parse().map_err(|_| invalid())?;
         let (target, service) = Target::of_url(&url).ok_or_else(invalid)?;
@@ -62,21 +62,24 @@ impl Errand<'_> {
             headers.insert(*name, value.parse().map_err(|_| invalid())?);
         }
         let method = if self.body.is_some() { Method::POST } else { Method::GET };
-        let head = Head { method, target: url.path_and_query().cloned().ok_or_else(invalid)?, headers };
+        let head =
+            Head { method, target: url.path_and_query().cloned().ok_or_else(invalid)?, headers };
         let ask = async {
             let mut link = Link::open(&Dialler::new(egress), &to, Offer::Http1).await?;
             let body = Pipe::whole(self.body.map(Bytes::from).unwrap_or_default());
             let response = link.send(&to, &head, body).await;
             Ok((response.map_err(|_| Refusal::upstream("There was no usable answer."))?, link))
         };
-        let runtime = Background(tokio::runtime::Builder::new_current_thread().enable_all().build().ok());
+        let runtime =
+            Background(tokio::runtime::Builder::new_current_thread().enable_all().build().ok());
         let answer = runtime.wait(self.patience, ask);
-        let (response, link) = answer.ok_or_else(|| Refusal::timeout("The answer took too long."))??;
-        Ok(Reply { response, piece: Bytes::new(), patience: self.patience, _link: link, runtime })
+        let (response, link) =
+            answer.ok_or_else(|| Refusal::timeout("The answer took too long."))??;
+        Ok(Fetched { response, piece: Bytes::new(), patience: self.patience, _link: link, runtime })
     }
 }
 
-impl Reply {
+impl Fetched {
     /// Its status.
     pub fn status(&self) -> u16 {
         self.response.status().as_u16()
@@ -88,7 +91,7 @@ impl Reply {
     }
 }
 
-impl Read for Reply {
+impl Read for Fetched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
             let frame = self.runtime.wait(self.patience, self.response.body_mut().frame());

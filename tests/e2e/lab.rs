@@ -260,6 +260,18 @@ pub(crate) fn as_root(what: &str) -> bool {
     is_root
 }
 
+/// Something that `tests/run.sh` installs, by its path from the repository. If it is missing, says
+/// that the test cannot run, or fails in CI.
+pub(crate) fn tool(path: &str) -> Option<PathBuf> {
+    let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path).canonicalize().ok();
+    if found.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{path} is missing");
+        // Written past the test harness, which hides what a passing test prints.
+        let _ = writeln!(std::io::stderr(), "\nNOT TESTED: {path} is missing; run tests/run.sh");
+    }
+    found
+}
+
 /// Bytes that look random, and are the same in every run.
 pub(crate) fn noise(seed: &str, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];

@@ -4,7 +4,6 @@ mod args;
 mod author;
 mod commands;
 mod context;
-mod contract;
 mod keeper;
 mod output;
 mod prompt;

@@ -11,6 +11,8 @@ use super::{Json, parser};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Try what survives each change in a computer's life, and print that as YAML
+    Contract(Contract),
     /// Fetch, list and delete images
     #[command(subcommand)]
     Image(Image),
@@ -43,6 +45,21 @@ pub(crate) struct Check {
     /// How long the quiet stream stays quiet
     #[arg(long, value_name = "D", default_value = "2m", value_parser = parser(words::duration))]
     pub quiet: Duration,
+    #[command(flatten)]
+    pub trial: Trial,
+}
+
+#[derive(Args)]
+pub(crate) struct Contract {
+    /// The backend
+    #[arg(long, value_name = "B", default_value = "namespace")]
+    pub backend: String,
+    #[command(flatten)]
+    pub trial: Trial,
+}
+
+#[derive(Args)]
+pub(crate) struct Trial {
     /// As for `arc create`
     #[arg(long, value_name = "I")]
     pub image: Option<String>,

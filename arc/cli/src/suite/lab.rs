@@ -18,7 +18,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::job::{Done, Job};
 use super::{Miss, Row, Tried, ensure};
-use crate::args::backends::Check;
+use crate::args::backends::Trial;
 
 /// How long any one step may take. An emulated machine needs much of it.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -38,18 +38,18 @@ pub(super) struct Lab {
 
 impl Lab {
     /// Fails if the backend cannot boot at all.
-    pub(super) fn new(args: &Check) -> Result<Self> {
+    pub(super) fn new(backend: &str, args: &Trial) -> Result<Self> {
         let temporary = std::env::temp_dir().canonicalize().cannot("find", "TMPDIR")?;
         let root = temporary.join(format!("arc-check-{}", ambient::new_id()?));
         DirBuilder::new().mode(0o700).create(&root).cannot("make", root.display())?;
         let mut path = root.join("bin").into_os_string();
         path.extend([":".into(), std::env::var_os("PATH").unwrap_or_default()]);
         let (folder, files, interrupted) = (root.join("p"), Cell::new(0), Arc::default());
-        let lab = Self { root, folder, path, files, interrupted, quiet: args.quiet };
-        match lab.furnish(args) {
+        let lab = Self { root, folder, path, files, interrupted, quiet: Duration::ZERO };
+        match lab.furnish(backend, args) {
             Ok(()) => Ok(lab),
             Err(Miss::Failed(why) | Miss::NotTested(why)) => {
-                Err(Error::failed(format!("{} cannot be checked: {why}", args.name))
+                Err(Error::failed(format!("{backend} cannot be checked: {why}"))
                     .fix("run `arc doctor`"))
             }
         }
@@ -170,7 +170,7 @@ impl Lab {
         }
     }
 
-    fn furnish(&self, args: &Check) -> Tried {
+    fn furnish(&self, backend: &str, args: &Trial) -> Tried {
         for signal in [SIGHUP, SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, self.interrupted.clone())?;
         }
@@ -182,7 +182,7 @@ impl Lab {
         // In the caller's folder and with their variables, which an image's name may depend on.
         let mut create = Command::new(arc);
         create.env("ARC_HOME", self.root.join("arc")).stdin(Stdio::null());
-        create.args(["create", "c", "--backend", &args.name]);
+        create.args(["create", "c", "--backend", backend]);
         let kernel = args.kernel.as_deref().map(Path::as_os_str);
         let (image, accel) = (args.image.as_deref(), args.accel.as_deref());
         let flags = [("--image", image.map(OsStr::new)), ("--accel", accel.map(OsStr::new))];
@@ -196,7 +196,9 @@ impl Lab {
 
 impl Drop for Lab {
     fn drop(&mut self) {
-        for arguments in [["rm", "c", "--yes"], ["image", "rm", "--unused"]] {
+        for arguments in
+            [["rm", "c", "--yes"], ["rm", "fork", "--yes"], ["image", "rm", "--unused"]]
+        {
             let _ = self.command("arc").args(arguments).current_dir(&self.root).output();
         }
         let _ = fs::remove_dir_all(&self.root);

@@ -1,6 +1,7 @@
 //! `backend check`: the one suite that every backend passes. It drives this very program, in a
 //! home of its own.
 
+mod contract;
 mod gateway;
 mod job;
 mod lab;
@@ -17,6 +18,7 @@ use std::time::Instant;
 use arc_aos::{Error, Result};
 use serde_json::{Value, json};
 
+pub(crate) use self::contract::contract;
 use self::lab::Lab;
 use crate::args::backends::Check;
 use crate::output::{self, BAD, GOOD, WARNING};
@@ -46,13 +48,14 @@ pub(crate) fn check(args: &Check) -> Result<()> {
     let rows = chosen(&args.only, &args.skip)?;
     if args.list {
         let names: Vec<_> = rows.iter().map(|row| row.name).collect();
-        return if args.json {
+        return if args.trial.json {
             output::json(&names)
         } else {
             names.iter().try_for_each(output::line)
         };
     }
-    let mut lab = Lab::new(args)?;
+    let mut lab = Lab::new(&args.name, &args.trial)?;
+    lab.quiet = args.quiet;
     let (mut results, mut failed, mut untested) = (Vec::new(), 0, 0);
     for row in &rows {
         let began = Instant::now();
@@ -71,7 +74,7 @@ pub(crate) fn check(args: &Check) -> Result<()> {
                 (WARNING, "not tested", Some(why))
             }
         };
-        if !args.json {
+        if !args.trial.json {
             let why = detail.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
             output::styled(style, format_args!("{result:<10}  {}{why}", row.name))?;
         }
@@ -81,7 +84,7 @@ pub(crate) fn check(args: &Check) -> Result<()> {
     }
     let passed = rows.len() - failed - untested;
     output::either(
-        args.json,
+        args.trial.json,
         &json!({
             "backend": args.name, "ok": failed == 0, "passed": passed, "failed": failed,
             "not_tested": untested, "rows": Value::from(results),

@@ -11,6 +11,7 @@ use crate::context::Context;
 pub(crate) fn run(command: Command) -> Result<()> {
     let context = &Context::new()?;
     match command {
+        Command::Contract(args) => crate::suite::contract(&args),
         Command::Image(Image::Pull(args)) => images::pull(context, args),
         Command::Image(Image::Ls(args)) => images::list(context, args),
         Command::Image(Image::Rm(args)) => images::remove(context, args),

@@ -1,1 +1,0 @@
-//! Finds out, by trying, what survives each change in a computer's life.
