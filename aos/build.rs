@@ -15,7 +15,7 @@ const NOT_INHERITED: [&str; 5] =
 
 fn main() -> Result<(), Box<dyn Error>> {
     let guest = Path::new(&var("CARGO_MANIFEST_DIR")?).join("../guest").canonicalize()?;
-    for input in ["src", "Cargo.toml", "../Cargo.lock"] {
+    for input in ["src", "preload", "build.rs", "Cargo.toml", "../Cargo.lock"] {
         println!("cargo::rerun-if-changed={}", guest.join(input).display());
     }
     let (out, target) = (PathBuf::from(var("OUT_DIR")?), var("TARGET")?);

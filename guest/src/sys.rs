@@ -11,7 +11,7 @@ use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketType};
-use rustix::process::{Pid, Resource, Rlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 /// The soft limit on open files that programs expect: `select` breaks above it.
@@ -28,6 +28,8 @@ pub(crate) struct Exec<'a> {
     pub(crate) stdio: [BorrowedFd<'a>; 3],
     /// Whether standard input becomes the controlling terminal.
     pub(crate) terminal: bool,
+    /// A pipe, each byte on which is a signal for the terminal's foreground group.
+    pub(crate) signals: Option<BorrowedFd<'a>>,
     /// Gets an [`ExecStep`] and an error number, a byte each, if the program does not start.
     pub(crate) report: BorrowedFd<'a>,
 }
@@ -224,6 +226,7 @@ fn enter_session(exec: &Exec<'_>, report: &mut c_int) -> io::Result<()> {
     if exec.terminal {
         rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
+    exec.signals.map(pass_signals).transpose()?;
     if *report != REPORT_FD {
         // SAFETY: this replaces a descriptor whose owner never runs again in the child.
         *report = check(unsafe { libc::dup3(*report, REPORT_FD, libc::O_CLOEXEC) })?;
@@ -235,10 +238,41 @@ fn enter_session(exec: &Exec<'_>, report: &mut c_int) -> io::Result<()> {
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum }).map_err(Errno::into)
 }
 
+/// Leaves a process in the caller's session that obeys `pipe` until it closes. Its parent is init.
+fn pass_signals(pipe: BorrowedFd<'_>) -> io::Result<()> {
+    // SAFETY: the caller is a new child, with one thread. Neither copy of it returns.
+    let fork = || {
+        check(unsafe {
+            libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize)
+        })
+    };
+    if fork()? != 0 {
+        return Ok(rustix::process::wait(WaitOptions::empty()).map(drop)?);
+    }
+    let obey = || -> io::Result<()> {
+        rustix::process::setpgid(None, None)?;
+        rustix::stdio::dup2_stdout(pipe)?;
+        close_from(2)?;
+        let mut signal = [0];
+        while rustix::io::retry_on_intr(|| rustix::io::read(rustix::stdio::stdout(), &mut signal))?
+            == 1
+        {
+            let group = rustix::termios::tcgetpgrp(rustix::stdio::stdin())?;
+            // The group may just have ended.
+            let _ = kill(-group.as_raw_pid(), signal[0].into());
+        }
+        Ok(())
+    };
+    let _ = fork().and_then(|child| if child == 0 { obey() } else { Ok(()) });
+    // SAFETY: it runs none of init's destructors.
+    unsafe { libc::_exit(0) }
+}
+
+/// gVisor reads the last number as signed.
 fn close_from(first: c_int) -> io::Result<()> {
     // SAFETY: both callers run where nothing that owns these descriptors will use or drop them:
     // at the start of the program, and in a child that never returns.
-    check(unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) }).map(drop)
+    check(unsafe { libc::syscall(libc::SYS_close_range, first, c_int::MAX, 0) }).map(drop)
 }
 
 fn pointers<'a>(strings: impl Iterator<Item = &'a CStr>) -> Vec<*const c_char> {

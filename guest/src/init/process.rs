@@ -1,5 +1,6 @@
 //! A run's first process, with its pipes or its terminal.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -12,6 +13,7 @@ use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, InputModes, OptionalActions, Winsize};
 
 use super::program::{Program, failure};
+use crate::hosted::gvisor::{Gvisor, Signaller};
 use crate::sys::{self, Exec, ExecStep};
 
 /// How often to search a session for processes that were forked while it was being killed.
@@ -21,6 +23,7 @@ const KILL_PASSES: usize = 32;
 pub(super) struct Spawner {
     oom_score: File,
     own_score: String,
+    gvisor: Option<Gvisor>,
 }
 
 pub(super) struct Process {
@@ -28,7 +31,8 @@ pub(super) struct Process {
     program: Program,
     report: OwnedFd,
     /// Held so that the terminal stays open even while the program has closed it.
-    _terminal: Option<OwnedFd>,
+    terminal: Option<OwnedFd>,
+    signaller: Option<Signaller>,
 }
 
 /// Init's ends of a process's standard streams. None of them blocks.
@@ -48,12 +52,12 @@ impl Spawner {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let (mut oom_score, mut own_score) = (opened?, String::new());
         oom_score.read_to_string(&mut own_score)?;
-        Ok(Self { oom_score, own_score })
+        Ok(Self { oom_score, own_score, gvisor: Gvisor::find()? })
     }
 
     pub(super) fn spawn(
         &self,
-        program: Program,
+        mut program: Program,
         terminal: Option<TerminalSize>,
         merged: bool,
     ) -> io::Result<(Process, Ends)> {
@@ -73,6 +77,9 @@ impl Spawner {
             rustix::io::ioctl_fionbio(end, true)?;
         }
         let (report, reporter) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        self.gvisor.iter().try_for_each(|gvisor| gvisor.amend(&mut program.environment))?;
+        let signaller = (terminal.is_some() && self.gvisor.is_some()).then(Signaller::new);
+        let (signaller, signals) = signaller.transpose()?.unzip();
 
         rustix::io::write(&self.oom_score, b"1000")?;
         let pid = sys::spawn(&Exec {
@@ -82,11 +89,13 @@ impl Spawner {
             workdir: &program.workdir,
             stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
             terminal: terminal.is_some(),
+            signals: signals.as_ref().map(AsFd::as_fd),
             report: reporter.as_fd(),
         });
         // Going back to an earlier value needs no privilege, and the child must not be lost.
         let _ = rustix::io::write(&self.oom_score, self.own_score.as_bytes());
-        let process = Process { pid: pid?, program, report, _terminal: terminal.map(|_| stdin) };
+        let process =
+            Process { pid: pid?, program, report, terminal: terminal.map(|_| stdin), signaller };
         Ok((process, Ends { input, out, err }))
     }
 }
@@ -109,6 +118,16 @@ impl Process {
         } else {
             failure(126, path, &format!("cannot be executed: {error}"))
         })
+    }
+
+    /// What is left of its input for the kernel to deal with.
+    pub(super) fn sift<'a>(&self, input: &'a [u8]) -> Cow<'a, [u8]> {
+        let both = self.signaller.as_ref().zip(self.terminal.as_ref());
+        both.map_or(input.into(), |(signaller, terminal)| signaller.sift(terminal, input).into())
+    }
+
+    pub(super) fn resized(&self) {
+        self.signaller.iter().for_each(|signaller| signaller.send(Signal::WINCH));
     }
 
     /// Signals its group, or with `SIGKILL` its whole session.

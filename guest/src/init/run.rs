@@ -102,6 +102,10 @@ impl Run {
     pub(super) fn input(&mut self, bytes: &[u8], channel: &mut Channel) {
         if self.input.ended {
             channel.credit(self.slot, bytes.len());
+        } else if let State::Running(process) = &self.state {
+            let rest = process.sift(bytes);
+            channel.credit(self.slot, bytes.len() - rest.len());
+            self.input.queue.extend(&*rest);
         } else {
             self.input.queue.extend(bytes);
         }
@@ -117,10 +121,13 @@ impl Run {
 
     pub(super) fn resize(&mut self, size: TerminalSize) {
         let Some(terminal) = &mut self.terminal else { return };
-        *terminal = size;
+        let has_changed = mem::replace(terminal, size) != size;
         if let Some(fd) = &self.outputs[0].fd {
             // It fails only on a terminal that has hung up, whose size no longer matters.
             let _ = process::resize(fd, size);
+        }
+        if has_changed && let State::Running(process) = &self.state {
+            process.resized();
         }
     }
 

@@ -19,6 +19,8 @@ pub use self::wire::{receive, send};
 pub const SUBCOMMAND: &str = "namespace";
 /// The argument that makes it init of a sandbox that another program made. The agent's ID follows.
 pub const HOSTED: &str = "hosted";
+/// The variable that is set for such an init if its kernel is gVisor.
+pub const GVISOR: &str = "ARC_GVISOR";
 /// Where an [`Occupant::Host`] finds the root that it is to boot.
 pub const GUEST_ROOT: &str = "/guest";
 /// The guest program, in every root but the `host` image's under [`Occupant::Init`].

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use arc_guest::setup::{GUEST_ROOT, Item, RawPath};
+use arc_guest::setup::{GUEST_ROOT, GVISOR, Item, RawPath};
 use serde_json::{Value, json};
 
 use crate::backend::{Backend, Booted, Limits, Outfit, Plan, Probe, Refusal, image};
@@ -17,7 +17,6 @@ const ARGUMENTS: [&str; 10] = [
     "--file-access=shared",
     // Later versions would keep changes to the root to themselves.
     "--overlay2=none",
-    "--log=/dev/stderr",
     "run",
     "--bundle=/etc/runsc",
     "arc",
@@ -63,6 +62,7 @@ fn config(plan: &Plan) -> Value {
         "root": {"path": GUEST_ROOT},
         "process": {
             "args": super::init(plan),
+            "env": [format!("{GVISOR}=1")],
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
             "capabilities": {"bounding": powers, "effective": powers, "permitted": powers},

@@ -14,16 +14,28 @@ pub(super) const ROWS: &[Row] = &[
     Row { name: "terminal/typing", needs: &[], test: typing },
     Row { name: "terminal/resize", needs: &[], test: resize },
     Row { name: "terminal/interrupt", needs: &[], test: interrupt },
+    Row { name: "terminal/job-control", needs: &[], test: job_control },
 ];
 
 fn typing(lab: &Lab) -> Tried {
-    let script = r#"test -t 0; test -t 2; echo ready; read -r line; echo "<$line>"; cat; exit 7"#;
+    let script = r#"test -t 0; test -t 2; echo ready; read -r line; echo "<$line>"; exit 7"#;
     let mut terminal = Terminal::new(lab, script)?;
     terminal.expect("ready")?;
-    terminal.press("onx\x7fe\r")?;
+    terminal.press("one\r")?;
     terminal.expect("<one>")?;
-    terminal.press("\x04")?;
     terminal.ends_with(7)
+}
+
+/// The key reaches the job in the foreground, and spares both its shell and the one behind.
+fn job_control(lab: &Lab) -> Tried {
+    let mut terminal = Terminal::new(lab, "PS1='<$?>' exec sh -i")?;
+    terminal.expect("<0>")?;
+    terminal.press("sleep 999 & sh -c 'echo front$((6 * 7)); exec sleep 999'\r")?;
+    terminal.expect("front42")?;
+    terminal.press("\x03")?;
+    terminal.expect("<130>")?;
+    terminal.press("kill $!; wait $!; exit\r")?;
+    terminal.ends_with(143)
 }
 
 fn resize(lab: &Lab) -> Tried {

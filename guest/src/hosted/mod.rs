@@ -1,5 +1,7 @@
 //! Init of a sandbox that another program made: gVisor, or a plug-in.
 
+pub(crate) mod gvisor;
+
 use std::ffi::OsStr;
 use std::io;
 use std::os::fd::AsFd;
