@@ -111,8 +111,12 @@ pub(super) fn items(hostname: &str, author: &Author, authority: &str) -> io::Res
 /// The files that are arc's in every other image.
 pub(super) fn files(hostname: &str, authority: &str) -> Vec<(RawPath, String)> {
     let file = |(name, text)| (RawPath::new(Path::new("/etc").join(name)), text);
-    // apt checks that it has become its own user, and there is only root.
-    let apt = format!("APT::Sandbox::User root;\nAcquire::https::CAInfo \"{}\";\n", trust::BUNDLE);
+    // apt checks that it has become its own user, and there is only root. gVisor does not let it
+    // take a terminal for dpkg.
+    let apt = format!(
+        "APT::Sandbox::User root;\nDpkg::Use-Pty false;\nAcquire::https::CAInfo \"{}\";\n",
+        trust::BUNDLE
+    );
     let files = names(hostname).map(file).into_iter().chain(trust::files(authority));
     files.chain([(RawPath::new(APT_CONFIG), apt)]).collect()
 }

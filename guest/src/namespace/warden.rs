@@ -67,7 +67,11 @@ fn run(
         ];
         rustix::io::retry_on_intr(|| poll(&mut polled, None))?;
         if !polled[0].revents().is_empty() {
-            return Ok(None);
+            // Each byte is a request for what has been said.
+            if !matches!(rustix::io::read(socket, &mut [0]), Ok(1)) {
+                return Ok(None);
+            }
+            setup::send(socket, &Report::Said(String::from_utf8_lossy(&said).into()), &[])?;
         }
         let _ = rustix::io::read(&children, &mut buffer[..]);
     }

@@ -182,6 +182,8 @@ pub enum Report {
     Done(String),
     /// The request failed.
     Failed(Fault),
+    /// The end of what the occupant's command has written to standard error so far.
+    Said(String),
     /// The occupant's command ended with this status, and these last words on standard error.
     Ended(i32, String),
 }

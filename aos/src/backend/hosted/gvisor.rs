@@ -1,6 +1,7 @@
 //! The `gvisor` backend: programs talk to gVisor's kernel, and only it talks to the host's.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use arc_guest::setup::{GUEST_ROOT, GVISOR, Item, RawPath};
 use serde_json::{Value, json};
@@ -33,6 +34,10 @@ impl Backend for Gvisor {
         let pids = plan.limits.pids.map(|n| n.saturating_mul(THREADS.0).saturating_add(THREADS.1));
         let plan = Plan { limits: Limits { pids, ..plan.limits }, ..plan.clone() };
         super::boot(&plan, &runsc(&plan.outfit)?, &ARGUMENTS, vec![config])
+    }
+
+    fn patience(&self) -> Duration {
+        super::PATIENCE
     }
 
     fn probe(&self, outfit: &Outfit, arc_home: &Path) -> Vec<Probe> {

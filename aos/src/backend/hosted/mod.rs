@@ -6,6 +6,7 @@ mod plugin;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
 
 use arc_guest::protocol::{self, FromGuest};
 use arc_guest::setup::{GUEST_PATH, HOSTED, Item};
@@ -15,6 +16,9 @@ pub(super) use self::plugin::Plugin;
 use super::namespace::jail;
 use super::scratch::Scratch;
 use super::{Backend, Booted, Outfit, Plan, Refusal};
+
+/// How long a guest may take to be ready.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// The command that the program must run in the root, with the channel as its standard input.
 fn init(plan: &Plan) -> [String; 3] {

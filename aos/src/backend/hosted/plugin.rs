@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use arc_guest::setup::GUEST_ROOT;
 
@@ -33,6 +34,10 @@ impl Backend for Plugin {
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal> {
         let head = [PROTOCOL, GUEST_ROOT].map(String::from);
         super::boot(plan, &self.0, &[&head[..], &super::init(plan)].concat(), Vec::new())
+    }
+
+    fn patience(&self) -> Duration {
+        super::PATIENCE
     }
 
     fn probe(&self, outfit: &Outfit, arc_home: &Path) -> Vec<Probe> {

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use arc_guest::setup::{self, GUEST_PATH, Item, Occupant, RawPath, Report};
+use rustix::net::SendFlags;
 
 use super::blueprint::{Blueprint, Started};
 use super::launcher::Launch;
@@ -95,16 +96,23 @@ impl Jail {
         Self { running, warden: socket, name, ending: None }
     }
 
+    /// How the program ended. If it has not, what it has said, unless that is nothing.
     fn last_words(&self) -> Option<Refusal> {
         self.warden.set_read_timeout(Some(LAST_BREATH)).ok()?;
-        let (Report::Ended(status, said), _) = setup::receive(&self.warden).ok()? else {
-            return None;
+        let report = setup::receive(&self.warden).or_else(|_| {
+            rustix::net::send(&self.warden, &[0], SendFlags::NOSIGNAL)?;
+            setup::receive(&self.warden)
+        });
+        let (state, said) = match report.ok()?.0 {
+            Report::Ended(status, said) => (format!("ended with status {status}"), said),
+            Report::Said(said) if !said.trim().is_empty() => ("last said".into(), said),
+            _ => return None,
         };
         let lines: Vec<_> = said.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
         let last = lines[lines.len().saturating_sub(LAST_LINES)..].join("; ");
         let last = last.replace(char::is_control, " ");
         let colon = if last.is_empty() { "" } else { ": " };
-        Some(advice::unexpected(&format!("{} ended with status {status}{colon}{last}", self.name)))
+        Some(advice::unexpected(&format!("{} {state}{colon}{last}", self.name)))
     }
 }
 

@@ -66,7 +66,7 @@ impl Launch {
                 (Report::Done(found), descriptors) => {
                     return Ok(Answer { found, forked, descriptors });
                 }
-                (Report::Ended(..), _) => return Err(advice::no_sandbox()),
+                (Report::Said(_) | Report::Ended(..), _) => return Err(advice::no_sandbox()),
                 (Report::Failed(fault), _) => return Err(advice::for_fault(fault)),
             }
         }

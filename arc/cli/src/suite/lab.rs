@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use arc_aos::backend::Outfit;
+use arc_aos::backend::{Outfit, kernel};
 use arc_aos::{Context as _, Error, Result, ambient};
 use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -19,6 +19,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use super::job::{Done, Job};
 use super::{Miss, Row, Tried, ensure};
 use crate::args::backends::Check;
+use crate::context::Context;
 
 /// How long any one step may take. An emulated machine needs much of it.
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -183,7 +184,9 @@ impl Lab {
         let mut create = Command::new(arc);
         create.env("ARC_HOME", self.root.join("arc")).stdin(Stdio::null());
         create.args(["create", "c", "--backend", &args.name]);
-        let kernel = args.kernel.as_deref().map(Path::as_os_str);
+        let prepared = Context::new()?.home.path().join(kernel::FOLDER).join(kernel::FILE);
+        let kernel = args.kernel.as_ref().or(prepared.is_file().then_some(&prepared));
+        let kernel = kernel.map(|path| path.as_os_str());
         let (image, accel) = (args.image.as_deref(), args.accel.as_deref());
         let flags = [("--image", image.map(OsStr::new)), ("--accel", accel.map(OsStr::new))];
         for (flag, value) in flags.into_iter().chain([("--kernel", kernel)]) {
