@@ -202,10 +202,12 @@ fn call(
     uplink: &Uplink,
 ) -> Result<(u16, String)> {
     let (url, start) = (format!("{}/{path}", prefix.trim_end_matches('/')), Instant::now());
-    let failed = |reason: &str| Error::failed(format!("cannot reach the witness at {prefix}: {reason}"));
+    let failed =
+        |reason: &str| Error::failed(format!("cannot reach the witness at {prefix}: {reason}"));
     let errand = Errand { url: &url, headers: &[], body, allow_private, patience: PATIENCE };
     let mut reply = errand.run(uplink.egress()).map_err(|refusal| match refusal.status {
-        403 => failed("its address is not public").fix("to allow that, run `arc witness add` on this host"),
+        403 => failed("its address is not public")
+            .fix("to allow that, run `arc witness add` on this host"),
         _ => failed(refusal.message.trim_end_matches('.')),
     })?;
     let (mut text, mut piece) = (Vec::new(), [0; 4096]);

@@ -62,16 +62,19 @@ impl Errand<'_> {
             headers.insert(*name, value.parse().map_err(|_| invalid())?);
         }
         let method = if self.body.is_some() { Method::POST } else { Method::GET };
-        let head = Head { method, target: url.path_and_query().cloned().ok_or_else(invalid)?, headers };
+        let head =
+            Head { method, target: url.path_and_query().cloned().ok_or_else(invalid)?, headers };
         let ask = async {
             let mut link = Link::open(&Dialler::new(egress), &to, Offer::Http1).await?;
             let body = Pipe::whole(self.body.map(Bytes::from).unwrap_or_default());
             let response = link.send(&to, &head, body).await;
             Ok((response.map_err(|_| Refusal::upstream("There was no usable answer."))?, link))
         };
-        let runtime = Background(tokio::runtime::Builder::new_current_thread().enable_all().build().ok());
+        let runtime =
+            Background(tokio::runtime::Builder::new_current_thread().enable_all().build().ok());
         let answer = runtime.wait(self.patience, ask);
-        let (response, link) = answer.ok_or_else(|| Refusal::timeout("The answer took too long."))??;
+        let (response, link) =
+            answer.ok_or_else(|| Refusal::timeout("The answer took too long."))??;
         Ok(Reply { response, piece: Bytes::new(), patience: self.patience, _link: link, runtime })
     }
 }

@@ -109,7 +109,9 @@ fn a_plugin_that_ends_is_quoted_and_has_seen_nothing_of_the_users() {
         checks.find(|check| check["backend"] == name).unwrap_or_else(|| panic!("{report}"))
     };
     assert_eq!((&of("mine")["ok"], &of("namespace")["ok"]), (&false.into(), &true.into()));
-    ["gvisor", "qemu", "firecracker"].map(of);
+    for other in ["gvisor", "qemu", "firecracker"] {
+        assert_eq!(of(other)["required"], false);
+    }
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn an_images_links_lead_arc_nowhere_outside_it() {
     let seen = sh(
         &lab,
         "c",
-        "touch /etc/a /tmp/b ~/c; cat /etc/hostname; grep -c '^host' /etc/gitconfig || true",
+        "touch /etc/a /tmp/b ~/c; cat /etc/hostname; cat /etc/gitconfig | grep -c '^host' || true",
     );
     assert_eq!(seen.ok(), "c\n0");
     assert_eq!(lab.host("ls -A outside; cat outside/*").ok(), "gitconfig\nhost");

@@ -51,7 +51,9 @@ pub(crate) fn open<'a>(
     match (reference, reference.place(), web) {
         (Reference::Folder(path), ..) => Ok(Box::new(folder::pack(path, scratch)?)),
         (_, Some((path, tag)), _) => layout::open(path, tag, pinned, scratch),
-        (Reference::Remote(remote), _, Some(web)) => Ok(Box::new(registry::Registry::new(remote, pinned, web))),
+        (Reference::Remote(remote), _, Some(web)) => {
+            Ok(Box::new(registry::Registry::new(remote, pinned, web)))
+        }
         _ => Err(Error::NotAnImage("no registry may be asked for it".into())),
     }
 }

@@ -51,7 +51,8 @@ struct Token {
 
 impl<'a> Registry<'a> {
     pub(super) fn new(remote: &Remote, pinned: Option<Digest>, web: &'a mut dyn Web) -> Self {
-        let host = if remote.registry == DOCKER_HUB { "registry-1.docker.io" } else { &remote.registry };
+        let host =
+            if remote.registry == DOCKER_HUB { "registry-1.docker.io" } else { &remote.registry };
         // As in Docker, only a registry on this machine may do without TLS.
         let is_plain = is_loopback(host) && web.get(&format!("https://{host}/v2/"), &[]).is_err();
         let origin = format!("{}://{host}", if is_plain { "http" } else { "https" });
@@ -72,7 +73,9 @@ impl<'a> Registry<'a> {
         match answer.status {
             200 => Ok(answer.body),
             401 | 403 => Err(self.denied()),
-            404 => Err(Error::NotAnImage(format!("{registry} does not have {name} in that repository"))),
+            404 => Err(Error::NotAnImage(format!(
+                "{registry} does not have {name} in that repository"
+            ))),
             status => Err(Error::Unreachable(format!("{registry} answered {status}"))),
         }
     }
@@ -82,12 +85,17 @@ impl<'a> Registry<'a> {
         let (mut url, own) = (url.to_owned(), format!("{}/", self.origin));
         for _ in 0..=MAX_REDIRECTS {
             let authorization = self.authorization.as_deref().filter(|_| url.starts_with(&own));
-            let headers = [("accept", ACCEPTED)].into_iter().chain(authorization.map(|it| ("authorization", it)));
-            let mut answer = self.web.get(&url, &Vec::from_iter(headers)).map_err(Error::Unreachable)?;
+            let headers = [("accept", ACCEPTED)]
+                .into_iter()
+                .chain(authorization.map(|it| ("authorization", it)));
+            let mut answer =
+                self.web.get(&url, &Vec::from_iter(headers)).map_err(Error::Unreachable)?;
             answer.challenge.take_if(|_| !url.starts_with(&own));
             url = match answer.location.take().filter(|_| (301..=308).contains(&answer.status)) {
                 None => return Ok(answer),
-                Some(path) if path.starts_with('/') => url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + &path,
+                Some(path) if path.starts_with('/') => {
+                    url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + &path
+                }
                 Some(next) => self.checked(next)?,
             };
         }
@@ -103,7 +111,8 @@ impl<'a> Registry<'a> {
         }
         let realm = self.checked(field(fields, "realm").ok_or_else(|| self.denied())?.into())?;
         let scope = format!("repository:{}:pull", self.remote.repository);
-        let service = field(fields, "service").map(|service| format!("&service={}", encode(service)));
+        let service =
+            field(fields, "service").map(|service| format!("&service={}", encode(service)));
         let joint = if realm.contains('?') { '&' } else { '?' };
         let url = format!("{realm}{joint}scope={}{}", encode(&scope), service.unwrap_or_default());
         let headers = Vec::from_iter(basic.as_deref().map(|basic| ("authorization", basic)));
@@ -115,7 +124,9 @@ impl<'a> Registry<'a> {
 
     /// A URL that the registry names must not be weaker than its own.
     fn checked(&self, url: String) -> Result<String> {
-        let is_local = |rest: &str| self.origin.starts_with("http:") && is_loopback(rest.split('/').next().unwrap_or(rest));
+        let is_local = |rest: &str| {
+            self.origin.starts_with("http:") && is_loopback(rest.split('/').next().unwrap_or(rest))
+        };
         if url.starts_with("https://") || url.strip_prefix("http://").is_some_and(is_local) {
             return Ok(url);
         }
@@ -178,11 +189,15 @@ mod tests {
 
     impl Web for Scripted {
         fn get(&mut self, url: &str, headers: &[(&'static str, &str)]) -> Result<Answer, String> {
-            let sent = headers.iter().find(|(name, _)| *name == "authorization").map_or("", |it| it.1);
+            let sent =
+                headers.iter().find(|(name, _)| *name == "authorization").map_or("", |it| it.1);
             self.seen.push(format!("{url:.24} {sent}"));
             let (status, body) = match (url.split('/').nth(2), sent) {
                 (Some("auth.test"), _) => {
-                    assert!(url.ends_with("?scope=repository%3Aa%2Fb%3Apull&service=a%2C%20b"), "{url}");
+                    assert!(
+                        url.ends_with("?scope=repository%3Aa%2Fb%3Apull&service=a%2C%20b"),
+                        "{url}"
+                    );
                     (200, r#"{"access_token":"T"}"#)
                 }
                 (Some("registry.test"), "Bearer T") => (307, ""),
@@ -190,7 +205,12 @@ mod tests {
                 _ => (200, "blob"),
             };
             let challenge = Some(r#"Bearer service="a, b",realm="https://auth.test/token""#.into());
-            Ok(Answer { status, location: Some(self.store.into()), challenge, body: Box::new(std::io::Cursor::new(body)) })
+            Ok(Answer {
+                status,
+                location: Some(self.store.into()),
+                challenge,
+                body: Box::new(std::io::Cursor::new(body)),
+            })
         }
 
         fn login(&mut self, _: &str) -> Result<Option<String>, String> {
@@ -199,7 +219,9 @@ mod tests {
     }
 
     fn pull(store: &'static str) -> (Result<Vec<u8>>, Vec<String>) {
-        let Ok(Reference::Remote(remote)) = Reference::parse("registry.test/a/b", |_| unreachable!()) else {
+        let Ok(Reference::Remote(remote)) =
+            Reference::parse("registry.test/a/b", |_| unreachable!())
+        else {
             panic!("it is no remote");
         };
         let mut web = Scripted { store, seen: Vec::new() };
@@ -211,7 +233,10 @@ mod tests {
         let (pulled, seen) = pull("https://store.test/x");
         assert_eq!(pulled.unwrap(), b"blob");
         let (bare, bearing) = ("https://registry.test/v2 ", "https://registry.test/v2 Bearer T");
-        assert_eq!(seen, [bare, "https://auth.test/token? Basic L", bearing, "https://store.test/x "]);
+        assert_eq!(
+            seen,
+            [bare, "https://auth.test/token? Basic L", bearing, "https://store.test/x "]
+        );
     }
 
     #[test]

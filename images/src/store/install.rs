@@ -51,7 +51,12 @@ struct Installer<'a, 'b> {
 
 impl Store {
     /// Fetches, checks and unpacks whatever the store lacks of an image.
-    pub fn add(&self, reference: &Reference, how: Adding<'_>, web: Option<&mut dyn Web>) -> Result<Image> {
+    pub fn add(
+        &self,
+        reference: &Reference,
+        how: Adding<'_>,
+        web: Option<&mut dyn Web>,
+    ) -> Result<Image> {
         let turn = self.take_turn(how.progress)?;
         let origin = &mut *origin::open(reference, how.pinned, &turn.scratch, web)?;
         let found = origin::find(origin)?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::backend::{Backend, Booted, Limits, Outfit, Plan, Probe, Refusal, image};
 
-const ARGUMENTS: [&str; 10] = [
+const ARGUMENTS: [&str; 9] = [
     "--root=/tmp/runsc",
     // The jail has one user, and already has its limits.
     "--rootless",
@@ -61,6 +61,7 @@ fn config(plan: &Plan) -> Value {
     let powers = ["CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_ADMIN", "CAP_SETPCAP"];
     let processes = |count| json!({"type": "RLIMIT_NPROC", "soft": count, "hard": count});
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
+    let tmp = format!("{GUEST_ROOT}/tmp");
     json!({
         "ociVersion": "1.0.2",
         "hostname": image::hostname(&plan.hostname),
@@ -75,6 +76,8 @@ fn config(plan: &Plan) -> Value {
         },
         "mounts": [
             {"destination": "/proc", "type": "proc"},
+            // Or gVisor would put one of its own there, over the tools that lie beneath.
+            {"destination": "/tmp", "source": tmp, "type": "bind", "options": ["rbind", "rslave"]},
             {"destination": "/dev/shm", "type": "tmpfs"},
         ],
         "linux": {"namespaces": namespaces, "rootfsPropagation": "rslave"},

@@ -31,17 +31,22 @@ impl<'a> HostWeb<'a> {
 
     /// Where Podman, Skopeo and Docker keep logins, in the order that the first two look.
     fn login_files(&self) -> impl Iterator<Item = PathBuf> {
-        let named = |name: &str| self.host.vars.get(OsStr::new(name)).map(|path| self.host.cwd.join(path));
+        let named =
+            |name: &str| self.host.vars.get(OsStr::new(name)).map(|path| self.host.cwd.join(path));
         let in_home = |path: &str| Some(self.host.home.as_ref()?.join(path));
-        let containers = [named("XDG_RUNTIME_DIR"), named("XDG_CONFIG_HOME").or(in_home(".config"))];
+        let containers =
+            [named("XDG_RUNTIME_DIR"), named("XDG_CONFIG_HOME").or(in_home(".config"))];
         let containers = containers.map(|folder| Some(folder?.join("containers/auth.json")));
-        let docker = named("DOCKER_CONFIG").or(in_home(".docker")).map(|folder| folder.join("config.json"));
+        let docker =
+            named("DOCKER_CONFIG").or(in_home(".docker")).map(|folder| folder.join("config.json"));
         [named("REGISTRY_AUTH_FILE")].into_iter().chain(containers).chain([docker]).flatten()
     }
 
     fn ask_helper(&self, helper: &str, server: &str) -> Result<Option<String>, String> {
         let name = format!("docker-credential-{helper}");
-        let Some(program) = Settings::default().outfit(self.host).program(&name) else { return Ok(None) };
+        let Some(program) = Settings::default().outfit(self.host).program(&name) else {
+            return Ok(None);
+        };
         let mut command = Command::new(program);
         let asked = command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
         let said = asked.and_then(|mut child| {
@@ -57,9 +62,11 @@ impl<'a> HostWeb<'a> {
 
 impl Web for HostWeb<'_> {
     fn get(&mut self, url: &str, headers: &[(&'static str, &str)]) -> Result<Answer, String> {
-        let uplink = Uplink::of(|name| self.host.vars.get(OsStr::new(name)).cloned(), &self.host.cwd);
+        let uplink =
+            Uplink::of(|name| self.host.vars.get(OsStr::new(name)).cloned(), &self.host.cwd);
         let ask = |allow_private| {
-            Errand { url, headers, body: None, allow_private, patience: PATIENCE }.run(uplink.egress())
+            Errand { url, headers, body: None, allow_private, patience: PATIENCE }
+                .run(uplink.egress())
         };
         let mut reply = ask(self.is_private == Some(true));
         let is_refused = reply.as_ref().is_err_and(|refusal| refusal.kind == "address_refused");
@@ -67,19 +74,24 @@ impl Web for HostWeb<'_> {
             reply = ask(true);
         }
         let reply = reply.map_err(|refusal| refusal.message.trim_end_matches('.').to_owned())?;
-        let [location, challenge] = ["location", "www-authenticate"].map(|name| reply.header(name).map(String::from));
+        let [location, challenge] =
+            ["location", "www-authenticate"].map(|name| reply.header(name).map(String::from));
         Ok(Answer { status: reply.status(), location, challenge, body: Box::new(reply) })
     }
 
     fn login(&mut self, registry: &str) -> Result<Option<String>, String> {
         let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
-        let keys = [registry, server, &format!("https://{registry}"), &format!("http://{registry}")].map(String::from);
+        let keys =
+            [registry, server, &format!("https://{registry}"), &format!("http://{registry}")]
+                .map(String::from);
         for path in self.login_files().filter(|path| path.is_file()) {
             let text = read_text(&path).map_err(|error| error.cause)?;
-            let file: Value = serde_json::from_str(&text).map_err(|_| format!("{} is not JSON", path.display()))?;
+            let file: Value = serde_json::from_str(&text)
+                .map_err(|_| format!("{} is not JSON", path.display()))?;
             let helper = keys.iter().find_map(|key| file["credHelpers"][key].as_str());
             let helper = helper.or(file["credsStore"].as_str()).filter(|name| !name.contains('/'));
-            let helped = helper.map(|helper| self.ask_helper(helper, server)).transpose()?.flatten();
+            let helped =
+                helper.map(|helper| self.ask_helper(helper, server)).transpose()?.flatten();
             let stored = keys.iter().find_map(|key| file["auths"][key]["auth"].as_str());
             if let Some(login) = helped.or(stored.map(String::from)) {
                 return Ok(Some(login));
