@@ -32,7 +32,7 @@ pub struct Errand<'a> {
 }
 
 /// A reply, which reads as its body.
-pub struct Reply {
+pub struct Fetched {
     response: Response<Incoming>,
     piece: Bytes,
     patience: Duration,
@@ -51,7 +51,7 @@ impl Errand<'_> {
     }
 
     /// Sends it.
-    pub fn run(self, egress: Egress) -> Result<Reply, Refusal> {
+    pub fn run(self, egress: Egress) -> Result<Fetched, Refusal> {
         let invalid = || Refusal::bad_request("The URL or a header is not valid.");
         let url: Uri = self.url.parse().map_err(|_| invalid())?;
         let (target, service) = Target::of_url(&url).ok_or_else(invalid)?;
@@ -75,11 +75,11 @@ impl Errand<'_> {
         let answer = runtime.wait(self.patience, ask);
         let (response, link) =
             answer.ok_or_else(|| Refusal::timeout("The answer took too long."))??;
-        Ok(Reply { response, piece: Bytes::new(), patience: self.patience, _link: link, runtime })
+        Ok(Fetched { response, piece: Bytes::new(), patience: self.patience, _link: link, runtime })
     }
 }
 
-impl Reply {
+impl Fetched {
     /// Its status.
     pub fn status(&self) -> u16 {
         self.response.status().as_u16()
@@ -91,7 +91,7 @@ impl Reply {
     }
 }
 
-impl Read for Reply {
+impl Read for Fetched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.piece.is_empty() {
             let frame = self.runtime.wait(self.patience, self.response.body_mut().frame());

@@ -37,7 +37,7 @@ mod websocket;
 pub use authority::Authority;
 pub use credential::Credential;
 pub use dial::{Egress, Route};
-pub use errand::{Errand, Reply};
+pub use errand::{Errand, Fetched};
 pub use gateway::Gateway;
 pub use oauth::{OAuth, Renewer};
 pub use request::{Request, RequestKind};
