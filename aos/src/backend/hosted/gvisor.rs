@@ -1,13 +1,14 @@
 //! The `gvisor` backend: programs talk to gVisor's kernel, and only it talks to the host's.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use arc_guest::setup::{GUEST_ROOT, Item, RawPath};
+use arc_guest::setup::{GUEST_ROOT, GVISOR, Item, RawPath};
 use serde_json::{Value, json};
 
 use crate::backend::{Backend, Booted, Limits, Outfit, Plan, Probe, Refusal, image};
 
-const ARGUMENTS: [&str; 10] = [
+const ARGUMENTS: [&str; 9] = [
     "--root=/tmp/runsc",
     // The jail has one user, and already has its limits.
     "--rootless",
@@ -17,7 +18,6 @@ const ARGUMENTS: [&str; 10] = [
     "--file-access=shared",
     // Later versions would keep changes to the root to themselves.
     "--overlay2=none",
-    "--log=/dev/stderr",
     "run",
     "--bundle=/etc/runsc",
     "arc",
@@ -34,6 +34,10 @@ impl Backend for Gvisor {
         let pids = plan.limits.pids.map(|n| n.saturating_mul(THREADS.0).saturating_add(THREADS.1));
         let plan = Plan { limits: Limits { pids, ..plan.limits }, ..plan.clone() };
         super::boot(&plan, &runsc(&plan.outfit)?, &ARGUMENTS, vec![config])
+    }
+
+    fn patience(&self) -> Duration {
+        super::PATIENCE
     }
 
     fn probe(&self, outfit: &Outfit, arc_home: &Path) -> Vec<Probe> {
@@ -57,12 +61,14 @@ fn config(plan: &Plan) -> Value {
     let powers = ["CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_NET_ADMIN", "CAP_SETPCAP"];
     let processes = |count| json!({"type": "RLIMIT_NPROC", "soft": count, "hard": count});
     let namespaces = ["pid", "network", "ipc", "uts", "mount"].map(|kind| json!({"type": kind}));
+    let tmp = format!("{GUEST_ROOT}/tmp");
     json!({
         "ociVersion": "1.0.2",
         "hostname": image::hostname(&plan.hostname),
         "root": {"path": GUEST_ROOT},
         "process": {
             "args": super::init(plan),
+            "env": [format!("{GVISOR}=1")],
             "cwd": "/",
             "user": {"uid": 0, "gid": 0},
             "capabilities": {"bounding": powers, "effective": powers, "permitted": powers},
@@ -70,6 +76,8 @@ fn config(plan: &Plan) -> Value {
         },
         "mounts": [
             {"destination": "/proc", "type": "proc"},
+            // Or gVisor would put one of its own there, over the tools that lie beneath.
+            {"destination": "/tmp", "source": tmp, "type": "bind", "options": ["rbind", "rslave"]},
             {"destination": "/dev/shm", "type": "tmpfs"},
         ],
         "linux": {"namespaces": namespaces, "rootfsPropagation": "rslave"},
