@@ -4,6 +4,7 @@ mod budgets;
 mod chains;
 mod forgeries;
 mod host;
+mod journey;
 mod leases;
 mod malformed;
 mod moves;

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use arc_spec::ucan::{Delegation, Policy, Token};
-use arc_spec::{Did, Invalid, SecretKey, Time, Tree, credential, webvh};
+use arc_spec::{Did, Hashes, Invalid, SecretKey, Time, Tree, credential, webvh};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use ipld_core::ipld::Ipld;
 use serde_json::{Value, json};
@@ -235,9 +235,8 @@ fn eddsa_jcs_2022() {
     assert!(credential::verify(&other_suite, &key.public(), method).is_err());
 }
 
-/// The set holds inclusion and consistency proofs. What applies to a whole history is their roots.
 #[test]
-fn rfc6962_roots() {
+fn rfc6962() {
     let Some(set) = set("rfc6962-merkle/testdata") else { return };
     // The set gives only hashes. These are the leaves that Certificate Transparency's tests share.
     let leaves = [
@@ -255,13 +254,22 @@ fn rfc6962_roots() {
         let vector = load(folder.join("happy-path.json"));
         for (size, root) in [("treeSize", "root"), ("size1", "root1"), ("size2", "root2")] {
             let Some(size) = vector[size].as_u64() else { continue };
-            let mut tree = Tree::default();
+            let (mut tree, mut hashes) = (Tree::default(), Hashes::default());
             for leaf in &leaves[..usize::try_from(size).unwrap()] {
                 tree.push(&hex::decode(leaf).unwrap());
+                hashes.push(&hex::decode(leaf).unwrap());
             }
             assert_eq!(BASE64_STANDARD.encode(tree.root()), text(&vector[root]), "{folder:?}");
+            let path = match (root, vector["leafIdx"].as_u64(), vector["size1"].as_u64()) {
+                ("root", Some(leaf), _) => hashes.inclusion(leaf),
+                ("root2", _, Some(old)) => hashes.consistency(old),
+                _ => continue,
+            };
+            let path: Vec<_> =
+                path.unwrap().iter().map(|hash| BASE64_STANDARD.encode(hash)).collect();
+            assert_eq!(path, vector["proof"].as_array().cloned().unwrap_or_default(), "{folder:?}");
             checked += 1;
         }
     }
-    assert_eq!(checked, 15);
+    assert_eq!(checked, 10);
 }

@@ -12,6 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::host::*;
+use crate::journey::Journey;
 use crate::sample::sample;
 use crate::{forgeries, malformed, network};
 
@@ -56,6 +57,15 @@ fn the_network_history_verifies_and_each_of_its_forgeries_fails() {
 }
 
 #[test]
+fn the_history_of_leases_verifies_and_each_of_its_forgeries_fails() {
+    for name in ["leases.jsonl", "inclusion.jsonl"] {
+        verify(read(name), &Expect::default()).unwrap();
+    }
+    arc_spec::work::verify(&read("credential.jsonl").parse().unwrap(), &Expect::default()).unwrap();
+    hold_forgeries("leases.jsonl", "lease-forgeries.jsonl");
+}
+
+#[test]
 fn each_token_gets_its_result() {
     hold_items("tokens.jsonl", |text| text.parse::<Grant>().map(drop).map_err(|e| e.to_string()));
 }
@@ -74,11 +84,16 @@ fn each_checkpoint_gets_its_result() {
 fn the_crate_writes_the_same_bytes() {
     let host = sample().host;
     assert_eq!(host.proof(), joined(&sealed(&host.did(), &host.lines, HOST)));
+    let journey = Journey::new();
     let files = [
         ("history.jsonl", host.proof()),
         ("forgeries.jsonl", to_lines(forged_proofs(&host, forgeries::all()))),
         ("network.jsonl", network::sample().end.proof()),
         ("network-forgeries.jsonl", to_lines(forged_proofs(&host, network::forgeries::all()))),
+        ("leases.jsonl", journey.proof()),
+        ("lease-forgeries.jsonl", to_lines(journey.forgeries.iter().map(forged_lease).collect())),
+        ("inclusion.jsonl", journey.inclusion(true)),
+        ("credential.jsonl", to_lines(vec![journey.credential(HOST)])),
         ("tokens.jsonl", to_lines(tokens(&host))),
         ("checkpoints.jsonl", to_lines(checkpoints(&host))),
     ];
@@ -136,6 +151,27 @@ fn forged_proofs(host: &Host, all: Vec<forgeries::Forgery>) -> Vec<ForgedProof> 
         ForgedProof { name, reason, seq: keep as u64, header: lines.remove(0), keep, rest }
     };
     all.into_iter().map(vector).collect()
+}
+
+/// Its checkpoint is signed by the host that held the lease before the bad entry.
+fn forged_lease((name, reason, host, entry): &(&str, &str, Host, Entry)) -> ForgedProof {
+    let (entries, lease) =
+        ([host.lines.clone(), vec![line(entry)]].concat(), host.state.leases().last().unwrap());
+    let signer = if lease.host == key(HOST).did() { HOST } else { STRANGER };
+    let note =
+        signed_note(&arc_spec::checkpoint::origin(&host.did(), lease.epoch), &entries, signer);
+    let head = arc_spec::Digest::of(line(entry).as_bytes());
+    ForgedProof {
+        name: name.to_string(),
+        reason: reason.to_string(),
+        seq: entry.seq,
+        header: sealed(&host.did(), &entries, signer).remove(0),
+        keep: host.lines.len(),
+        rest: vec![
+            line(entry),
+            format!(r#"{{"head":"{head}","checkpoint":{}}}"#, serde_json::json!(note)),
+        ],
+    }
 }
 
 fn tokens(host: &Host) -> Vec<Item> {
