@@ -25,6 +25,10 @@ mkdir "$lab/project"
     cleared create c >/dev/null 2>&1
     cleared mount c /p . --allow write --hide .env --expires 1d --budget write=1MB/day --purpose test >/dev/null
     cleared run c -- sh -c 'echo text >file' </dev/null
+    cleared id rotate >/dev/null 2>&1
+    cleared id publish example.com --computer c -o ../site >/dev/null 2>&1
+    cleared export c --move -o ../c.arc 2>/dev/null
+    cleared import ../c.arc >/dev/null 2>&1
     cleared prove c -o - >"$lab/proof"
 )
 tests/interop/run.sh "$lab/proof"

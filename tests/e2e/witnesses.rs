@@ -116,6 +116,7 @@ fn a_witness_follows_the_leases_and_drops_the_host_left_behind() {
     lab.host("arc export c --move -o lost.arc; arc import backup.arc --take-over").ok();
     lab.arc("prove c -o after").ok();
     assert_eq!(lab.arc(&witness.verify("after")).json()["epochs"][3]["gap"], true);
+    lab.arc(&witness.verify("home")).fails(3, "fork");
 }
 
 #[test]

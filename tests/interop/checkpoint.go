@@ -36,6 +36,11 @@ func main() {
 	entries := lines[1 : len(lines)-1]
 	signed := parse(lines[len(lines)-1]).Checkpoint
 	lease := parse(entries[1]).Order.Body.Lease
+	for _, entry := range entries {
+		if later := parse(entry).Order.Body.Lease; later.Epoch > 0 {
+			lease = later
+		}
+	}
 	scid := strings.TrimPrefix(parse(lines[0]).Did, "did:scid:vh:1:")
 	origin := fmt.Sprintf("%s/%d", scid, lease.Epoch)
 	host := must(note.NewVerifier(must(note.NewEd25519VerifierKey(origin, keyOf(lease.Host)))))

@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { readProof, resolve } from "./proof.mjs";
 
-const { owner, computer } = readProof(process.argv[2]);
-for (const { did, log } of [owner, computer]) {
+const { owner, later } = readProof(process.argv[2]);
+for (const { did, log } of [owner, ...later]) {
   await resolve({ did, log });
   const last = log[log.length - 1];
   const redated = last.proof?.map((proof) => ({ ...proof, created: "2020-01-01T00:00:00Z" }));
@@ -15,4 +15,4 @@ for (const { did, log } of [owner, computer]) {
     await assert.rejects(resolve({ did, log: [...log.slice(0, -1), altered] }));
   }
 }
-console.log("didwebvh-ts: accepts 2 DID logs, and refuses altered ones");
+console.log("didwebvh-ts: accepts the DID logs, and refuses altered ones");

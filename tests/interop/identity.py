@@ -52,15 +52,20 @@ def is_asserted(credential: Json, issuer: Json) -> bool:
 
 def main(path: str) -> None:
     with open(path, "rb") as proof:
-        header, first = json.loads(proof.readline()), json.loads(proof.readline())
+        header, first, *rest = (json.loads(line) for line in proof)
     birth = first["birth"]
+    orders = [line["order"]["body"] for line in rest if "order" in line]
+    for order in orders:
+        if log := order.get("rotate", order.get("lease", {})).get("owner_log"):
+            check_log(log, first["actor"])
+    mirrored = [order["mirror"] for order in orders if "mirror" in order]
     owner = check_log(birth["owner_log"], first["actor"])
-    check_log(birth["computer_log"], header["did"])
+    check_log(birth["computer_log"] + mirrored, header["did"])
     if not is_asserted(birth["credential"], owner):
         sys.exit("did-webvh refuses the ownership credential")
     if is_asserted({**birth["credential"], "issuer": "did:example:thief"}, owner):
         sys.exit("did-webvh accepts an altered credential")
-    print("did-webvh: accepts 2 DID logs and the credential, and refuses altered ones")
+    print("did-webvh: accepts the DID logs and the credential, and refuses altered ones")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ import { resolveDIDFromLog } from "didwebvh-ts";
  * @property {number} [approval]
  * @property {string} [delegated]
  * @property {{owner_log: string[], computer_log: string[]}} [birth]
- * @property {{body: {grant?: string, mount?: {id: string, path: string}}}} [order]
+ * @property {{body: {grant?: string, mirror?: string, rotate?: {owner_log: string[]}, mount?: {id: string, path: string}}}} [order]
  */
 
 // A proof must stand alone, so a peer that reaches for the network has failed.
@@ -33,10 +33,18 @@ export function readProof(file) {
   const entries = lines.slice(1, -1).map((line) => JSON.parse(line));
   const { birth, actor } = entries[0];
   assert.ok(birth, "the first entry has no birth");
+  const orders = entries.flatMap((entry) => entry.order?.body ?? []);
+  const rotations = orders.flatMap((order) => order.rotate ?? []);
+  const mirrored = orders.flatMap((order) => order.mirror ?? []);
+  const did = String(JSON.parse(lines[0]).did);
   return {
     entries,
+    later: [
+      ...rotations.map(({ owner_log }) => ({ did: actor, log: parseLog(owner_log) })),
+      { did, log: parseLog([...birth.computer_log, ...mirrored]) },
+    ],
     owner: { did: actor, log: parseLog(birth.owner_log) },
-    computer: { did: String(JSON.parse(lines[0]).did), log: parseLog(birth.computer_log) },
+    computer: { did, log: parseLog(birth.computer_log) },
   };
 }
 

@@ -145,10 +145,16 @@ impl Ledger {
         Ok(String::new())
     }
 
-    /// The last checkpoint that it cosigned for the origin with this hash.
+    /// The last checkpoint that it cosigned for the origin with this hash, or for the latest lease
+    /// of the computer whose SCID has it.
     pub(crate) fn latest(&self, hash: &str) -> Result<String, Refusal> {
-        let is_hash = hash.len() == 64 && hash.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let log: Option<Log> = if is_hash { files::load(&self.log_file(hash))? } else { None };
+        if hash.len() != 64 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(refuse(404)("that is no hash"));
+        }
+        let tenure: Option<Tenure> = files::load(&self.folder.join("computers").join(hash))?;
+        let hash =
+            tenure.map_or(hash.into(), |tenure| checkpoint::origin_hash(tenure.key.origin()));
+        let log: Option<Log> = files::load(&self.log_file(&hash))?;
         let own =
             |log: Log| log.latest.filter(|latest| latest.lines().next() == Some(log.key.origin()));
         log.and_then(own).ok_or("no checkpoint was cosigned").map_err(refuse(404))
@@ -163,7 +169,9 @@ impl Ledger {
     }
 
     fn tenure_file(&self, computer: &Did) -> PathBuf {
-        self.folder.join("computers").join(Digest::of(computer.as_str().as_bytes()).to_string())
+        self.folder
+            .join("computers")
+            .join(checkpoint::origin_hash(computer.scid().unwrap_or_default()))
     }
 }
 

@@ -14,9 +14,6 @@ use serde_json::{Value, json};
 use crate::args::history::Verify;
 use crate::output;
 
-/// The most epochs after a proof's last that a witness is asked about.
-const MAX_LATER: u64 = 64;
-
 /// What a file that holds says.
 struct Valid(Verified, Option<Work>);
 
@@ -103,22 +100,20 @@ fn read(path: &Path, expect: &Expect) -> Result<Valid, Failure> {
     }
 }
 
-/// The latest checkpoint that the witness at `url` has cosigned, in the proof's last epoch or after.
+/// The latest checkpoint that the witness at `url` has cosigned: in any epoch if it is arc's, and
+/// else in the proof's last.
 fn latest(url: &str, verified: &Verified, expect: &Expect) -> Result<Checkpoint> {
-    let uplink = crate::context::uplink(Path::new(""));
-    let (last, mut found) = (verified.epochs.last().map_or(0, |epoch| epoch.epoch), None);
-    for epoch in last..=last + MAX_LATER {
-        let origin = checkpoint::origin(&verified.did, epoch);
-        let Some(seen) = witnesses::latest(url, &origin, &uplink)? else { break };
-        let is_cosigned = expect.witnesses.iter().any(|key| key.find(&seen, seen.text()).is_some());
-        if !is_cosigned || seen.origin() != origin {
-            return Err(unverified(format!(
-                "no witness that was named signed the answer of {url}"
-            )));
-        }
-        found = Some(seen);
-    }
-    found.ok_or_else(|| unverified(format!("the witness at {url} has not seen this computer")))
+    let (uplink, did) = (crate::context::uplink(Path::new("")), &verified.did);
+    let last = checkpoint::origin(did, verified.epochs.last().map_or(0, |epoch| epoch.epoch));
+    let seen = match witnesses::latest(url, did.scid().unwrap_or_default(), &uplink)? {
+        None => witnesses::latest(url, &last, &uplink)?,
+        seen => seen,
+    };
+    let seen =
+        seen.ok_or_else(|| unverified(format!("the witness at {url} has not seen this computer")))?;
+    let is_cosigned = expect.witnesses.iter().any(|key| key.find(&seen, seen.text()).is_some());
+    let cause = || unverified(format!("no witness that was named signed the answer of {url}"));
+    is_cosigned.then_some(seen).ok_or_else(cause)
 }
 
 fn check_file(path: &Path, work: Option<&Work>) -> Result<()> {
