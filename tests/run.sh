@@ -33,6 +33,10 @@ mkdir "$lab/project"
 )
 tests/interop/run.sh "$lab/proof"
 
+echo "The auditor's page, in Chromium"
+need chromium:chromium
+page/test.sh "$arc"
+
 echo "Real agents and clients, through the gateway"
 tests/agents/run.sh "$arc"
 

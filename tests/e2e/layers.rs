@@ -12,7 +12,7 @@ const FLOORS: [&[&str]; 4] = [
     &["arc-afs", "arc-exports", "arc-gateway", "arc-guest", "arc-spec"],
     &["arc-aos"],
     &["arc-owner", "arc-witness"],
-    &["arc", "arc-bench"],
+    &["arc", "arc-bench", "arc-page"],
 ];
 
 #[test]
