@@ -2,6 +2,7 @@
 #![allow(clippy::print_stdout)]
 
 mod gateway;
+mod moving;
 mod startup;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +12,8 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 2] = [("startup", startup::run), ("gateway", gateway::run)];
+const BENCHMARKS: [(&str, Benchmark); 3] =
+    [("startup", startup::run), ("gateway", gateway::run), ("moving", moving::run)];
 
 /// The release binary, with a home and a project folder of its own.
 struct Lab {
