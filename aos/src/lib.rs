@@ -22,4 +22,4 @@ mod worlds;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use outside::{BUILT_IN_PRICES, check_prices};
 pub use store::Store;
-pub use worlds::{budget_kind, check_source, describe_cost, describe_grant};
+pub use worlds::{Shown, budget_kind, check_source, describe_cost, describe_grant};

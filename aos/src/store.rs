@@ -28,6 +28,11 @@ impl Store {
         home.join("computers")
     }
 
+    /// The folder that has a folder of mounts for each bundle that brought some to `home`.
+    pub fn carried(home: &Path) -> PathBuf {
+        home.join("mounts")
+    }
+
     /// The file of the key with which `home` signs checkpoints.
     pub fn host_key_file(home: &Path) -> PathBuf {
         home.join("host/key")

@@ -2,6 +2,7 @@
 
 mod about;
 mod history;
+mod shown;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use arc_spec::{Reach, Text, WorldPath};
 use parking_lot::Mutex;
 
 pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
+pub use self::shown::Shown;
 use crate::monitor::{Door, Monitor};
 use crate::{Context, Error, Result, Store};
 
@@ -134,12 +136,20 @@ impl View {
             let reach = self.door.read(|state, subject| state.reach(subject, &place, true));
             (reach >= Reach::Read).then(|| ((reach, source.as_str().len()), place))
         });
-        places.max().map(|(_, place)| place).filter(|_| !folder.starts_with(&self.home))
+        let is_hidden = folder.starts_with(&self.home) && !is_carried(folder, &self.home);
+        places.max().map(|(_, place)| place).filter(|_| !is_hidden)
     }
 }
 
 fn open_source(source: &Path, home: &Path) -> Result<Folder> {
-    Folder::open(source, &[home.into()]).cannot("mount", source.display()).map_err(Error::of_input)
+    // Opening follows no link and no `..`, so nothing else of the home is beneath a carried source.
+    let private = if is_carried(source, home) { Vec::new() } else { vec![home.into()] };
+    Folder::open(source, &private).cannot("mount", source.display()).map_err(Error::of_input)
+}
+
+/// Whether `path` is in a mount that came in a bundle, as opposed to the folders that hold those.
+fn is_carried(path: &Path, home: &Path) -> bool {
+    path.strip_prefix(Store::carried(home)).is_ok_and(|beneath| beneath.iter().count() >= 2)
 }
 
 /// Tells a folder from another that the host has put in its place.
