@@ -122,8 +122,10 @@ impl<R: Read> Sealed<R> {
     /// Hands `deliver` the tar in blocks, until it returns false or the whole file is authentic.
     pub(super) fn open(self, key: &Key, mut deliver: impl FnMut(Vec<u8>) -> bool) -> Result<()> {
         let watch = Watch::default();
-        let input = self.header.as_slice().chain(Watched { input: self.input, watch: &watch });
-        let decryptor = age::Decryptor::new(input).map_err(|_| bad_header())?;
+        let payload = BufReader::new(Watched { input: self.input, watch: &watch });
+        // Unbuffered, age parses the header again after every few bytes.
+        let decryptor = age::Decryptor::new_buffered(self.header.as_slice().chain(payload))
+            .map_err(|_| bad_header())?;
         let mut plain = Plain { input: decrypt(decryptor, key)?, watch: &watch };
         let failure = |error: io::Error| {
             watch.failure.take().unwrap_or_else(|| match error.kind() {
