@@ -11,6 +11,11 @@ need git:git tmux:tmux curl:curl openssl:openssl python3:python3 sqlite3:sqlite3
     bwrap:bubblewrap node:nodejs npm:npm go:golang-go /usr/include/sys/acl.h:libacl1-dev \
     /usr/share/doc/python3-venv:python3-venv \
     /usr/share/gocode/src/golang.org/x/mod:golang-golang-x-mod-dev
+need strace:strace zstd:zstd
+# shellcheck source=tests/conda.sh
+. tests/conda.sh
+conda_tools s3 seaweedfs || [ -z "${CI:-}" ]
+conda_tools age 'age>=1.3' || [ -z "${CI:-}" ]
 
 cargo test --workspace --locked
 arc=$PWD/target/debug/arc

@@ -39,7 +39,15 @@ pub(crate) struct Shell {
 impl Lab {
     /// An empty lab. Commands start in its folder `project`.
     pub(crate) fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap())
+    }
+
+    /// The same where a sync costs nothing, if the machine has such a place.
+    pub(crate) fn in_memory() -> Self {
+        tempfile::tempdir_in("/dev/shm").map_or_else(|_| Self::new(), Self::within)
+    }
+
+    fn within(folder: TempDir) -> Self {
         let root = folder.path().canonicalize().unwrap();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         for name in ["project", "user"] {

@@ -10,7 +10,7 @@ fn show(lab: &Lab, host: &str) -> Value {
 }
 
 /// An owner whose computer `c` has `work` at `/w`, with a budget of 10 bytes.
-fn owner() -> Lab {
+pub(crate) fn owner() -> Lab {
     let lab = Lab::with_computer();
     lab.host("mkdir work; arc mount c /w work --allow write --budget write=10").ok();
     lab.at("a", "arc host card >a.card").ok();

@@ -6,6 +6,7 @@ mod commands;
 mod context;
 mod keeper;
 mod output;
+mod progress;
 mod prompt;
 mod run;
 
@@ -16,8 +17,8 @@ use clap::Parser;
 
 use crate::args::{Cli, Command};
 use crate::commands::{
-    apply, computers, copy, doctor, grants, history, identity, lifecycle, log, moving, presets,
-    requests, secrets, snapshots, verify, why, witness, world,
+    apply, backups, computers, copy, doctor, grants, history, identity, lifecycle, log, moving,
+    presets, requests, secrets, snapshots, verify, why, witness, world,
 };
 use crate::context::Context;
 
@@ -82,6 +83,8 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Fork(args) => snapshots::fork(&context()?, args),
         Command::Export(args) => moving::export(&context()?, args),
         Command::Import(args) => moving::import(&context()?, args),
+        Command::Backup(args) => backups::back_up(&context()?, args),
+        Command::Backups(args) => backups::list(&context()?, args),
         Command::Bind(args) => moving::bind(&context()?, args),
         Command::Renew(args) => moving::renew(&context()?, args),
         Command::Host(args::moving::Host::Card(_)) => moving::card(&context()?),

@@ -37,7 +37,7 @@ pub(crate) enum Command {
         /// The recovery key's file
         #[arg(value_name = "KEY")]
         key: PathBuf,
-        /// Take the computer in this bundle over
+        /// Take over the computer in this bundle, or each that has a backup at this URL
         #[arg(value_name = "FILE")]
         from: Vec<PathBuf>,
     },

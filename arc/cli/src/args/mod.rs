@@ -1,5 +1,6 @@
 //! The commands and their flags. The reference in `docs/commands.md` is generated from these.
 
+pub(crate) mod backups;
 pub(crate) mod computers;
 pub(crate) mod history;
 pub(crate) mod identity;
@@ -128,8 +129,12 @@ pub(crate) enum Command {
     Fork(moving::Fork),
     /// Pack a computer into one encrypted file
     Export(moving::Export),
-    /// Verify a bundle, and install its computer
+    /// Verify a bundle or a backup, and install its computer
     Import(moving::Import),
+    /// Send what has changed of a computer to a folder or to S3, encrypted to its owner
+    Backup(backups::Backup),
+    /// List the backups in a folder or in S3
+    Backups(backups::Backups),
     /// Give a mount of an imported computer its end on this host
     #[command(override_usage = "arc bind [NAME] </PATH> <SOURCE>")]
     Bind(moving::Bind),

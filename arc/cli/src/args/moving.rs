@@ -100,6 +100,9 @@ pub(crate) struct Export {
     /// Also pack the owner's everyday key
     #[arg(long, requires = "passphrase")]
     pub with_owner: bool,
+    /// Also pack what its grants show of the mounted folders and files
+    #[arg(long)]
+    pub with_mounts: bool,
     /// Only say what would go and what would stay
     #[arg(long)]
     pub dry_run: bool,
@@ -110,8 +113,11 @@ pub(crate) struct Export {
 
 #[derive(Args)]
 pub(crate) struct Import {
-    /// The bundle, or - for standard input
+    /// A bundle, - for standard input, or a folder or s3://BUCKET/PREFIX with backups
     pub file: PathBuf,
+    /// Take the backup with this ID, or the latest of the computer with this name or DID
+    #[arg(long, value_name = "ID")]
+    pub backup: Option<String>,
     /// Install it under this name
     #[arg(long, value_name = "N")]
     pub name: Option<String>,

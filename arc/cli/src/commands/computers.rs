@@ -2,6 +2,7 @@
 
 use arc_aos::log::Custody;
 use arc_aos::{Error, Result, ambient};
+use arc_owner::moving::Remains;
 use arc_owner::{Computer, Settings, words};
 use arc_spec::{Did, Digest, Mark, Mounted, Options, Text, WorldPath};
 use serde::Serialize;
@@ -201,8 +202,14 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
         None => context.computer(None)?.store().clone(),
     };
     output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
+    let Remains { backups, mounts, forks } = context.home.remains(&store);
     Computer::remove(&store)?;
-    output::done(args.json, &json!({"removed": store.name()}))
+    for (what, all) in [("backups at", &backups), ("mounted files at", &mounts), ("fork", &forks)] {
+        all.iter().for_each(|one| output::say(format_args!("not removed: its {what} {one}")));
+    }
+    let report =
+        json!({"removed": store.name(), "backups": backups, "mounts": mounts, "forks": forks});
+    output::done(args.json, &report)
 }
 
 impl<'a> Shown<'a> {

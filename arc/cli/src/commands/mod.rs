@@ -1,6 +1,7 @@
 //! The commands other than `run` and `attach`, grouped by what they are about.
 
 pub(crate) mod apply;
+pub(crate) mod backups;
 pub(crate) mod computers;
 pub(crate) mod copy;
 pub(crate) mod doctor;

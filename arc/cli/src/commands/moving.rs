@@ -2,24 +2,23 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use arc_aos::log::Custody;
 use arc_aos::{Context as _, Error, Result, ambient};
-use arc_owner::moving::{Card, Export, Import, Imported};
+use arc_owner::moving::{Backup, Backups, Card, Export, Import, Imported, Place};
 use arc_owner::{Computer, Source, words};
 use arc_spec::{Standing, WorldPath};
 use serde_json::json;
 
-use super::{computers, grants, witness};
+use super::{backups, computers, grants, witness};
 use crate::args::{self, moving, world};
 use crate::context::Context;
 use crate::keeper::launcher;
-use crate::{output, prompt};
+use crate::{output, progress, prompt};
 
 pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
@@ -29,6 +28,7 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
         to,
         passphrase: None,
         with_owner: args.with_owner,
+        with_mounts: args.with_mounts,
     };
     let (packing, moving) = (computer.packing(&how, launcher)?, how.moving);
     let path = args.output.filter(|_| !args.dry_run);
@@ -41,15 +41,16 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
     if let Some(path) = &path {
         how.passphrase =
             args.passphrase.then(|| prompt::passphrase(&prompt::FILE, true)).transpose()?;
-        let write = |file: File| computer.export(how, file, launcher, progress("packed"));
+        let write = |file: File| computer.export(&how, file, launcher, progress::bytes("packed"));
         let stdout =
             || io::stdout().as_fd().try_clone_to_owned().cannot("write to", "standard output");
         if is_piped { write(stdout()?.into()) } else { output::replace_file(path, write) }?;
-        witness::cosigned(context, &computer)?;
+        tell_witnesses(context, &computer);
     }
     output::say(format_args!(
-        "{} of disk and history; staying here: {}",
+        "{} of disk and history{}; staying here: {}",
         words::show_size(packing.bytes),
+        packing.carried.iter().map(|path| format!(", and {path}")).collect::<String>(),
         packing.left.join("; ")
     ));
     if moving && !packing.secrets.is_empty() {
@@ -58,7 +59,7 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
             packing.secrets.join(", ")
         ));
     }
-    let report = json!({"name": computer.name(), "moved": moving && path.is_some(), "bytes": packing.bytes, "secrets": packing.secrets, "left": packing.left});
+    let report = json!({"name": computer.name(), "moved": moving && path.is_some(), "bytes": packing.bytes, "secrets": packing.secrets, "carried": packing.carried, "left": packing.left});
     output::done(args.json && !is_piped, &report)
 }
 
@@ -69,21 +70,33 @@ pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
         binds,
         take_over: args.take_over,
     };
-    computers::announce(&install(context, &args.file, &how)?, args.json)
+    let imported = if Place::is_named_by(&args.file) {
+        let place = backups::find(context, &args.file)?;
+        let backups = context.home.backups(&place)?;
+        from_backup(&backups, backups.choose(args.backup.as_deref())?, &how)
+    } else if args.backup.is_some() {
+        let cause = format!("{} is not a folder or s3://BUCKET/PREFIX", args.file.display());
+        Err(Error::input(cause).fix("leave --backup out for a bundle"))
+    } else {
+        from_bundle(context, &args.file, &how)
+    };
+    computers::announce(&welcome(context, imported?)?, args.json)
 }
 
-/// Imports one bundle, and tells the user what is left to do.
-pub(super) fn install(context: &Context, file: &Path, how: &Import) -> Result<Computer> {
-    let input: Box<dyn Read + Send> = match file.to_str() {
-        Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(file).cannot("read", file.display()).map_err(Error::of_input)?),
-    };
-    let ask = || prompt::passphrase(&prompt::FILE, false).inspect_err(output::warn).ok();
-    let Imported { computer, notices } =
-        context.home.import(input, how, ask, progress("unpacked"))?;
-    notices.iter().for_each(output::warn);
-    witness::cosigned(context, &computer)?;
-    say_what_is_next(&computer).map(|()| computer)
+/// Imports a bundle, or the latest backup of each computer at a place.
+pub(super) fn install(context: &Context, from: &Path, how: &Import) -> Result<()> {
+    if !Place::is_named_by(from) {
+        return welcome(context, from_bundle(context, from, how)?).map(drop);
+    }
+    let place = backups::find(context, from)?;
+    let backups = context.home.backups(&place)?;
+    // One that fails must not keep the others from coming back.
+    let each = |backup| welcome(context, from_backup(&backups, backup, how)?);
+    let mut failures: Vec<_> =
+        backups.latest()?.into_iter().filter_map(|it| each(it).err()).collect();
+    let last = failures.pop();
+    failures.iter().for_each(output::warn);
+    last.map_or(Ok(()), Err)
 }
 
 pub(crate) fn bind(context: &Context, args: moving::Bind) -> Result<()> {
@@ -99,6 +112,43 @@ pub(crate) fn renew(context: &Context, args: world::Revoke) -> Result<()> {
 
 pub(crate) fn card(context: &Context) -> Result<()> {
     output::json(&context.home.card()?)
+}
+
+fn from_bundle(context: &Context, file: &Path, how: &Import) -> Result<Imported> {
+    let input: Box<dyn Read + Send> = match file.to_str() {
+        Some("-") => Box::new(io::stdin()),
+        _ => Box::new(File::open(file).cannot("read", file.display()).map_err(Error::of_input)?),
+    };
+    let ask = || prompt::passphrase(&prompt::FILE, false).inspect_err(output::warn).ok();
+    context.home.import(input, how, ask, progress::bytes("unpacked"))
+}
+
+fn from_backup(backups: &Backups<'_>, backup: &Backup, how: &Import) -> Result<Imported> {
+    let Backup { id, time, of, .. } = backup;
+    output::say(format_args!(
+        "taking the backup {id} of {}, made {}",
+        of.name,
+        output::time(*time)
+    ));
+    backups.import(backup, how, progress::bytes("unpacked"))
+}
+
+/// Tells the user what came, and what is left to do.
+fn welcome(
+    context: &Context,
+    Imported { computer, carried, notices }: Imported,
+) -> Result<Computer> {
+    notices.iter().for_each(output::warn);
+    tell_witnesses(context, &computer);
+    for (path, place) in carried {
+        output::say(format_args!("the files of {path} came along, and are at {}", place.display()));
+    }
+    say_what_is_next(&computer).map(|()| computer)
+}
+
+/// The bundle is written or installed by now, so a failure must not say that it is not.
+fn tell_witnesses(context: &Context, computer: &Computer) {
+    witness::cosigned(context, computer).err().iter().for_each(output::warn);
 }
 
 fn say_what_is_next(computer: &Computer) -> Result<()> {
@@ -149,27 +199,4 @@ fn binding(context: &Context, pair: &OsStr) -> Result<(WorldPath, Source)> {
         Error::input("a binding lacks its `=`").fix("write it like /repo=./project")
     })?;
     Ok((words::world_path(path)?, context.source(Path::new(source))?))
-}
-
-/// Counts bytes on one line of a terminal, and leaves the line empty at the end.
-fn progress(verb: &'static str) -> impl FnMut(u64, u64) {
-    struct Line(Option<Instant>);
-    impl Drop for Line {
-        fn drop(&mut self) {
-            let _ = self.0.map(|_| write!(io::stderr(), "\r\x1b[K"));
-        }
-    }
-    let mut line = Line(io::stderr().is_terminal().then(Instant::now));
-    move |bytes, all| {
-        let line = &mut line;
-        if line.0.is_some_and(|shown| shown.elapsed() > Duration::from_millis(200)) {
-            line.0 = Some(Instant::now());
-            let _ = write!(
-                io::stderr(),
-                "\r\x1b[K{} of {} {verb}",
-                words::show_size(bytes),
-                words::show_size(all)
-            );
-        }
-    }
 }

@@ -1,9 +1,17 @@
-//! Takes a computer from one host to another, as one encrypted bundle.
+//! Takes a computer from one host to another, as one encrypted bundle or through a backup.
 
+mod arrival;
+mod backup;
+mod carried;
+mod contents;
+mod draft;
 mod export;
 mod import;
 mod known;
 mod leasing;
+mod place;
+mod remains;
+mod succession;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,18 +19,23 @@ use std::path::Path;
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::witnesses::Witness;
 use arc_aos::{Error, Result};
+pub use arc_exports::backup::S3;
 use arc_exports::bundle;
 use arc_spec::{Did, SignedOrder};
 use serde::{Deserialize, Serialize};
 
+pub use self::backup::{Backup, Backups, Label, Made};
 pub use self::export::{Export, Packing};
 pub use self::import::{Import, Imported};
+pub use self::place::Place;
+pub use self::remains::Remains;
 use crate::keys::OwnerKeys;
 use crate::{Home, Settings, read_text};
 
 const CARD_VERSION: u32 = 1;
 const LOG: &str = "log.jsonl";
 const CHECKPOINT: &str = "checkpoint";
+const MOUNTS: &str = "mounts/";
 const DISKS: &str = "disks/";
 
 /// A host's public keys, for an owner to lease to.

@@ -1,0 +1,85 @@
+//! `backup` and `backups`.
+
+use std::path::Path;
+
+use arc_aos::{Error, Result};
+use arc_owner::moving::{Backup, Export, Place, S3};
+use arc_owner::words;
+use serde_json::json;
+
+use crate::args::backups as args;
+use crate::context::Context;
+use crate::keeper::launcher;
+use crate::{output, progress};
+
+pub(crate) fn back_up(context: &Context, args: args::Backup) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    let how = Export { with_mounts: args.with_mounts, ..Export::default() };
+    let packing = computer.packing(&how, launcher)?;
+    let place = Place::make(&args.to, &context.host.cwd, &context.home, || s3(context))?;
+    let made = computer.back_up(&place, args.with_mounts, launcher, progress::bytes("read"))?;
+    output::say(format_args!(
+        "sent {} of the {} that this backup takes; not in it: {}",
+        words::show_size(made.sent),
+        words::show_size(made.stored),
+        packing.left.join("; ")
+    ));
+    let prune =
+        |keep: std::num::NonZero<usize>| computer.prune_backups(&place, keep.get(), launcher);
+    let dropped = args.keep.map_or(Ok(0), prune).map_err(|error| Error {
+        cause: format!("the backup {} is made, but older ones may remain: {error}", made.id),
+        ..error
+    })?;
+    if dropped > 0 {
+        output::say(format_args!("dropped {}", output::count(dropped, "older backup")));
+    }
+    let report = json!({
+        "id": made.id, "name": computer.name(), "to": place.to_string(), "sent": made.sent,
+        "stored": made.stored, "dropped": dropped, "carried": packing.carried, "left": packing.left,
+    });
+    output::either(args.json, &report, &made.id)
+}
+
+pub(crate) fn list(context: &Context, args: args::Backups) -> Result<()> {
+    let place = find(context, &args.url)?;
+    let backups = context.home.backups(&place)?;
+    backups.unreadable.iter().take(10).for_each(output::warn);
+    if backups.foreign > 0 {
+        let count = output::count(backups.foreign, "backup");
+        output::say(format_args!("not listed, being encrypted to other keys: {count}"));
+    }
+    if args.json {
+        return output::json(&backups.all);
+    }
+    let row = |Backup { id, time, of, bytes, .. }: Backup| {
+        let [epoch, entries] = [of.epoch, of.entries].map(|number| number.to_string());
+        [id, of.name, output::time(time), epoch, entries, words::show_size(bytes)]
+    };
+    let heading = ["BACKUP", "COMPUTER", "MADE", "EPOCH", "ENTRIES", "SIZE"];
+    output::table(heading, backups.all.into_iter().map(row))
+}
+
+pub(super) fn find(context: &Context, typed: &Path) -> Result<Place> {
+    Place::find(typed, &context.host.cwd, || s3(context))
+}
+
+/// The usual variables, and nothing else: no profile, and no metadata server.
+fn s3(context: &Context) -> Result<S3> {
+    let variable =
+        |name: &str| std::env::var(format!("AWS_{name}")).ok().filter(|value| !value.is_empty());
+    let (key_id, secret) =
+        variable("ACCESS_KEY_ID").zip(variable("SECRET_ACCESS_KEY")).ok_or_else(|| {
+            Error::input("there is no key for S3")
+                .fix("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        })?;
+    let roots = variable("CA_BUNDLE").or_else(|| std::env::var("SSL_CERT_FILE").ok());
+    Ok(S3 {
+        endpoint: ["ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"].into_iter().find_map(variable),
+        region: ["REGION", "DEFAULT_REGION"].into_iter().find_map(variable),
+        key_id,
+        secret: secret.into(),
+        token: variable("SESSION_TOKEN").map(Into::into),
+        roots: roots.filter(|file| !file.is_empty()).map(|file| context.host.cwd.join(file)),
+        patience: None,
+    })
+}

@@ -1,0 +1,211 @@
+//! Verifies what an import has unpacked, and makes a computer of it.
+
+use std::fs;
+
+use arc_aos::log::{Custody, History, Lines};
+use arc_aos::secrets::{Secret, Secrets};
+use arc_aos::witnesses::{self, Witness};
+use arc_aos::{Context, Error, ErrorKind, Result, Store, files};
+use arc_exports::bundle::{Part, Unpacked};
+use arc_spec::checkpoint::Checkpoint;
+use arc_spec::{Digest, Lease, Mounted, State, manifest};
+
+use super::draft::{Draft, Former};
+use super::known::Known;
+use super::{About, Import, Imported, carried};
+use crate::computer::settings_file;
+use crate::{Computer, Home, Settings, Source, words};
+
+/// A bundle that has been verified, in a folder that is not yet a computer.
+pub(super) struct Arrival<'a> {
+    pub home: &'a Home,
+    pub draft: &'a Store,
+    pub state: State,
+    pub about: About,
+    /// The computers here that have its DID.
+    pub twins: Vec<(Computer, History, Custody)>,
+    pub known: Known,
+    parts: Vec<Part>,
+}
+
+impl<'a> Arrival<'a> {
+    pub(super) fn verify(home: &'a Home, draft: &'a Store, unpacked: Unpacked) -> Result<Self> {
+        let unsound = |cause: String| {
+            Error::new(ErrorKind::Unverified, format!("the bundle does not hold: {cause}"))
+        };
+        let history = History::open(draft)
+            .map_err(|error| unsound(error.cause.replace(draft.name(), "its computer")))?;
+        let state = history.state().clone();
+        let checkpoint =
+            fs::read_to_string(draft.checkpoint()).cannot("read", "the bundle's checkpoint")?;
+        let signed =
+            Checkpoint::parse(&checkpoint).and_then(|checkpoint| checkpoint.verify(&state));
+        signed
+            .and_then(|()| manifest::verify(&unpacked.manifest, &unpacked.signature, &state))
+            .map_err(|reason| unsound(reason.to_string()))?;
+        let about: About = serde_json::from_value(unpacked.about)
+            .map_err(|_| unsound("its manifest is malformed".into()))?;
+
+        let mut known = home.known(&state.identity().did)?;
+        let mut twins = Vec::new();
+        for computer in home.names()?.iter().filter_map(|name| home.computer(name).ok()) {
+            let Some(history) = History::open(computer.store())
+                .ok()
+                .filter(|own| own.state().identity().did == state.identity().did)
+            else {
+                continue;
+            };
+            known.learn(history.state());
+            let custody = history.custody()?;
+            twins.push((computer, history, custody));
+        }
+        Ok(Self { home, draft, state, about, twins, known, parts: unpacked.parts })
+    }
+
+    pub(super) fn install(mut self, draft: &Draft, how: &Import) -> Result<Imported> {
+        let name = words::name(how.name.as_ref().unwrap_or(&self.about.name))?;
+        let replaced = self
+            .twins
+            .iter()
+            .find(|(twin, _, custody)| twin.name() == name && *custody != Custody::Held)
+            .map(|(twin, ..)| twin.settings().clone());
+        let store = Store::new(self.home.path(), &name);
+        if !how.take_over {
+            self.check_is_latest()?;
+        }
+        if replaced.is_none() && store.folder().exists() {
+            return Err(Error::input(format!("there is already a computer named {name}"))
+                .fix("pick another with --name"));
+        }
+        if self.about.architecture != std::env::consts::ARCH {
+            return Err(Error::input(format!(
+                "its disk was made on {}, and this host is {}",
+                self.about.architecture,
+                std::env::consts::ARCH
+            ))
+            .fix(
+                "import it on a host of that kind, or take its files out with age, zstd and tar",
+            ));
+        }
+        if !self.home.owns(&self.state)? {
+            files::write(&self.draft.foreign_mark(), b"")?;
+        }
+        let mut notices = Vec::new();
+        let orders = self.lease(how.take_over, &mut notices)?;
+        let is_copy = orders.is_empty();
+        let carried = carried::receive(self.home, draft, &self.parts, &self.state)?;
+        if !is_copy {
+            let unnamed =
+                carried.iter().filter(|(path, _)| how.binds.iter().all(|it| it.0 != *path));
+            let binds = unnamed.map(|(path, place)| (path.clone(), Source::Host(place.clone())));
+            let binds: Vec<_> = binds.chain(how.binds.iter().cloned()).collect();
+            self.take_lease(orders, &binds, &mut notices)?;
+        } else if how.binds.is_empty() {
+            files::write(&self.draft.copy_mark(), b"")?;
+        } else {
+            return Err(Error::input(
+                "this bundle installs as a copy, which has no mounts to bind",
+            ));
+        }
+        self.keep_witnesses()?;
+        for (name, secret) in std::mem::take(&mut self.about.secrets) {
+            if self.reaches_in(&name, &secret) {
+                notices.push(Error::failed(format!("the secret {name} is left out, since its token URL could be a private address here")).fix("set it again"));
+            } else {
+                Secrets::of(self.draft).set(&name, Secret::checked(secret)?)?;
+            }
+        }
+        // A tool is a host's folder, so only this host's own earlier word brings one back.
+        let Settings { tools, folder, .. } = replaced.clone().unwrap_or_default();
+        let lost = self.about.settings.tools.iter().filter(|tool| !tools.contains(tool));
+        notices.extend(lost.map(|tool| {
+            Error::failed(format!("it had the tool {tool}")).fix(format!("arc set {name} --tool …"))
+        }));
+        files::save(
+            &settings_file(self.draft),
+            &Settings { tools, folder, imported: true, ..self.about.settings.clone() },
+        )?;
+
+        let state = History::open(self.draft)?.state().clone();
+        let former = self.former(&name, is_copy);
+        notices.extend(draft.install(&store, &former)?);
+        if let Former::SetAside(aside) = former {
+            let notice = Error::failed(format!("what was here as {name} is kept as {aside}"));
+            notices.push(notice.fix(format!("when you need it no more, `arc rm {aside}`")));
+        }
+        // Its own log says as much while it is here, and `arc rm` notes it again.
+        let noted = self.home.remember(&name, &state, |it| it.revoked.extend(self.known.revoked));
+        notices.extend(noted.err());
+        Ok(Imported { computer: self.home.computer(&name)?, carried, notices })
+    }
+
+    /// A computer that has something which the bundle lacks is kept, under another name.
+    fn former(&self, name: &str, is_copy: bool) -> Former {
+        let Some((_, old, custody)) = self.twins.iter().find(|(twin, ..)| twin.name() == name)
+        else {
+            return Former::Absent;
+        };
+        let (size, head) = (old.state().size(), old.state().head());
+        if (is_copy && *custody == Custody::Moved) || !self.extends(size, head) {
+            Former::SetAside(format!("{name:.40}-at-{size}"))
+        } else {
+            Former::Replaced
+        }
+    }
+
+    /// A witness may be at a private address only if this host's own user has named it.
+    fn keep_witnesses(&self) -> Result<()> {
+        let twins = self.twins.iter().map(|(twin, ..)| witnesses::list(twin.store()));
+        let mut all: Vec<Witness> = twins.flatten().flatten().filter(|own| own.local).collect();
+        all.extend(self.about.witnesses.iter().map(|it| Witness { local: false, ..it.clone() }));
+        let mut keys = std::collections::HashSet::new();
+        all.retain(|witness| keys.insert(witness.key.to_string()));
+        all.truncate(witnesses::MAX_WITNESSES);
+        witnesses::save(self.draft, all)
+    }
+
+    /// Whether renewing `secret` could dial a private address other than its bound mount's own.
+    fn reaches_in(&self, name: &str, secret: &Secret) -> bool {
+        let mut exempt = self.state.mounts().iter().filter(|mounted| {
+            mounted.needs_binding() && mounted.mount.options.secret.as_deref() == Some(name)
+        });
+        let origin =
+            |mounted: &Mounted| Some(format!("{}/", mounted.mount.site()?.url()?.origin()));
+        secret.token_url().is_some_and(|url| {
+            exempt.any(|mounted| origin(mounted).is_none_or(|origin| !url.starts_with(&origin)))
+        })
+    }
+
+    /// Whether the bundle's history starts with the `size` entries that end in `head`.
+    fn extends(&self, size: u64, head: Digest) -> bool {
+        let last = |mut lines: Lines| {
+            (0..size).try_fold(Digest::default(), |_, _| lines.next_line().ok()?.map(Digest::of))
+        };
+        Lines::open(self.draft, 0).ok().and_then(last) == Some(head)
+    }
+
+    /// Refuses a history that neither extends the latest one known here, nor has a later take-over.
+    fn check_is_latest(&self) -> Result<()> {
+        let Known { seen, size, head, .. } = &self.known;
+        let key_order = self.state.identity().owner_time.cmp(&self.known.owner_time());
+        let supersedes = |lease: &Lease| lease.gap && key_order.then(lease.epoch.cmp(seen)).is_gt();
+        if self.extends(*size, *head) || self.state.leases().iter().any(supersedes) {
+            return Ok(());
+        }
+        let cause = match self.state.size() {
+            _ if key_order.is_lt() => {
+                "the bundle is older than a rotation of its owner's key that this host knows of"
+                    .into()
+            }
+            has if has < *size => format!(
+                "the bundle is older than what this host knows: it has {has} entries of {size}"
+            ),
+            _ => format!(
+                "the bundle's history forks from the one that this host knows, at or before entry {}",
+                size - 1
+            ),
+        };
+        Err(Error::new(ErrorKind::Unverified, cause)
+            .fix("use the latest bundle, or as its owner, --take-over"))
+    }
+}

@@ -1,0 +1,29 @@
+//! Outside programs that `tests/run.sh` installs.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::lab::PATH;
+
+/// A program of the conda-forge set `name`. If it is missing, says so, or fails in CI.
+pub(crate) fn from_conda(name: &str, program: &str) -> Option<PathBuf> {
+    let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/tools");
+    found(program, [tools.join(name).join("bin")])
+}
+
+/// The same, for a program of the system's.
+pub(crate) fn from_system(program: &str) -> Option<PathBuf> {
+    found(program, std::env::split_paths(PATH))
+}
+
+fn found(program: &str, folders: impl IntoIterator<Item = PathBuf>) -> Option<PathBuf> {
+    let found = folders.into_iter().map(|folder| folder.join(program)).find(|path| path.exists());
+    if found.is_none() {
+        assert!(std::env::var_os("CI").is_none(), "{program} is missing");
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        // Written past the test harness, which hides what a passing test prints.
+        let _ =
+            writeln!(std::io::stderr(), "\nNOT TESTED: {test} needs {program}; see tests/run.sh");
+    }
+    found
+}
