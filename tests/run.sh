@@ -12,6 +12,11 @@ need git:git tmux:tmux curl:curl openssl:openssl python3:python3 sqlite3:sqlite3
     /usr/share/doc/python3-venv:python3-venv \
     /usr/share/gocode/src/golang.org/x/mod:golang-golang-x-mod-dev
 need runsc:runsc /usr/share/doc/busybox-static:busybox-static cc:gcc
+need strace:strace zstd:zstd
+# shellcheck source=tests/conda.sh
+. tests/conda.sh
+conda_tools s3 seaweedfs || [ -z "${CI:-}" ]
+conda_tools age 'age>=1.3' || [ -z "${CI:-}" ]
 
 cargo test --workspace --locked
 arc=$PWD/target/debug/arc
@@ -33,6 +38,10 @@ mkdir "$lab/project"
     cleared prove c -o - >"$lab/proof"
 )
 tests/interop/run.sh "$lab/proof"
+
+echo "The auditor's page, in Chromium"
+need chromium:chromium
+page/test.sh "$arc"
 
 echo "Real agents and clients, through the gateway"
 tests/agents/run.sh "$arc"

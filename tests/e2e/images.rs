@@ -5,7 +5,8 @@ use std::process::{Child, Stdio};
 
 use serde_json::json;
 
-use crate::lab::{Lab, tool};
+use crate::lab::Lab;
+use crate::tools::tool;
 
 /// `someone:made-up`, as the registry and as a client keep it.
 const PASSWORDS: &str = "someone:$2y$04$AmIS4TTVQhc7nFQ.LNovH.PzT/kA1PmAqrxhF9cU998zjgRouiVei\n";
@@ -124,7 +125,7 @@ fn an_image_travels_in_a_bundle_only_when_asked() {
 #[test]
 fn a_package_is_installed_in_namespaces_used_in_a_machine_and_then_under_gvisor_elsewhere() {
     let lab = Lab::new();
-    let needs = (tool("target/tools/debian/root"), crate::vm::kernel(), tool("/usr/bin/runsc"));
+    let needs = (tool("debian/root"), crate::vm::kernel(), tool("/usr/bin/runsc"));
     let (Some(debian), Some(kernel), Some(_)) = needs else { return };
     let Some(registry) = Registry::start(&lab) else { return };
     let image = registry.push(&lab, debian.to_str().unwrap(), "debian:12");

@@ -39,7 +39,15 @@ pub(crate) struct Shell {
 impl Lab {
     /// An empty lab. Commands start in its folder `project`.
     pub(crate) fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::within(tempfile::tempdir().unwrap())
+    }
+
+    /// The same where a sync costs nothing, if the machine has such a place.
+    pub(crate) fn in_memory() -> Self {
+        tempfile::tempdir_in("/dev/shm").map_or_else(|_| Self::new(), Self::within)
+    }
+
+    fn within(folder: TempDir) -> Self {
         let root = folder.path().canonicalize().unwrap();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
         for name in ["project", "user"] {
@@ -258,18 +266,6 @@ pub(crate) fn as_root(what: &str) -> bool {
         let _ = writeln!(std::io::stderr(), "\nNOT TESTED: {what} needs root");
     }
     is_root
-}
-
-/// Something that `tests/run.sh` installs, by its path from the repository. If it is missing, says
-/// that the test cannot run, or fails in CI.
-pub(crate) fn tool(path: &str) -> Option<PathBuf> {
-    let found = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path).canonicalize().ok();
-    if found.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "{path} is missing");
-        // Written past the test harness, which hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "\nNOT TESTED: {path} is missing; run tests/run.sh");
-    }
-    found
 }
 
 /// Bytes that look random, and are the same in every run.

@@ -2,6 +2,8 @@
 //! environment.
 
 mod backends;
+mod backups;
+mod carried;
 mod computers;
 mod crashes;
 mod files;
@@ -9,6 +11,7 @@ mod grants;
 mod history;
 mod identity;
 mod images;
+mod interruptions;
 mod lab;
 mod layers;
 mod manifests;
@@ -19,9 +22,12 @@ mod processes;
 mod proofs;
 mod readme;
 mod roots;
+mod s3;
 mod sleep;
 mod snapshots;
+mod stock;
 mod terminal;
 mod toolchains;
+mod tools;
 mod vm;
 mod witnesses;

@@ -79,8 +79,9 @@ impl Memory {
         fs::create_dir(self.machine()).cannot("make", self.machine().display())
     }
 
-    /// What is left of it is never used, since the log no longer says that it is hibernated.
-    pub(super) fn discard(&self) {
+    /// Deletes it, as far as it can. Once the log says that the session is not hibernated, what is
+    /// left is never used.
+    pub fn discard(&self) {
         let _ = fs::remove_dir_all(&self.0);
     }
 
