@@ -18,6 +18,17 @@ need strace:strace zstd:zstd
 conda_tools s3 seaweedfs || [ -z "${CI:-}" ]
 conda_tools age 'age>=1.3' || [ -z "${CI:-}" ]
 
+need docker-registry:docker-registry skopeo:skopeo mmdebstrap:mmdebstrap chromium:chromium certutil:libnss3-tools
+page/setup.sh
+if [ ! -d "$tools/debian/root" ]; then
+    mkdir -p "$tools/debian/packages"
+    # While the tests compile.
+    ( (cd "$tools/debian/packages" && apt-get download -qq hello 2>/dev/null) &&
+        guest/images/build.sh base "$tools/debian/root" >/dev/null) &
+fi
+cargo test --workspace --locked --no-run
+wait
+
 cargo test --workspace --locked
 arc=$PWD/target/debug/arc
 

@@ -3,6 +3,7 @@
 
 mod backends;
 mod backups;
+mod browser;
 mod carried;
 mod computers;
 mod crashes;
