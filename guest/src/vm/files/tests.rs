@@ -39,6 +39,17 @@ fn no_name_or_link_leads_out_of_the_root() {
 }
 
 #[test]
+fn a_forgotten_folder_stays_until_all_in_it_is_forgotten() {
+    let (_folder, mut server, d) = served();
+    let f = look_up(&mut server, d, "f").unwrap();
+    server.tree.forget(d, 1);
+    assert_eq!([look_up(&mut server, ROOT, "d"), look_up(&mut server, d, "f")], [Ok(d), Ok(f)]);
+    server.tree.forget(d, 1);
+    server.tree.forget(f, 2);
+    assert_eq!((server.tree.nodes.len(), server.tree.names.len()), (1, 0));
+}
+
+#[test]
 fn nothing_is_made_in_the_jails_own_memory() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("tmp")).unwrap();

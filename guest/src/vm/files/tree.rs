@@ -37,6 +37,9 @@ pub(super) struct Node {
     /// The host's device and inode, when it was last looked at.
     pub(super) identity: (u64, u64),
     references: u64,
+    /// How many nodes have their place in it. The kernel may forget a folder and keep a node within,
+    /// for a watch or a Landlock rule, and must then find the same node again.
+    children: u32,
 }
 
 pub(super) struct Tree {
@@ -67,7 +70,14 @@ impl Tree {
         let scratch = scratch.map(|stat| stat.st_dev).collect();
         let root = fs::open(root, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
         let Stat { st_mode: mode, st_dev, st_ino: number, .. } = fs::fstat(&root)?;
-        let top = Node { place: None, mode, number, identity: (st_dev, number), references: 1 };
+        let top = Node {
+            place: None,
+            mode,
+            number,
+            identity: (st_dev, number),
+            references: 1,
+            children: 0,
+        };
         Ok(Self {
             nodes: [(ROOT, top)].into(),
             names: HashMap::new(),
@@ -105,13 +115,7 @@ impl Tree {
     pub(super) fn forget(&mut self, id: u64, count: u64) {
         let Some(node) = self.nodes.get_mut(&id).filter(|_| id != ROOT) else { return };
         node.references = node.references.saturating_sub(count);
-        if node.references == 0 {
-            if let Some(place) = node.place.clone() {
-                self.detach(&place);
-            }
-            self.nodes.remove(&id);
-            self.nameless.remove(&id);
-        }
+        self.prune(id);
     }
 
     pub(super) fn stat(&mut self, id: u64) -> Result<Stat> {
@@ -247,16 +251,15 @@ impl Tree {
 
     /// Parts a name from its node, and returns the node.
     pub(super) fn detach(&mut self, place: &Place) -> Option<u64> {
-        let id = self.names.remove(place)?;
-        self.folders.remove(&id);
-        self.files.remove(&id);
-        self.nodes.get_mut(&id)?.place = None;
+        let id = self.unname(place)?;
+        self.prune(place.0);
         Some(id)
     }
 
     pub(super) fn attach(&mut self, id: u64, place: Place) {
         if let Some(node) = self.nodes.get_mut(&id) {
             node.place = Some(place.clone());
+            self.nodes.entry(place.0).and_modify(|parent| parent.children += 1);
             self.names.insert(place, id);
         }
     }
@@ -267,6 +270,27 @@ impl Tree {
         self.files.clear();
     }
 
+    fn unname(&mut self, place: &Place) -> Option<u64> {
+        let id = self.names.remove(place)?;
+        self.folders.remove(&id);
+        self.files.remove(&id);
+        self.nodes
+            .entry(place.0)
+            .and_modify(|parent| parent.children = parent.children.saturating_sub(1));
+        self.nodes.get_mut(&id)?.place = None;
+        Some(id)
+    }
+
+    /// Drops a node that nothing needs, and then each such folder above it.
+    fn prune(&mut self, mut id: u64) {
+        while self.node(id).is_ok_and(|node| node.references == 0 && node.children == 0) {
+            self.nameless.remove(&id);
+            let Some(place) = self.nodes.remove(&id).and_then(|node| node.place) else { return };
+            self.unname(&place);
+            id = place.0;
+        }
+    }
+
     fn add(&mut self, place: Place, stat: &Stat) -> Result<u64> {
         if self.nodes.len() >= MAX_NODES {
             return Err(Errno::NFILE);
@@ -274,8 +298,10 @@ impl Tree {
         let (id, identity) = (self.next, (stat.st_dev, stat.st_ino));
         let number = self.number(stat.st_dev, stat.st_ino);
         self.next += 1;
-        self.nodes
-            .insert(id, Node { place: None, mode: stat.st_mode, number, identity, references: 0 });
+        self.nodes.insert(
+            id,
+            Node { place: None, mode: stat.st_mode, number, identity, references: 0, children: 0 },
+        );
         self.detach(&place);
         self.attach(id, place);
         Ok(id)
