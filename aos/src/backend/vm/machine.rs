@@ -41,14 +41,20 @@ pub(super) struct Machine {
     saving: Option<(Monitor, Makeup)>,
     hostname: String,
     tools: Vec<Tool>,
-    /// How many callers hold its programs still.
-    holds: Arc<Mutex<usize>>,
+    holds: Arc<Mutex<Holds>>,
     is_running: bool,
     failure: Option<Refusal>,
 }
 
+#[derive(Default)]
+struct Holds {
+    /// How many callers want its programs still.
+    count: usize,
+    is_frozen: bool,
+}
+
 /// Lets programs go on when the last one is dropped.
-struct Hold(Arc<Relay>, Arc<Mutex<usize>>);
+struct Hold(Arc<Relay>, Arc<Mutex<Holds>>);
 
 impl Machine {
     pub(super) fn boot(plan: &Plan, shape: Shape, launched: Launched) -> Result<Booted, Refusal> {
@@ -79,7 +85,10 @@ impl Machine {
         }
         machine.ask(&Order::Wake(machine.surroundings()?))?;
         machine.is_running = true;
-        machine.ask(&Order::Show(in_scratch(&plan.tools)))?;
+        machine.holds.lock().is_frozen = true;
+        if saved.shown() != in_scratch(&plan.tools) {
+            machine.ask(&Order::Show(in_scratch(&plan.tools)))?;
+        }
         Ok(Booted { channel, world, sandbox: Box::new(machine) })
     }
 
@@ -153,6 +162,15 @@ impl Machine {
         }
     }
 
+    /// Tells the machine that the file server now shows these tools.
+    fn follow(&mut self, tools: &[Tool]) -> Result<(), Refusal> {
+        let before = std::mem::replace(&mut self.tools, tools.into());
+        let covered = before.iter().chain(tools).flat_map(|tool| &tool.covered);
+        let changed = paths(&before).chain(paths(tools)).chain(covered).map(RawPath::new).collect();
+        let told = self.relay.ask_files(&ToFiles::Changed(changed), &[]);
+        self.check(told).and_then(|()| self.ask(&Order::Show(in_scratch(tools))))
+    }
+
     /// The machine is at rest.
     fn write(&mut self, folder: &Path) -> Result<Draft, Refusal> {
         let mut draft = Draft::new(folder);
@@ -167,13 +185,10 @@ impl Machine {
 impl Sandbox for Machine {
     fn show_tools(&mut self, tools: &[Tool]) -> Result<(), Refusal> {
         self.files.show_tools(tools)?;
-        let before = std::mem::replace(&mut self.tools, tools.into());
-        let covered = before.iter().chain(tools).flat_map(|tool| &tool.covered);
-        let changed = paths(&before).chain(paths(tools)).chain(covered).map(RawPath::new).collect();
-        let told = self.relay.ask_files(&ToFiles::Changed(changed), &[]);
-        let shown = self.check(told).and_then(|()| self.ask(&Order::Show(in_scratch(tools))));
+        let before = self.tools.clone();
+        let shown = self.follow(tools);
         if shown.is_err()
-            && (tools.iter().all(|tool| before.contains(tool)) || self.show_tools(&before).is_err())
+            && self.files.show_tools(&before).and_then(|()| self.follow(&before)).is_err()
         {
             self.kill();
         }
@@ -185,9 +200,13 @@ impl Sandbox for Machine {
     }
 
     fn freeze(&mut self) -> Result<Box<dyn Send>, Refusal> {
-        *self.holds.lock() += 1;
+        self.holds.lock().count += 1;
         let hold = Hold(self.relay.clone(), self.holds.clone());
-        self.ask(&Order::Freeze).map(|()| Box::new(hold) as _)
+        if !self.holds.lock().is_frozen {
+            self.ask(&Order::Freeze)?;
+            self.holds.lock().is_frozen = true;
+        }
+        Ok(Box::new(hold))
     }
 
     fn save(&mut self, folder: &Path) -> Result<(), Refusal> {
@@ -205,7 +224,7 @@ impl Sandbox for Machine {
         self.is_running = false;
         let unsent = self.relay.part().ok_or_else(|| self.loss())?;
         let (_, makeup) = self.saving.take().ok_or_else(forgetful)?;
-        draft.finish(makeup, self.relay.kills(), &unsent)
+        draft.finish(makeup, self.relay.kills(), in_scratch(&self.tools), &unsent)
     }
 
     fn failure(&mut self) -> Option<Refusal> {
@@ -235,8 +254,9 @@ impl Drop for Machine {
 impl Drop for Hold {
     fn drop(&mut self) {
         let mut holds = self.1.lock();
-        *holds -= 1;
-        if *holds == 0 {
+        holds.count -= 1;
+        if holds.count == 0 {
+            holds.is_frozen = false;
             self.0.tell(&Order::Thaw);
         }
     }

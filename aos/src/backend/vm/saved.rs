@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use arc_guest::setup::RawPath;
 use serde::{Deserialize, Serialize};
 
 use super::initramfs::Initramfs;
@@ -39,6 +40,8 @@ pub(super) struct Makeup {
 struct Record {
     makeup: Makeup,
     kills: u64,
+    /// The tools' paths in the machine's scratch folders.
+    shown: Vec<RawPath>,
     /// The BLAKE3 hash of each other file, so that none needs to be synced.
     hashes: BTreeMap<String, String>,
 }
@@ -108,13 +111,14 @@ impl Draft {
         mut self,
         makeup: Makeup,
         kills: u64,
+        shown: Vec<RawPath>,
         unsent: &[u8],
     ) -> Result<(), Refusal> {
         self.create(UNSENT).and_then(|mut file| file.write_all(unsent)).map_err(unwritten)?;
         for name in [TABLES, UNSENT] {
             self.hashes.insert(name.into(), hash(&self.folder.join(name)).map_err(unwritten)?);
         }
-        let record = Record { makeup, kills, hashes: self.hashes };
+        let record = Record { makeup, kills, shown, hashes: self.hashes };
         files::save(&self.folder.join(RECORD), &record).map_err(unwritten)
     }
 
@@ -138,6 +142,10 @@ impl Saved {
 
     pub(super) fn kills(&self) -> u64 {
         self.record.kills
+    }
+
+    pub(super) fn shown(&self) -> &[RawPath] {
+        &self.record.shown
     }
 
     /// It is unchecked, so that QEMU can load it while [`Self::check_memory`] runs.
