@@ -13,6 +13,18 @@ need git:git tmux:tmux curl:curl openssl:openssl python3:python3 sqlite3:sqlite3
     /usr/share/gocode/src/golang.org/x/mod:golang-golang-x-mod-dev
 need runsc:runsc /usr/share/doc/busybox-static:busybox-static cc:gcc
 
+# Where a newer qemu-utils is installed, the emulator cannot be until that is taken back.
+if ! command -v qemu-system-x86_64 >/dev/null && dpkg-query -s qemu-utils >/dev/null 2>&1 &&
+    grep -qx VERSION_CODENAME=bookworm /etc/os-release && [ "$(id -u)" -eq 0 ]; then
+    apt-get update -qq
+    apt-get install -qqy --no-install-recommends --allow-downgrades qemu-system-x86 qemu-utils/bookworm >/dev/null
+fi
+need qemu-system-x86_64:qemu-system-x86
+if [ ! -e "$tools/vm/kernel/vmlinux" ]; then
+    cargo test --workspace --locked --no-run
+    ARC_HOME=$tools/vm target/debug/arc backend setup qemu >/dev/null || [ -z "${CI:-}" ]
+fi
+
 cargo test --workspace --locked
 arc=$PWD/target/debug/arc
 
