@@ -3,6 +3,7 @@
 
 mod gateway;
 mod startup;
+mod vm;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -11,7 +12,8 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 2] = [("startup", startup::run), ("gateway", gateway::run)];
+const BENCHMARKS: [(&str, Benchmark); 3] =
+    [("startup", startup::run), ("gateway", gateway::run), ("vm", vm::run)];
 
 /// The release binary, with a home and a project folder of its own.
 struct Lab {
