@@ -24,14 +24,19 @@ fn a_cookie_survives_a_stop_and_a_start() {
     let Some((node, modules)) = programs.zip(tool("page/node_modules")) else { return };
     let lab = Lab::with_computer();
     lab.write("p/browser", RECIPE);
-    lab.write("p/set.html", "<button onclick='document.cookie=`seen=once; max-age=9999`'>Set</button>");
+    lab.write(
+        "p/set.html",
+        "<button onclick='document.cookie=`seen=once; max-age=9999`'>Set</button>",
+    );
     lab.write("p/get.html", "<button>Nothing</button>");
     lab.arc("mount c /p p").ok();
     let visit = |page: &str| {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         lab.arc("run c --detach -- python3 -m http.server 8000 --bind 127.0.0.1 -d /world/p").ok();
         lab.arc(&format!("run c --detach -p 9222:{port} -- sh /world/p/browser")).ok();
-        let is_up = format!("curl -fs http://127.0.0.1:{port}/json/version; arc run c -- curl -fs localhost:8000");
+        let is_up = format!(
+            "curl -fs http://127.0.0.1:{port}/json/version; arc run c -- curl -fs localhost:8000"
+        );
         eventually("Chromium answers", || lab.host(&is_up).status == 0);
         let mut command = lab.command(&node);
         command.env("NODE_PATH", &modules).args(["-e", VISIT, &port.to_string(), page]);

@@ -4,6 +4,7 @@
 mod gateway;
 mod moving;
 mod startup;
+mod vm;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -12,8 +13,12 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 3] =
-    [("startup", startup::run), ("gateway", gateway::run), ("moving", moving::run)];
+const BENCHMARKS: [(&str, Benchmark); 4] = [
+    ("startup", startup::run),
+    ("gateway", gateway::run),
+    ("moving", moving::run),
+    ("vm", vm::run),
+];
 
 /// The release binary, with a home and a project folder of its own.
 struct Lab {
