@@ -5,8 +5,9 @@ use std::thread::{Builder, Scope, ScopedJoinHandle};
 
 use crate::error::{At, Result};
 
-/// Each may hold a pack twice, sealed and not, so this bounds the memory.
-const AT_ONCE: usize = 3;
+/// Each may hold a pack twice, sealed and not, so this bounds the memory. A third would leave no
+/// room under 128 MiB for a full cache.
+const AT_ONCE: usize = 2;
 
 pub(super) struct Transfers<'scope, 'env, T> {
     scope: &'scope Scope<'scope, 'env>,
