@@ -20,7 +20,8 @@ require("playwright-core").chromium.connectOverCDP(`http://127.0.0.1:${port}`).t
 
 #[test]
 fn a_cookie_survives_a_stop_and_a_start() {
-    let programs = from_system("chromium").and(from_system("certutil")).and(from_system("node"));
+    let programs =
+        tool("/usr/lib/chromium/chromium").and(from_system("certutil")).and(from_system("node"));
     let Some((node, modules)) = programs.zip(tool("page/node_modules")) else { return };
     let lab = Lab::with_computer();
     lab.write("p/browser", RECIPE);

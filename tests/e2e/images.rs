@@ -42,13 +42,15 @@ impl Registry {
     }
 
     /// Pushes the folder `root` as the image `name`, by way of an OCI layout of arc's making.
-    fn push(&self, lab: &Lab, root: &str, name: &str) -> String {
+    fn push(&self, lab: &Lab, root: &str, name: &str, packing: &str) -> String {
         let digest = lab.at("maker", &format!("arc image pull dir:{root}")).ok();
         let (layout, image) = (
             format!("../maker/images/manifests/{}/layout", &digest[7..]),
             format!("{}/{name}", self.host),
         );
-        let flags = "--dest-tls-verify=false --dest-creds someone:made-up --dest-compress-format zstd --dest-compress-level 1";
+        let flags = format!(
+            "--dest-tls-verify=false --dest-creds someone:made-up --dest-compress-format {packing}"
+        );
         lab.host(&format!(
             "skopeo --insecure-policy copy -q {flags} oci:{layout} docker://{image}"
         ))
@@ -81,7 +83,7 @@ fn busybox() -> Option<Lab> {
 fn a_pull_takes_a_login_and_checks_each_digest() {
     let Some(lab) = busybox() else { return };
     let Some(registry) = Registry::start(&lab) else { return };
-    let image = registry.push(&lab, "root", "small:1");
+    let image = registry.push(&lab, "root", "small:1", "gzip");
     lab.arc(&format!("create c --image {image}")).fails(4, "wants a login");
     registry.log_in(&lab);
     lab.arc(&format!("create c --image {image}x")).fails(2, "does not have 1x");
@@ -128,7 +130,7 @@ fn a_package_is_installed_in_namespaces_used_in_a_machine_and_then_under_gvisor_
     let needs = (tool("debian/root"), crate::vm::kernel(), tool("/usr/bin/runsc"));
     let (Some(debian), Some(kernel), Some(_)) = needs else { return };
     let Some(registry) = Registry::start(&lab) else { return };
-    let image = registry.push(&lab, debian.to_str().unwrap(), "debian:12");
+    let image = registry.push(&lab, debian.to_str().unwrap(), "debian:12", "zstd");
     registry.log_in(&lab);
     let packages = debian.with_file_name("packages");
     lab.host(&format!("arc create c --image {image}; arc run c -- hello")).fails(127, "hello");
