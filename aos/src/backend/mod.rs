@@ -90,7 +90,6 @@ pub(crate) fn named(name: &str, outfit: &Outfit) -> Result<Box<dyn Backend>, Ref
 }
 
 /// One way of isolating programs. Its calls block.
-#[allow(dead_code)]
 pub(crate) trait Backend: Send + Sync {
     /// Makes a sandbox, or refuses if any part of `plan` cannot be enforced.
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal>;
@@ -122,7 +121,6 @@ pub(crate) trait Backend: Send + Sync {
 ///
 /// A process cannot end while the world owes it an answer. So when a sandbox is dropped, its world
 /// must be either still served or closed.
-#[allow(dead_code)]
 pub(crate) trait Sandbox: Send {
     /// Makes these the tools that the sandbox shows, in place of the ones before.
     ///
@@ -165,7 +163,6 @@ fn forgetful() -> Refusal {
 
 /// Everything that a sandbox is made from.
 #[derive(Debug, Clone)]
-#[allow(dead_code)]
 pub(crate) struct Plan {
     /// The sandbox's host name.
     pub hostname: String,
