@@ -59,6 +59,13 @@ fn the_suite_passes_under_gvisor() {
 }
 
 #[test]
+fn the_suite_passes_under_qemu() {
+    if let Some(kernel) = crate::vm::kernel() {
+        passes(&format!("qemu --accel tcg --kernel {}", kernel.display()));
+    }
+}
+
+#[test]
 fn the_suite_passes_on_the_example_plugin() {
     if has(&["bwrap"]) {
         passes("bwrap");
