@@ -240,8 +240,8 @@ fn enter_session(exec: &Exec<'_>, report: &mut c_int) -> io::Result<()> {
 
 /// Leaves a process in the caller's session that obeys `pipe` until it closes. Its parent is init.
 fn pass_signals(pipe: BorrowedFd<'_>) -> io::Result<()> {
-    // SAFETY: the caller is a new child, with one thread. Neither copy of it returns.
     let fork = || {
+        // SAFETY: the caller is a new child with one thread, and the copy never returns.
         check(unsafe {
             libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize)
         })
