@@ -139,11 +139,6 @@ pub(crate) trait Sandbox: Send {
         Err(forgetful())
     }
 
-    /// Lets programs go on after a wake.
-    fn resume(&mut self) -> Result<(), Refusal> {
-        Ok(())
-    }
-
     /// Why the guest has gone or never came, if the backend knows: a lack of memory, or the last
     /// words of the program that ran it.
     fn failure(&mut self) -> Option<Refusal> {
