@@ -90,7 +90,6 @@ pub(crate) fn named(name: &str, outfit: &Outfit) -> Result<Box<dyn Backend>, Ref
 }
 
 /// One way of isolating programs. Its calls block.
-#[allow(dead_code)]
 pub(crate) trait Backend: Send + Sync {
     /// Makes a sandbox, or refuses if any part of `plan` cannot be enforced.
     fn boot(&self, plan: &Plan) -> Result<Booted, Refusal>;
@@ -122,7 +121,6 @@ pub(crate) trait Backend: Send + Sync {
 ///
 /// A process cannot end while the world owes it an answer. So when a sandbox is dropped, its world
 /// must be either still served or closed.
-#[allow(dead_code)]
 pub(crate) trait Sandbox: Send {
     /// Makes these the tools that the sandbox shows, in place of the ones before.
     ///
@@ -139,11 +137,6 @@ pub(crate) trait Sandbox: Send {
     /// Writes its memory in the folder `memory`, which is empty. It runs no further if that works.
     fn save(&mut self, _memory: &Path) -> Result<(), Refusal> {
         Err(forgetful())
-    }
-
-    /// Lets programs go on after a wake.
-    fn resume(&mut self) -> Result<(), Refusal> {
-        Ok(())
     }
 
     /// Why the guest has gone or never came, if the backend knows: a lack of memory, or the last
@@ -165,7 +158,6 @@ fn forgetful() -> Refusal {
 
 /// Everything that a sandbox is made from.
 #[derive(Debug, Clone)]
-#[allow(dead_code)]
 pub(crate) struct Plan {
     /// The sandbox's host name.
     pub hostname: String,
