@@ -1,4 +1,6 @@
-//! Sleep on a backend that cannot write memory to disk.
+//! A pause, and what survives each change in a computer's life.
+
+use serde_json::Value;
 
 use crate::lab::{Lab, eventually};
 
@@ -29,4 +31,44 @@ fn a_pause_holds_programs_still_and_keeps_them() {
     assert_eq!(lab.log("--action run.end").last().unwrap()["status"], 143);
     assert_eq!(lab.log("--action sandbox.pause --action sandbox.resume").len(), 6);
     lab.verify();
+}
+
+/// Checks that the manual's table under `heading` is what the contract finds with these flags.
+fn is_documented(heading: &str, flags: &str) {
+    const COLUMNS: [&str; 8] = [
+        "transition",
+        "same_identity",
+        "process_memory",
+        "local_filesystem",
+        "checkpoint",
+        "external_volume",
+        "connections",
+        "external_effects",
+    ];
+    let cell = |value: &Value| match value {
+        Value::Null => "n/a".into(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    let found = Lab::new().arc(&format!("contract --json {flags}")).json();
+    let rows = found["transitions"].as_array().unwrap().iter();
+    let rows =
+        rows.map(|row| format!("| {} |\n", COLUMNS.map(|name| cell(&row[name])).join(" | ")));
+    let head = format!("| `{}` |\n{}|\n", COLUMNS.join("` | `"), "|---".repeat(COLUMNS.len()));
+    let table = format!("{heading}\n\n{head}{}\n", rows.collect::<String>());
+    assert!(include_str!("../../docs/sleep.md").contains(&table), "docs/sleep.md lacks:\n{table}");
+}
+
+#[test]
+fn the_manual_has_the_contract_of_namespaces() {
+    is_documented("On `namespace`:", "");
+}
+
+#[test]
+fn the_manual_has_the_contract_of_a_machine() {
+    let Some(kernel) = crate::vm::kernel() else { return };
+    is_documented(
+        "On `qemu`:",
+        &format!("--backend qemu --accel tcg --kernel {}", kernel.display()),
+    );
 }

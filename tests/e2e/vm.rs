@@ -1,29 +1,19 @@
 //! Computers in virtual machines, under QEMU's emulator. A boot is slow, so each test does a lot.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::lab::{Done, Lab, PATH, eventually, is_running, noise};
+use crate::tools::{from_system, tool};
 
-/// Where `tests/run.sh` prepares it.
-const KERNEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/tools/vm/kernel/vmlinux");
 const QEMU: &str = "qemu-system-x86_64";
 const EMULATED: &str = "--backend qemu --accel tcg";
 
 /// The kernel to boot. If there is none, or no QEMU, says that the test cannot run, or fails in CI.
 pub(crate) fn kernel() -> Option<PathBuf> {
-    let has_qemu = std::env::split_paths(PATH).any(|folder| folder.join(QEMU).exists());
-    let found = Path::new(KERNEL).canonicalize().ok().filter(|_| has_qemu);
-    if found.is_none() {
-        let lack = "virtual machines need QEMU, and the kernel that tests/run.sh prepares";
-        assert!(std::env::var_os("CI").is_none(), "{lack}");
-        // Written past the test harness, which hides what a passing test prints.
-        let _ = writeln!(std::io::stderr(), "\nNOT TESTED: {lack}");
-    }
-    found
+    from_system(QEMU).and_then(|_| tool("vm/kernel/vmlinux"))
 }
 
 /// A lab with an emulated computer `c`, and a copy of the kernel that it alone uses.

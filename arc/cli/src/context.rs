@@ -13,7 +13,6 @@ use arc_owner::tool::Host;
 use arc_owner::{Computer, Home, Preset, RunDefaults, Settings, Source};
 
 use crate::args::Session;
-use crate::commands::backends::Reporter;
 use crate::output;
 
 pub(crate) struct Context {
@@ -77,8 +76,8 @@ impl Context {
 
     /// Fetches the image that `settings` name, if they have no digest for it.
     pub(crate) fn pin(&self, settings: &mut Settings) -> Result<()> {
-        let mut reporter = Reporter::new(&settings.image);
-        settings.pin(&self.home, &self.host, &mut |news| reporter.tell(news))
+        let mut news = crate::progress::image(&settings.image);
+        settings.pin(&self.home, &self.host, &mut news)
     }
 
     /// What the sandbox of one session of `computer` is made from.

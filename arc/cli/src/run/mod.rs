@@ -87,7 +87,9 @@ pub(crate) fn job(
     if command.is_empty() {
         command.extend(settings.command.iter().map(OsString::from));
     }
-    if command.is_empty() {
+    if command.is_empty() && settings.image_digest.is_some() {
+        command.extend(["sh", "-c", "exec $(command -v bash || echo sh)"].map(OsString::from));
+    } else if command.is_empty() {
         command.push("bash".into());
     }
     let lasting = settings.env.iter().map(|(name, value)| (name.into(), value.into()));
@@ -108,7 +110,9 @@ pub(crate) fn command_tool(
     machine: &Machine,
     own: &[Tool],
 ) -> Result<Option<Tool>> {
-    let Some(program) = command.first() else { return Ok(None) };
+    // Another image may have a program of that name, and lack the libraries of the host's.
+    let on_host = command.first().filter(|_| machine.outfit.image.is_none());
+    let Some(program) = on_host else { return Ok(None) };
     let tool =
         Settings::tool_for(program, &[&machine.tools, own].concat(), &context.home, &context.host)?;
     if let Some(tool) = &tool {

@@ -1,11 +1,9 @@
 //! `image pull`, `image ls` and `image rm`.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
 
 use arc_aos::{Error, ErrorKind, Result};
-use arc_owner::images::{self, Digest, Image, News, Progress};
+use arc_owner::images::{self, Digest, Image};
 use bytesize::ByteSize;
 use serde::Serialize;
 use serde_json::json;
@@ -13,13 +11,7 @@ use serde_json::json;
 use crate::args::Json;
 use crate::args::backends::{Pull, RemoveImages};
 use crate::context::Context;
-use crate::output;
-
-/// Shows how far an image has come: one line, and on a terminal a count beneath it.
-pub(crate) struct Reporter {
-    name: String,
-    last: Option<Instant>,
-}
+use crate::{output, progress};
 
 /// An image, as `--json` gives it.
 #[derive(Serialize)]
@@ -34,9 +26,7 @@ struct Shown {
 pub(super) fn pull(context: &Context, args: Pull) -> Result<()> {
     let Context { home, host } = context;
     let reference = images::reference(&args.image, &host.cwd, host)?;
-    let mut reporter = Reporter::new(&reference.to_string());
-    let image = home.add_image(&reference, args.digest, host, &mut |news| reporter.tell(news))?;
-    drop(reporter);
+    let image = home.add_image(&reference, args.digest, host, &mut progress::image(&reference))?;
     let shown = Shown::of(context, image)?;
     output::either(args.json, &shown, shown.digest)
 }
@@ -86,36 +76,6 @@ pub(super) fn remove(context: &Context, args: RemoveImages) -> Result<()> {
     output::done(args.json, &json!({"removed": doomed}))
 }
 
-impl Reporter {
-    pub(crate) fn new(name: &str) -> Self {
-        Self { name: name.into(), last: None }
-    }
-
-    pub(crate) fn tell(&mut self, news: News) {
-        match news {
-            News::Notice(notice) => output::warn(&notice),
-            News::Progress(Progress::Waiting) => output::say("waiting for another image"),
-            News::Progress(Progress::Layers { done, total }) => {
-                let show = |bytes| ByteSize(bytes).display().si();
-                match self.last {
-                    None => output::say(format_args!("adding {}, {}", self.name, show(total))),
-                    Some(last) if done < total && last.elapsed() < Duration::from_millis(100) => {
-                        return;
-                    }
-                    Some(_) => overwrite(&format!("{} of {}", show(done), show(total))),
-                }
-                self.last = Some(Instant::now());
-            }
-        }
-    }
-}
-
-impl Drop for Reporter {
-    fn drop(&mut self) {
-        self.last.inspect(|_| overwrite(""));
-    }
-}
-
 impl Shown {
     fn of(context: &Context, image: Image) -> Result<Self> {
         let Image { digest, names, layers, size, .. } = image;
@@ -136,11 +96,4 @@ impl Shown {
 
 fn all(context: &Context) -> Result<Vec<Shown>> {
     context.home.images()?.into_iter().map(|image| Shown::of(context, image)).collect()
-}
-
-/// Replaces the terminal's last line.
-fn overwrite(text: &str) {
-    if io::stderr().is_terminal() {
-        let _ = write!(io::stderr(), "\r{text:24}\r");
-    }
 }

@@ -4,7 +4,6 @@ mod images;
 
 use arc_aos::Result;
 
-pub(crate) use self::images::Reporter;
 use crate::args::backends::{Backend, Command, Image};
 use crate::context::Context;
 
