@@ -59,7 +59,9 @@ impl Link {
                 Lane::World => deliver(&connections.world, &body),
                 Lane::Root => deliver(&connections.root, &body),
             };
-            chore.map_or(Ok(()), |chore| chores.send(chore)).map_err(|_| Errno::PIPE)?;
+            if let Some(chore) = chore {
+                chores.send(chore).map_err(|_| Errno::PIPE)?;
+            }
         }
     }
 

@@ -79,8 +79,13 @@ fn launch(
     let arguments: Vec<OsString> =
         vec!["-c".into(), WRAPPER.into(), real.clone().into(), "--api-sock".into(), socket.into()];
     let files = vec![real, kernel.path.clone()];
-    let bare =
-        Bare { program: Path::new("/bin/sh"), arguments, files, folder: Some(&folder), kvm: true };
+    let bare = Bare {
+        program: Path::new("/bin/sh"),
+        arguments,
+        files,
+        folder: Some(&folder),
+        kvm: plan.outfit.accel == Accel::Kvm,
+    };
     let mut jail = jail::bare(&unlimited(plan), &bare, &[far.as_fd(), initramfs.as_fd()])?;
     drop(far);
 

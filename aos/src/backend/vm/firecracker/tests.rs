@@ -1,9 +1,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::Value;
 
 use super::*;
+use crate::backend::scratch::Scratch;
 
 /// Names `src/firecracker/swagger/firecracker.yaml` of Firecracker's sources.
 const VARIABLE: &str = "FIRECRACKER_OPENAPI";
@@ -92,4 +94,29 @@ fn a_refusal_ends_the_start_and_is_quoted() {
         converse(&format!("HTTP/1.1 400 \r\nContent-Length: {}\r\n\r\n{body}", body.len()));
     assert_eq!(result.unwrap_err().to_string(), "it refused PUT /machine-config: no room");
     assert_eq!(requests.len(), 1);
+}
+
+#[test]
+fn a_stand_in_finds_its_files_its_console_and_the_way_back_from_its_jail() {
+    let scratch = Scratch::near(&std::env::temp_dir().canonicalize().unwrap()).unwrap();
+    let mut plan = scratch.plan().unwrap();
+    // A machine with no `/dev/kvm` could not show it.
+    plan.outfit.accel = Accel::Tcg;
+    let [program, path] =
+        [(PROGRAM, include_str!("stand_in.py")), ("vmlinux", "kernel")].map(|(name, text)| {
+            let path = plan.session.join(name.to_uppercase());
+            fs::write(&path, text).unwrap();
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+            path
+        });
+    let (shape, kernel) = (Shape::of(&plan).unwrap(), Kernel { path, is_unpacked: true });
+    for _ in 0..2 {
+        let launched = launch(&plan, &shape, &program, &kernel).unwrap();
+        assert_eq!(io::read_to_string(&launched.stream).unwrap(), "kernel070701");
+        assert_eq!(io::read_to_string(&launched.console).unwrap(), "booting\n");
+    }
+
+    fs::write(&program, "#!/bin/sh\necho no way >&2; exit 3").unwrap();
+    let refusal = launch(&plan, &shape, &program, &kernel).err().unwrap();
+    assert!(refusal.cause.contains("status 3: no way"), "{refusal}");
 }
