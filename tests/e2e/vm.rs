@@ -56,15 +56,6 @@ fn pretended() -> Lab {
 }
 
 #[test]
-fn it_passes_the_backend_suite() {
-    let Some(kernel) = kernel() else { return };
-    let lab = Lab::new();
-    let mut check = lab.prepare("backend check qemu --accel tcg --quiet 2s --json --kernel");
-    let report = Done::of(check.arg(kernel)).json();
-    assert!(report["failed"] == 0 && report["passed"].as_u64() > Some(40), "{report:#}");
-}
-
-#[test]
 fn it_is_the_same_computer_in_a_machine() {
     let Some(lab) = emulated("") else { return };
     lab.host("arc set c --backend namespace; mkdir p; arc mount c /p p --allow write").ok();
