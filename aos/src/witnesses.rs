@@ -137,6 +137,14 @@ pub fn latest(url: &str, origin: &str, uplink: &Uplink) -> Result<Option<Checkpo
 impl Witness {
     fn submit(&self, signed: &str, index: &Index, uplink: &Uplink) -> Result<Answer> {
         let post = |path, body| call(&self.url, path, Some(body), self.local, uplink);
+        let introduce = || {
+            let anchor = index.lineage().anchor().map_err(Error::failed)?;
+            post("add-lease", serde_json::json!(anchor).to_string())
+        };
+        // A witness that knows the lease does not ask, and must hear that the old key is no more.
+        if index.lineage().is_rotated() {
+            introduce()?;
+        }
         let (mut old, mut is_introduced) = (0, false);
         for _ in 0..MAX_CALLS {
             let Ok(proof) = index.hashes().consistency(old) else { return Ok(Answer::Ahead(old)) };
@@ -153,8 +161,7 @@ impl Witness {
                 409 => old = text.trim().parse().map_err(|_| self.failure("gave no size"))?,
                 404 if !is_introduced => {
                     is_introduced = true;
-                    let anchor = index.lineage().anchor().map_err(Error::failed)?;
-                    match post("add-lease", serde_json::json!(anchor).to_string())? {
+                    match introduce()? {
                         (200 | 400 | 404 | 405, _) => {}
                         (status, text) => return Err(self.refusal(status, &text)),
                     }

@@ -20,6 +20,9 @@ pub enum Error {
     /// What was named is not an image, or is not there.
     #[error("{0}")]
     NotAnImage(String),
+    /// The registry has no such image.
+    #[error("{0}")]
+    Absent(String),
     /// The image is not what its digests say, or breaks its format.
     #[error("{0}")]
     Corrupt(String),

@@ -126,7 +126,10 @@ impl Identity {
     ///
     /// Only the recovery key can make a later entry. The log need not extend the one before, since
     /// an owner who recovers may have lost its end.
-    pub(crate) fn rotated(&self, owner_log: &[String]) -> Result<(Self, Vec<PublicKey>), Invalid> {
+    pub(crate) fn rotated(
+        &self,
+        owner_log: &[String],
+    ) -> Result<(Self, Vec<(PublicKey, Time)>), Invalid> {
         ensure!(
             owner_log.iter().map(String::len).sum::<usize>() <= MAX_BIRTH,
             "the owner's DID log takes more than {MAX_BIRTH} bytes"

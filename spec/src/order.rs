@@ -47,6 +47,10 @@ pub enum Order {
         owner_log: Vec<String>,
         /// As in a [`Lease`].
         recipients: Vec<String>,
+        /// The host of the lease that is in force, which the new key thus vouches for.
+        host: Did,
+        /// Its epoch.
+        epoch: u64,
     },
     /// Adds a line to the computer's DID log, for outside resolvers. It decides nothing.
     Mirror(String),

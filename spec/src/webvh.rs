@@ -3,6 +3,7 @@
 use affinidi_data_integrity::{DataIntegrityProof, SignOptions};
 use didwebvh_rs::DIDWebVHState;
 use didwebvh_rs::log_entry::LogEntryMethods;
+use didwebvh_rs::log_entry_state::LogEntryState;
 use didwebvh_rs::parameters::Parameters;
 use serde_json::{Value, json};
 
@@ -26,8 +27,8 @@ pub struct Resolved {
     pub time: Time,
     /// The Ed25519 keys that may add the next entry.
     pub update_keys: Vec<PublicKey>,
-    /// Every key that has signed as this DID, oldest first.
-    pub(crate) keys: Vec<PublicKey>,
+    /// The key that each entry names, with the entry's time, oldest first.
+    pub(crate) keys: Vec<(PublicKey, Time)>,
 }
 
 /// What one of arc's DID documents says.
@@ -47,19 +48,21 @@ pub struct Version {
 pub fn resolve(log: &str, witness_proofs: Option<&str>) -> Result<Resolved, Invalid> {
     let state = validate(log, witness_proofs)?;
     let last = state.log_entries().last().ok_or_else(|| Invalid::new("a DID log is empty"))?;
-    let keys = state.log_entries().iter().filter_map(|entry| signing_key(entry.get_state()));
+    let time =
+        |entry: &LogEntryState| Time::from_seconds(entry.log_entry.get_version_time().timestamp());
+    let key = |entry: &LogEntryState| Some((signing_key(entry.get_state())?.0, time(entry)));
     Ok(Resolved {
         did: Did::from_scid(state.scid())?,
         document: last.get_state().clone(),
         deactivated: state.deactivated(),
-        time: Time::from_seconds(last.log_entry.get_version_time().timestamp()),
+        time: time(last),
         update_keys: last
             .validated_parameters
             .active_update_keys
             .iter()
             .flat_map(|k| k.as_str().parse())
             .collect(),
-        keys: keys.map(|(key, _)| key).collect(),
+        keys: state.log_entries().iter().filter_map(key).collect(),
     })
 }
 

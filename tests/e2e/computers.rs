@@ -171,7 +171,7 @@ fn a_mistake_gets_its_cause_and_changes_nothing() {
         ("create d --memory lots", 2, "10MB"),
         ("create d --memory 1KB", 2, "at least"),
         ("create d --cpus nan", 2, "cpus"),
-        ("create d --disk 1GB", 2, "cannot limit"),
+        ("create d --disk 1GB", 2, "can limit"),
         ("create d --env novalue", 2, "KEY=VALUE"),
         ("set c --tool no-such-tool", 2, "no-such-tool"),
         ("show cc", 2, "did you mean c"),

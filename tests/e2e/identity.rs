@@ -24,6 +24,7 @@ fn an_exported_identity_commands_the_same_computers_elsewhere() {
     lab.at("new", "ARC_PASSPHRASE=wrong arc id import me").fails(4, "passphrase is wrong");
     lab.at("new", "arc id import c.arc").fails(2, "holds no identity");
     lab.at("new", "head -c -9 me | arc id import -").fails(2, "damaged");
+    lab.at("arc", "arc id export -o recovery.key").fails(2, "is a recovery key");
     lab.at("other", "arc id; arc id import me").fails(2, "this home's owner is");
     assert_eq!(lab.at("new", "arc id import me").ok(), lab.arc("id").ok());
     lab.at("new", "arc import c.arc; arc mount c /w work; test ! -e ../new/owner/recovery.key")
@@ -84,7 +85,8 @@ fn after_a_rotation_the_old_key_authorises_nothing_new() {
         |key: &Value| lab.arc(&format!("verify proof --owner-key {}", key.as_str().unwrap()));
     verify(&after["key"]).ok();
     verify(&before["key"]).fails(3, "the owner's key in it");
-    lab.host("arc prove c 2 3 -o - | arc verify -").ok();
+    lab.arc("prove c 2 3 -o proof").ok();
+    verify(&after["key"]).ok();
 
     // The thief can neither open a new bundle, nor command what is in it, nor pass an old one off.
     lab.at("arc", "arc export c --passphrase -o open.arc; arc export c --to a.card -o new.arc")
@@ -95,6 +97,23 @@ fn after_a_rotation_the_old_key_authorises_nothing_new() {
     lab.at("thief", "for n in 1 2 3; do arc import old.arc --take-over; arc rm c --yes; done").ok();
     lab.at("thief", "arc import old.arc --take-over; arc export c --to a.card -o stolen.arc").ok();
     lab.at("a", "arc import stolen.arc").fails(3, "older than a rotation");
+
+    // Nor does a later DID log lend its key to the thief's lease.
+    let logs =
+        lab.host("arc prove c 2 -o - | sed -n 2p").json()["anchor"]["owner_logs"].to_string();
+    let text = lab.at("thief", "arc prove c 2 -o -").out;
+    let place = r#""lease":{"serial""#;
+    lab.write("proof", text.replacen(place, &format!(r#""owner_logs":{logs},{place}"#), 1));
+    verify(&before["key"]).ok();
+    verify(&after["key"]).fails(3, "the owner's key in it");
+
+    // At home, no order by the old key passes, on a new computer or on one that is away.
+    lab.host("arc host card >home.card").ok();
+    lab.at("thief", "arc create new; arc export new --to home.card -o new.arc").ok();
+    lab.arc("import new.arc").fails(3, "a key that you have replaced");
+    lab.at("a", "arc export away -o away.arc").ok();
+    lab.at("thief", "arc import away.arc --take-over; arc export away --move -o away.arc").ok();
+    lab.arc("import away.arc").fails(3, "a key that you have replaced");
 
     // The lease that takes a computer back brings it the new key.
     lab.at("a", "arc export away --move -o - | ARC_HOME=../arc arc import -").ok();

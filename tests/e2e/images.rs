@@ -86,7 +86,7 @@ fn a_pull_takes_a_login_and_checks_each_digest() {
     let image = registry.push(&lab, "root", "small:1", "gzip");
     lab.arc(&format!("create c --image {image}")).fails(4, "wants a login");
     registry.log_in(&lab);
-    lab.arc(&format!("create c --image {image}x")).fails(2, "does not have 1x");
+    lab.arc(&format!("create c --image {image}x")).fails(2, "does not have it");
     lab.host(&format!("arc create c --image {image}; arc create d --image {image}")).ok();
     assert_eq!(lab.arc("run c -- ls /bin").ok(), "busybox\ncat\nls\nsh");
     let images = lab.arc("image ls --json").json();
@@ -115,9 +115,15 @@ fn a_pull_takes_a_login_and_checks_each_digest() {
 fn an_image_travels_in_a_bundle_only_when_asked() {
     let Some(lab) = busybox() else { return };
     lab.host("arc create c --image dir:root; arc run c -- sh -c 'echo mine >/bin/new'").ok();
+    let first = lab.show()["image_digest"].as_str().unwrap().to_owned();
+    lab.host("touch root/more; arc set c --image dir:root").fails(0, &format!("--image {first}"));
+    lab.host(&format!(
+        "arc image rm --unused; arc set c --image {first}; arc run c -- cat /bin/new"
+    ))
+    .ok();
     lab.at("a", "arc host card >a.card").ok();
     lab.at("b", "cp -a ../a ../b").ok();
-    lab.arc("export c --to a.card -o bare.arc").fails(0, "the dir:");
+    lab.arc("export c --to a.card -o bare.arc").fails(0, "the sha256:");
     lab.at("a", "arc import bare.arc").fails(0, "arc image pull");
     lab.at("a", "arc run c -- ls").fails(125, "is not in this home");
     lab.host("arc export c --to a.card --with-image -o whole.arc; rm -r root").ok();

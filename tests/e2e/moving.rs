@@ -215,3 +215,49 @@ fn a_bundle_gets_no_secret_and_no_program_of_the_hosts() {
     // This is the list that both the gateway and a bundle take secrets from.
     assert_eq!(lab.at("a", "arc export c --dry-run --json").json()["secrets"], json!([]));
 }
+
+#[test]
+fn looking_at_an_earlier_or_a_later_state_disturbs_nothing() {
+    let lab = owner();
+    lab.host(
+        "arc run c -- touch old; arc export c -o old.arc; arc run c -- rm old; arc snapshot c good",
+    )
+    .ok();
+    lab.arc("import old.arc --name trial").fails(3, "--as-copy");
+    assert_eq!(
+        lab.host("arc import old.arc --as-copy >&2; arc fork c-copy f >&2; arc run f -- ls").ok(),
+        "old"
+    );
+
+    lab.host("arc export c --to a.card -o - | ARC_HOME=../a arc import -").ok();
+    lab.at("a", "arc export c -o - | ARC_HOME=../arc arc import -").fails(0, "c-copy is a copy");
+    lab.at("a", "arc export c --move -o - | ARC_HOME=../arc arc import -").ok();
+    assert!(lab.arc("snapshots c").ok().contains("good"));
+}
+
+#[test]
+fn a_change_of_secret_is_not_undone_by_a_move() {
+    let lab = owner();
+    lab.host("echo made-up-one | arc secret set --all KEY; arc mount c /api https://api.test --secret KEY").ok();
+    lab.arc("export c --to a.card -o /dev/full").fails(5, "export it again");
+    lab.host("arc export c --to a.card -o - | ARC_HOME=../a arc import -").ok();
+    for change in ["echo made-up-two | arc secret set c KEY", "arc set c --env A=1"] {
+        lab.host(change).fails(4, "has moved");
+    }
+    lab.host("echo made-up-two | arc secret set --all KEY").ok();
+    lab.at("a", "arc export c --move -o - | ARC_HOME=../arc arc import -").ok();
+    assert_eq!(lab.arc("secret ls c --json").json(), json!([{"name": "KEY", "scope": "all"}]));
+}
+
+#[test]
+fn a_bundle_does_not_choose_how_a_returning_computer_is_isolated() {
+    let lab = owner();
+    lab.host("arc set c --backend qemu --pids 99; arc export c --to a.card -o 1.arc").ok();
+    lab.at(
+        "a",
+        "arc import 1.arc; arc set c --backend namespace --pids none; arc export c --move -o 2.arc",
+    )
+    .ok();
+    lab.arc("import 2.arc").fails(0, "keeps the backend");
+    assert_eq!(json!([lab.show()["backend"], lab.show()["limits"]["pids"]]), json!(["qemu", 99]));
+}

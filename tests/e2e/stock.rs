@@ -44,3 +44,20 @@ fn a_stored_computer_of_format_1_imports() {
     lab.arc("grant c /w").ok();
     lab.verify();
 }
+
+#[test]
+fn a_bundle_for_a_hosts_card_cannot_bring_it_an_owner() {
+    let (Some(age), Some(_)) = (from_conda("age", "age"), from_system("script")) else { return };
+    let lab = Lab::with_computer();
+    let card = lab.at("a", "arc host card").json();
+    lab.at("arc", "arc export c --with-owner --passphrase --move -o all.arc").ok();
+    // age takes a passphrase only from a terminal.
+    lab.host(&format!(
+        "echo made-up | script -qec '{} -d -o plain all.arc' /dev/null; {age:?} -r {} -o planted plain",
+        age.display(),
+        card["recipient"]
+    ))
+    .ok();
+    lab.at("a", "arc import planted").fails(3, "brings an owner");
+    lab.host("test ! -e ../a/owner").ok();
+}

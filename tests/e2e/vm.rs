@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::lab::{Done, Lab, PATH, eventually, is_running, noise};
@@ -101,10 +101,18 @@ fn an_image_takes_changes_and_limits_hold() {
         .ok();
     lab.host("echo old >root/marker; arc set c --image dir:root; arc start c").ok();
     assert_eq!(lab.run("c", "id -u; cat /marker; echo new >/marker").ok(), "0\nold");
+    let appends = ": >a; exec 3>>a 4>>/home/agent/b; echo 1 >&3; echo 2 >&4; echo 3 >&3; cat a";
+    lab.host(
+        "cd $ARC_HOME/computers/c/sessions/main/disk/home; touch a; chown --reference . a; ln a b",
+    )
+    .ok();
+    assert_eq!(lab.run("c", appends).ok(), "1\n2\n3");
+    lab.run("c", "cat /dev/zero >/tmp/x || { : >/tmp/x; exit 1; }").fails(1, "No space");
     lab.run("c", "tail /dev/zero").fails(137, "memory limit");
     let forks =
         lab.run("c", "exec sh -c 'i=0; while [ $i -lt 30 ]; do sleep 99 & i=$((i+1)); done'");
     forks.fails(2, "fork");
+    lab.host("arc set c --backend namespace; arc run c -- id").fails(125, "still running on qemu");
     lab.host("arc stop c; arc set c --backend namespace --memory none --pids none").ok();
     assert_eq!(lab.run("c", "cat /marker").ok(), "new");
 }
@@ -117,7 +125,7 @@ fn a_counter_carries_on_after_hibernation_without_what_was_revoked() {
     lab.arc("mount c /open open --allow write").ok();
     let grant =
         lab.arc("mount c /closed closed --json").json()["grant"].as_str().unwrap().to_owned();
-    let counter = "cat /world/closed/secret >/tmp/seen; exec 3>>/world/open/count 4>>own
+    let counter = "cat /world/closed/secret >/tmp/seen; mkdir -p .cache; exec 3>>/world/open/count 4>>own 5>.cache/log
         while :; do n=$((n + 1)); echo $n >&3; echo $n >&4; sleep 0.05; done";
     lab.host("arc start c").ok();
     lab.run("c --detach", counter).ok();
@@ -129,6 +137,7 @@ fn a_counter_carries_on_after_hibernation_without_what_was_revoked() {
     eventually("the keeper has gone", || fs::read(&keeper).unwrap_or_default().is_empty());
     assert!(!has_qemu(&lab) && lab.show()["keeper_pid"].is_null());
     assert_eq!(lab.show()["state"], "hibernated");
+    Done::of(lab.prepare("run c -- true").env("PATH", "/none")).fails(125, "is not on PATH");
     let before = count();
     lab.host(&format!("arc revoke c {grant}; arc fork c twin; sleep 3")).ok();
     assert_eq!(count(), before);

@@ -161,3 +161,15 @@ fn it_answers_as_the_protocol_says() {
     assert_eq!(lab.arc("witness ls c --json").ok(), "[]");
     lab.host(&witness.add()).ok();
 }
+
+#[test]
+fn a_witness_takes_the_new_key_over_the_old() {
+    let lab = Lab::with_computer();
+    let witness = Witness::of(&lab);
+    lab.host("arc export c -o old.arc; cp -a ../arc ../thief").ok();
+    lab.host("arc id publish example.test; arc id rotate; arc witness ls c").ok();
+    lab.at("thief", "arc rm c --yes; arc import old.arc --take-over").ok();
+    lab.at("thief", &witness.add()).fails(1, "another lease");
+    lab.host("arc run c -- true; arc prove c -o proof").ok();
+    lab.arc(&witness.verify("proof")).ok();
+}

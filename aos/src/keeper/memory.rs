@@ -82,7 +82,20 @@ impl Memory {
     /// Deletes it, as far as it can. Once the log says that the session is not hibernated, what is
     /// left is never used.
     pub fn discard(&self) {
-        let _ = fs::remove_dir_all(&self.0);
+        [self.0.clone(), self.doomed()].iter().for_each(|folder| drop(fs::remove_dir_all(folder)));
+    }
+
+    /// The same, and returns before the space is free, which takes as long as a wake.
+    pub(super) fn discard_soon(&self) {
+        let doomed = self.doomed();
+        match fs::rename(&self.0, &doomed) {
+            Ok(()) => drop(tokio::task::spawn_blocking(move || fs::remove_dir_all(doomed))),
+            Err(_) => self.discard(),
+        }
+    }
+
+    fn doomed(&self) -> PathBuf {
+        self.0.with_extension("old")
     }
 
     /// Makes it durable, with the disk that it goes with.

@@ -45,7 +45,7 @@ impl Supervisor {
         let mut recorded = false;
         let life = async {
             let memory_kills = ready?;
-            let _ports = self.open_ports().await?;
+            let _ports = self.open_ports().await.into_iter().collect::<Result<Vec<_>>>()?;
             let ending = match self.begin(&job, &lasting, &mut events, &mut recorded).await? {
                 None => self.wait(&mut events).await?,
                 ending => ending,
@@ -78,12 +78,12 @@ impl Supervisor {
         self.run.end(ending);
     }
 
-    async fn open_ports(&self) -> Result<Vec<Forwarder>> {
+    async fn open_ports(&self) -> Vec<Result<Forwarder>> {
         let (mut open, session) = (Vec::new(), self.sandbox.session());
         for port in &self.run.facts.ports {
-            open.push(Forwarder::open(&self.keeper, session, Some(self.run.id()), *port).await?);
+            open.push(Forwarder::open(&self.keeper, session, Some(self.run.id()), *port).await);
         }
-        Ok(open)
+        open
     }
 
     /// Starts the program, or else says how the run has ended.

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anstyle::{AnsiColor, Style};
 use arc_aos::{Context, Error, Result, ambient};
+use arc_owner::keys::RecoveryKey;
 use arc_owner::words;
 use arc_spec::{Cost, Meter, Text, Time, printable};
 use serde::Serialize;
@@ -27,6 +28,10 @@ pub(crate) fn data(bytes: &[u8]) -> Result<()> {
 
 /// Replaces a regular file whole or not at all. A link, a pipe or a device is written through.
 pub(crate) fn replace_file(path: &Path, write: impl FnOnce(File) -> Result<()>) -> Result<()> {
+    if RecoveryKey::is_at(path) {
+        let cause = format!("{} is a recovery key, which cannot be made again", path.display());
+        return Err(Error::input(cause).fix("name another file"));
+    }
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return write(File::create(path).cannot("write", path.display())?);
     }

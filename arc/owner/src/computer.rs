@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_aos::client::{Connection, Launcher};
 use arc_aos::control::{RunStatus, Status};
 use arc_aos::keeper::Memory;
-use arc_aos::log::History;
+use arc_aos::log::{Custody, History};
 use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
 
 use crate::{Home, Settings, Signer};
@@ -61,6 +61,15 @@ impl Computer {
         // With no room to recover in, the history is still good to read as it stands.
         let _ = Connection::open(&self.store, launcher).and_then(Connection::status);
         History::open(&self.store)
+    }
+
+    /// Refuses a change that the computer's return from another host would undo.
+    pub fn check_not_moved(&self) -> Result<()> {
+        if History::open(&self.store).and_then(|history| history.custody()) != Ok(Custody::Moved) {
+            return Ok(());
+        }
+        let cause = format!("{} has moved, and a change here would not reach it", self.name());
+        Err(Error::new(ErrorKind::NoAuthority, cause).fix("make it on the host that has it"))
     }
 
     /// The runs of its sessions that are hibernated.

@@ -2,8 +2,8 @@
 
 use arc_aos::{Error, Result, ambient};
 use arc_spec::{
-    Grant, GrantId, Held, Mount, Mounted, Order, Scheme, SecretKey, SignedOrder, Site, Standing,
-    State, Time, WorldPath,
+    Grant, GrantId, Held, Lease, Mount, Mounted, Order, Scheme, SecretKey, SignedOrder, Site,
+    Standing, State, Time, WorldPath,
 };
 
 use crate::keys::Mandate;
@@ -143,8 +143,13 @@ impl Signer {
             orders: Vec::new(),
             notices: Vec::new(),
         };
-        if !news.is_empty() {
-            signer.add(Order::Rotate { owner_log: news, recipients: keys.recipients()? }, None)?;
+        if let Some(Lease { host, epoch, .. }) =
+            signer.state.lease().filter(|_| !news.is_empty()).cloned()
+        {
+            signer.add(
+                Order::Rotate { owner_log: news, recipients: keys.recipients()?, host, epoch },
+                None,
+            )?;
         }
         Ok(signer)
     }

@@ -14,7 +14,7 @@ use crate::Home;
 use crate::images::{self, Digest, Image, News};
 use crate::tool::{self, Host};
 
-const HOST_IMAGE: &str = "host";
+pub(crate) const HOST_IMAGE: &str = "host";
 
 /// The settings of one computer.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -91,11 +91,11 @@ impl Settings {
 
     /// Names another image, which has yet to be [pinned](Self::pin). A path starts from `base`.
     pub fn set_image(&mut self, typed: &str, base: &Path, host: &Host) -> Result<()> {
+        self.image_digest = typed.parse().ok();
         self.image = match typed {
-            HOST_IMAGE => typed.into(),
+            _ if typed == HOST_IMAGE || self.image_digest.is_some() => typed.into(),
             _ => images::reference(typed, base, host)?.to_string(),
         };
-        self.image_digest = None;
         Ok(())
     }
 
@@ -105,7 +105,11 @@ impl Settings {
             let reference = images::reference(&self.image, &host.cwd, host)?;
             self.image_digest = Some(home.find_image(&reference, host, news)?.digest);
         }
-        Ok(())
+        // A bare digest names an image that is here already.
+        let bare = self.image.parse().ok();
+        bare.map_or(Ok(()), |digest| {
+            home.pinned_image(&self.image, &digest).map(drop).map_err(Error::of_input)
+        })
     }
 
     /// Names a backend, on the user's own word.
@@ -144,10 +148,9 @@ impl Settings {
     /// What this host keeps of the settings in the bundle of `name`, and what it should be told.
     ///
     /// A tool, a kernel and a plug-in are a host's own files, so only this host's `earlier` word
-    /// brings one back. An image is taken by its digest alone.
+    /// brings one back. That word also decides how it is isolated. An image is taken by its digest alone.
     pub fn arrive(&self, name: &str, earlier: Option<&Self>, home: &Home) -> (Self, Vec<Error>) {
-        let Self { tools, folder, kernel, backend, foreign_backend, .. } =
-            earlier.cloned().unwrap_or_default();
+        let Self { tools, folder, kernel, .. } = earlier.cloned().unwrap_or_default();
         let lost = self.tools.iter().filter(|tool| !tools.contains(tool));
         let lost = lost.map(|tool| ("tool", tool.clone()));
         let lost_kernel = self.kernel.iter().filter(|_| self.kernel != kernel);
@@ -159,16 +162,30 @@ impl Settings {
             .chain(lost_kernel.map(|kernel| ("kernel", kernel.display().to_string())))
             .map(notice)
             .collect();
-        let is_allowed = backend::NAMES.contains(&self.backend.as_str())
-            || (self.backend == backend && !foreign_backend);
-        let settings = Self {
+        let mut settings = Self {
             tools,
             folder,
             kernel,
-            foreign_backend: !is_allowed,
+            foreign_backend: !backend::NAMES.contains(&self.backend.as_str()),
             imported: true,
             ..self.clone()
         };
+        let isolation = |of: &Self| (of.backend.clone(), of.accel, of.limits);
+        match earlier {
+            Some(earlier) => {
+                notices.extend((isolation(earlier) != isolation(self)).then(|| {
+                    Error::failed("it keeps the backend and the limits that it had here, and not the bundle's")
+                        .fix(format!("see `arc show {name}`"))
+                }));
+                (settings.backend, settings.accel, settings.limits) = isolation(earlier);
+                settings.foreign_backend = earlier.foreign_backend;
+            }
+            None if self.backend == "qemu" && self.accel == Accel::Tcg => {
+                let notice = Error::failed("its machine is emulated, which isolates less than KVM");
+                notices.push(notice.fix(format!("arc set {name} --accel kvm")));
+            }
+            None => {}
+        }
         notices.extend(settings.check_foreign().err());
         notices.extend(settings.root(home).err());
         (settings, notices)

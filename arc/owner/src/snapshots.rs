@@ -19,9 +19,12 @@ use crate::{Computer, faults};
 pub(crate) const LEFT_OUT: &str = "home/.cache";
 /// How many snapshots without a tag each session keeps.
 const UNTAGGED: usize = 20;
-/// Text that gives a credential away, whoever's it is.
-const TELLTALES: [(&str, &str); 5] = [
-    ("a private key", "PRIVATE KEY-----\n"),
+/// Text that gives a credential away, whoever's it is. Programs such as `ssh` hold a key's first
+/// line alone.
+const TELLTALES: [(&str, &str); 7] = [
+    ("a private key", "PRIVATE KEY-----\nM"),
+    ("a private key", "PRIVATE KEY-----\nb3Bl"),
+    ("a private key", "PRIVATE KEY-----\nProc-Type"),
     ("an Anthropic key", "sk-ant-api0"),
     ("an OpenAI key", "sk-proj-"),
     ("a GitHub token", "github_pat_1"),
@@ -177,6 +180,20 @@ impl Snapshots<'_> {
         )?;
         hold.close();
         Ok(())
+    }
+
+    /// Gives `fork` the cache of `session` too, in which a hibernated program may have files open.
+    pub fn plant_cache(&mut self, fork: &Computer, session: &str) -> Result<()> {
+        let [from, to] =
+            [self.computer, fork].map(|one| one.store().disk_path(session).join(LEFT_OUT));
+        if !from.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            return Ok(());
+        }
+        let taken = self.objects.snapshot(&from, &Take { exclude: Vec::new(), cache: None });
+        remove_tree(&to)?;
+        taken
+            .and_then(|taken| self.objects.restore(taken.root, &to, None))
+            .map_err(faults::of_exports)
     }
 
     /// The secrets that are in `snapshot`: what each is, and a file that has it.

@@ -43,8 +43,8 @@ struct Log {
 struct Tenure {
     key: LogKey,
     epoch: u64,
-    /// When the owner made the key that signed it.
-    owner_time: Time,
+    /// When the owner made the latest key that vouches for it.
+    since: Time,
 }
 
 /// The key of the witness in `home`, which is made at first use.
@@ -116,29 +116,32 @@ impl Ledger {
     /// Learns a host's key from its lease. Unless the owner took over, the new epoch must go on
     /// from what was cosigned in the one before.
     pub(crate) fn add_lease(&mut self, anchored: &Anchored) -> Result<String, Refusal> {
-        let Anchored { identity, lease, signer, .. } = anchored;
+        let Anchored { identity, lease, since, .. } = anchored;
         if !self.owners.contains(&identity.owner) {
             let owner = &identity.owner;
             return Err(refuse(403)(format!("it was not started with --owner {owner}")));
         }
         let key = anchored.log_key().map_err(refuse(400))?;
-        // A lease by a key that has been replaced ranks below any by a later one.
-        let is_current = *signer == identity.owner_key;
-        let owner_time = if is_current { identity.owner_time } else { Time::default() };
-        let before = self.tenure(&identity.did)?;
+        let tenure = Tenure { key: key.clone(), epoch: lease.epoch, since: *since };
+        let known = |key: &LogKey| {
+            files::load::<Log>(&self.log_file(&checkpoint::origin_hash(key.origin())))
+        };
         let mut latest = None;
-        if let Some(before) = before {
-            if before.key == key {
-                return Ok(String::new());
+        if let Some(before) = self.tenure(&identity.did)? {
+            if (tenure.since, tenure.epoch) <= (before.since, before.epoch) {
+                return if before.key == key {
+                    Ok(String::new())
+                } else {
+                    Err(superseded(before.epoch))
+                };
             }
-            if (owner_time, lease.epoch) <= (before.owner_time, before.epoch) {
-                return Err(superseded(before.epoch));
-            }
-            let path = self.log_file(&checkpoint::origin_hash(before.key.origin()));
-            latest = files::load::<Log>(&path)?.filter(|_| !lease.gap).and_then(|log| log.latest);
+            // A lease comes again when a later key vouches for it.
+            latest = match known(&key)?.filter(|log| log.key == key) {
+                Some(own) => own.latest,
+                None => known(&before.key)?.filter(|_| !lease.gap).and_then(|log| log.latest),
+            };
         }
-        let log = Log { key: key.clone(), latest, computer: Some(identity.did.clone()) };
-        let tenure = Tenure { key, epoch: lease.epoch, owner_time };
+        let log = Log { key, latest, computer: Some(identity.did.clone()) };
         // A crash between the two leaves an unknown origin, whose host then sends the lease again.
         files::save(&self.log_file(&checkpoint::origin_hash(log.key.origin())), &log)?;
         files::save(&self.tenure_file(&identity.did), &tenure)?;

@@ -59,6 +59,8 @@ impl<'a> Sealer<'a> {
         lock: &Lock,
         workers: usize,
     ) -> Result<Self> {
+        // age puts a failure to write its header in words of its own, so that waits in a buffer.
+        let out: Box<dyn Write + Send + 'a> = Box::new(io::BufWriter::with_capacity(64 << 10, out));
         let out = encryptor(lock)?.wrap_output(out).at(STREAM)?;
         let mut zstd = zstd::Encoder::new(Counted { out, written: 0 }, 3).at("zstd")?;
         // These two bound the memory.

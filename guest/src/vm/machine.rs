@@ -40,7 +40,7 @@ pub(super) fn run(connect: fn() -> io::Result<File>) -> io::Result<()> {
         }
         None => {
             drop((link, stream, connections, channel));
-            let entered = programs::join().and_then(|()| root::enter(boot.agent));
+            let entered = programs::join().and_then(|()| root::enter(&boot));
             setup::send(&inner, &entered.as_ref().map_err(ToString::to_string), &[])?;
             entered.and_then(|()| init::serve(inner.into(), None))
         }

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 
-use arc_guest::relay::MAX_TRANSFER;
+use arc_guest::relay::{Boot, MAX_TRANSFER};
 use rustix::fs::{AtFlags, CWD, FileType, Gid, Mode, StatxFlags, Uid};
 use rustix::mount::{MountFlags, mount, mount_bind, mount_move, mount_remount};
 use rustix::process::{Resource, Rlimit, chdir, chroot};
@@ -59,9 +59,11 @@ impl Connections {
 }
 
 /// Builds the root, moves into it, and gives up all privilege.
-pub(super) fn enter(agent: u32) -> io::Result<()> {
+pub(super) fn enter(boot: &Boot) -> io::Result<()> {
+    let memory = boot.limits.iter().find(|(file, _)| file == "memory.max");
+    let (agent, memory) = (boot.agent, memory.and_then(|(_, bytes)| bytes.parse().ok()));
     network::prepare().cannot("set the network up")?;
-    furnish().cannot("lay out the root")?;
+    furnish(memory.unwrap_or(0)).cannot("lay out the root")?;
     chroot(".").and_then(|()| chdir("/")).cannot("move into the root")?;
     rustix::process::setsid()?;
     rustix::thread::set_name(c"arc-guest")?;
@@ -86,7 +88,7 @@ fn mount_fuse(place: &str) -> io::Result<File> {
 }
 
 /// Leaves the root as the working folder.
-fn furnish() -> io::Result<()> {
+fn furnish(memory: u64) -> io::Result<()> {
     fs::create_dir(SANDBOX)?;
     mount_bind(SERVED, SANDBOX)?;
     chdir(SANDBOX)?;
@@ -101,9 +103,10 @@ fn furnish() -> io::Result<()> {
     mount_remount("dev", MountFlags::NOSUID | MountFlags::RDONLY, "")?;
     let options = c"ptmxmode=666,mode=620,max=512";
     mount("devpts", "dev/pts", "devpts", MountFlags::NOSUID | MountFlags::NOEXEC, options)?;
+    // At the limit itself, the kernel would go on dropping and fetching the programs' pages.
+    let options = CString::new(format!("mode=1777,size={}", memory / 4 * 3))?;
     for folder in ["tmp", "var/tmp", "dev/shm"] {
-        // The memory limit is what bounds them.
-        mount("tmpfs", folder, "tmpfs", PLAIN, c"mode=1777,size=100%")?;
+        mount("tmpfs", folder, "tmpfs", PLAIN, options.as_c_str())?;
     }
     mount("proc", "proc", "proc", PLAIN | MountFlags::NOEXEC, None)?;
     root::mask_proc()

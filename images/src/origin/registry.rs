@@ -73,9 +73,7 @@ impl<'a> Registry<'a> {
         match answer.status {
             200 => Ok(answer.body),
             401 | 403 => Err(self.denied()),
-            404 => Err(Error::NotAnImage(format!(
-                "{registry} does not have {name} in that repository"
-            ))),
+            404 => Err(Error::Absent(format!("{registry} does not have it"))),
             status => Err(Error::Unreachable(format!("{registry} answered {status}"))),
         }
     }

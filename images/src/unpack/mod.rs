@@ -49,8 +49,7 @@ pub(crate) fn layer(
     let (mut tree, allowance) = (tree::Tree::new(root, owner)?, Allowance::default());
     let mut archive = tar::Archive::new(allowance.over(&mut stream));
     let mut entries = archive.entries().map_err(corrupt)?;
-    loop {
-        let Some(entry) = allowance.header(|| entries.next()) else { break };
+    while let Some(entry) = allowance.header(|| entries.next()) {
         let mut entry = entry.map_err(corrupt)?;
         let long = entry.pax_extensions().map_err(corrupt)?.into_iter().flatten().flatten();
         let long: usize =

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::LogKey;
 use crate::identity::{Birth, Identity};
-use crate::{Entry, Invalid, Lease, Order, PublicKey, SignedOrder, ensure};
+use crate::{Entry, Invalid, Lease, Order, PublicKey, SignedOrder, Time, ensure, webvh};
 
 /// The most DID logs of the owner in one anchor. A log that a later one extends is left out.
 const MAX_LOGS: usize = 8;
@@ -17,6 +17,9 @@ pub struct Anchor {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     owner_logs: Vec<Vec<String>>,
     lease: SignedOrder,
+    /// The last rotation under that lease.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    rotation: Option<SignedOrder>,
 }
 
 /// What a checked [`Anchor`] established.
@@ -27,8 +30,10 @@ pub struct Anchored {
     pub identity: Identity,
     /// The lease.
     pub lease: Lease,
-    /// Which of the owner's keys signed it.
+    /// The latest of the owner's keys that vouches for it. Anyone can add a later DID log.
     pub signer: PublicKey,
+    /// When that key was made.
+    pub since: Time,
     /// All that the owner has had.
     pub keys: Vec<PublicKey>,
 }
@@ -39,6 +44,7 @@ pub struct Lineage {
     birth: Option<Birth>,
     owner_logs: Vec<Vec<String>>,
     lease: Option<SignedOrder>,
+    rotation: Option<SignedOrder>,
     computer_log: Vec<String>,
 }
 
@@ -59,10 +65,11 @@ impl Lineage {
         match entry.order.as_deref() {
             Some(order @ SignedOrder { body: Order::Lease(lease), .. }) => {
                 self.add_owner_log(&lease.owner_log);
-                self.lease = Some(order.clone());
+                (self.lease, self.rotation) = (Some(order.clone()), None);
             }
-            Some(SignedOrder { body: Order::Rotate { owner_log, .. }, .. }) => {
+            Some(order @ SignedOrder { body: Order::Rotate { owner_log, .. }, .. }) => {
                 self.add_owner_log(owner_log);
+                self.rotation = Some(order.clone());
             }
             Some(SignedOrder { body: Order::Mirror(line), .. }) => {
                 self.computer_log.push(line.clone());
@@ -77,17 +84,21 @@ impl Lineage {
         self.computer_log.join("\n")
     }
 
-    /// The owner's `did.jsonl`, as far as it has reached the computer.
-    pub fn owner_log(&self) -> String {
-        let first = self.birth.as_ref().map(|birth| &birth.owner_log);
-        self.owner_logs.last().or(first).map(|lines| lines.join("\n")).unwrap_or_default()
+    /// Whether a rotation has come since the last lease.
+    pub fn is_rotated(&self) -> bool {
+        self.rotation.is_some()
     }
 
     /// The anchor of the last lease.
     pub fn anchor(&self) -> Result<Anchor, Invalid> {
         let found = self.birth.clone().zip(self.lease.clone());
         let (birth, lease) = found.ok_or_else(|| Invalid::new("the log has no lease"))?;
-        Ok(Anchor { birth, owner_logs: self.owner_logs.clone(), lease })
+        Ok(Anchor {
+            birth,
+            owner_logs: self.owner_logs.clone(),
+            lease,
+            rotation: self.rotation.clone(),
+        })
     }
 
     fn add_owner_log(&mut self, lines: &[String]) {
@@ -103,17 +114,34 @@ impl Anchor {
     pub fn verify(&self) -> Result<Anchored, Invalid> {
         ensure!(self.owner_logs.len() <= MAX_LOGS, "it has more than {MAX_LOGS} DID logs");
         let mut identity = self.birth.verify()?;
-        let mut keys = vec![identity.owner_key.clone()];
+        let mut dated = webvh::resolve(&self.birth.owner_log.join("\n"), None)?.keys;
+        // A key that was replaced before the birth has no say.
+        dated.retain(|(key, _)| *key == identity.owner_key);
         for log in &self.owner_logs {
             let (rotated, more) = identity.rotated(log)?;
             identity = rotated;
-            keys.extend(more);
+            dated.extend(more);
         }
         let Order::Lease(lease) = self.lease.body.clone() else {
             return Err(Invalid::new("its order is no lease"));
         };
-        let signer = self.lease.signer(&identity.did, &keys)?.clone();
-        Ok(Anchored { identity, lease, signer, keys })
+        let keys: Vec<PublicKey> = dated.iter().map(|(key, _)| key.clone()).collect();
+        let mut signer = self.lease.signer(&identity.did, &keys)?;
+        if let Some(rotation) = &self.rotation {
+            ensure!(
+                matches!(&rotation.body, Order::Rotate { host, epoch, .. } if (host, *epoch) == (&lease.host, lease.epoch)),
+                "its rotation is not under its lease"
+            );
+            signer = rotation.signer(&identity.did, &keys)?;
+        }
+        let since = dated.iter().filter(|(key, _)| key == signer).map(|(_, time)| *time).min();
+        Ok(Anchored {
+            identity,
+            lease,
+            signer: signer.clone(),
+            since: since.unwrap_or_default(),
+            keys,
+        })
     }
 }
 

@@ -73,7 +73,7 @@ pub(super) fn verify(
         read_exact(lines.next(None)?, "a birth, a lease and a checkpoint").map_err(on_line(2))?;
     let (anchored, checkpoint) = check_opening(&anchor, &head, expect).map_err(on_line(2))?;
     let witnesses = head.check_signatures(&checkpoint, expect).map_err(on_line(2))?;
-    let Anchored { identity, lease, keys, .. } = anchored;
+    let Anchored { identity, lease, keys, signer, .. } = anchored;
     if header.did != identity.did || header.entries == 0 {
         return Err(
             on_line(1)(Invalid::new("the header names another computer, or no entry")).into()
@@ -105,7 +105,7 @@ pub(super) fn verify(
         scope: INCLUSION,
         did: identity.did,
         owner: identity.owner,
-        owner_key: identity.owner_key,
+        owner_key: signer,
         entries: header.entries,
         epochs: vec![Epoch::of(&lease)],
         witnesses,

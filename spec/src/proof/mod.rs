@@ -51,7 +51,7 @@ pub struct Verified {
     pub did: Did,
     /// Its owner.
     pub owner: Did,
-    /// The latest of the owner's keys that reached it.
+    /// The latest of the owner's keys that vouches for its last host.
     pub owner_key: PublicKey,
     /// How many entries there are.
     pub entries: u64,

@@ -69,7 +69,11 @@ impl State {
         );
         Ok(match &order.body {
             Order::Lease(lease) => Effect::Lease(self.check_lease(lease, order)?, identity),
-            Order::Rotate { recipients, .. } => {
+            Order::Rotate { recipients, host, epoch, .. } => {
+                ensure!(
+                    self.lease().is_some_and(|lease| (&lease.host, lease.epoch) == (host, *epoch)),
+                    "it names another lease"
+                );
                 check_recipients(recipients)?;
                 Effect::Rotate(identity, recipients.clone())
             }

@@ -52,8 +52,13 @@ impl Journey {
                 .concat();
         assert!(extend(&birth.owner_log, ROTATED, OWNER).is_err());
         journey.obey(Order::Mirror(mirror), OWNER);
-        let rotate =
-            |log: &[String]| Order::Rotate { owner_log: log.into(), recipients: Vec::new() };
+        let under = |log: &[String], host| Order::Rotate {
+            owner_log: log.into(),
+            recipients: Vec::new(),
+            host: key(host).did(),
+            epoch: 2,
+        };
+        let rotate = |log: &[String]| under(log, STRANGER);
         let strangers = crate::host::birth(STRANGER, 0).owner_log;
         let altered = [
             later[0].clone(),
@@ -68,6 +73,7 @@ impl Journey {
             STRANGER,
         );
         journey.forge("a rotation with an altered log", "not valid", rotate(&altered), STRANGER);
+        journey.forge("a rotation for another host", "another lease", under(&later, HOST), ROTATED);
         journey.obey(rotate(&later), ROTATED);
         journey.forge("an order by the old key", "did not sign", Order::Mount(mount("n")), OWNER);
         journey.forge("a rotation back", "no later", rotate(&birth.owner_log), OWNER);

@@ -130,7 +130,7 @@ impl Link {
     /// Once the kernel has closed its end: waits until all that it asked has been answered.
     /// Returns whether the link was sound to the last.
     pub(super) fn wind_down(&self) -> bool {
-        let busy = |now: &mut Traffic| !now.closed && !(now.silent && now.serving.is_empty());
+        let busy = |now: &mut Traffic| !(now.closed || now.silent && now.serving.is_empty());
         let mut traffic = self.traffic.lock();
         self.changed.wait_while(&mut traffic, busy);
         !traffic.closed

@@ -40,12 +40,14 @@ pub(in crate::keeper) struct Started {
 }
 
 impl Ingredients {
-    /// Boots from the disk, and records it. It blocks.
-    pub(in crate::keeper) fn boot(&self, keeper: &Keeper) -> Result<Started> {
+    /// Boots from the disk. If that works, records the `ends` of what could not wake, and the start.
+    /// It blocks.
+    pub(in crate::keeper) fn boot(&self, keeper: &Keeper, ends: &[Entry]) -> Result<Started> {
         let Machine { session, backend: name, image, tools, .. } = &self.machine;
         let (backend, plan) = self.plan(keeper, union(tools.iter().chain(&self.tools)))?;
         let booted = backend.boot(&plan)?;
         let started = self.assemble(keeper, (&*backend, plan), booted, None)?;
+        ends.iter().try_for_each(|end| keeper.monitor.record(end.clone()))?;
         let entry = keeper.monitor.entry(Action::SandboxStart, session);
         keeper.monitor.record(Entry {
             backend: Some(name.clone()),
@@ -77,6 +79,7 @@ impl Ingredients {
         (life.kept, life.next_slot) = (true, saved.next_slot);
         life.live.extend(runs.iter().map(|(run, _)| run.clone()));
         runs.iter().for_each(|(run, _)| sandbox.view.door.enter(run.id()));
+        sandbox.show_tools(None)?;
         // Its programs were held until the guest had dropped all that it may no longer see.
         drop(sandbox.freeze()?);
         Ok(started)

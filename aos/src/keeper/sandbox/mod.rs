@@ -37,7 +37,7 @@ pub(super) struct Sandbox {
     pub patience: Duration,
     pub keeps_memory: bool,
     /// The backend and the image.
-    made_by: (String, String),
+    pub made_by: (String, String),
     /// What the backend knows of why the guest has gone.
     failure: OnceLock<Error>,
     border: Arc<Border>,

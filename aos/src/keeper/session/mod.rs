@@ -204,6 +204,15 @@ impl Session {
     ) -> Result<Arc<Sandbox>> {
         keeper.network.set_prices(machine.uplink.prices.as_deref())?;
         if let Some(sandbox) = self.sandbox() {
+            // Whoever chose another backend counts on its isolation.
+            if sandbox.made_by.0 != machine.backend {
+                let (name, old) = (keeper.store.name(), &sandbox.made_by.0);
+                let cause =
+                    format!("{name} is set to {}, and is still running on {old}", machine.backend);
+                return Err(
+                    Error::new(ErrorKind::Busy, cause).fix(format!("arc stop {name} --all"))
+                );
+            }
             return self.resume(keeper, &sandbox).await.map(|()| sandbox);
         }
         let backend = backend::named(&machine.backend, &machine.outfit);

@@ -45,7 +45,7 @@ impl Session {
         name: &str,
     ) -> Result<()> {
         let _changing = self.settled(keeper).await?;
-        if keeper.monitor.read(|state| state.asleep().iter().any(|asleep| asleep == name)) {
+        if is_asleep(keeper, name) {
             return Ok(());
         }
         let (sandbox, computer) = (self.awake(keeper, name).await?, keeper.store.name());
@@ -131,8 +131,9 @@ impl Session {
     async fn awake(&self, keeper: &Keeper, name: &str) -> Result<Arc<Sandbox>> {
         let computer = keeper.store.name();
         let down = || {
-            Error::input(format!("the session {name} of {computer} is not running"))
-                .fix(format!("arc start {computer}"))
+            let state = if is_asleep(keeper, name) { "hibernated" } else { "not running" };
+            Error::input(format!("the session {name} of {computer} is {state}"))
+                .fix(format!("arc start {computer} --session {name}"))
         };
         let sandbox = self.sandbox().ok_or_else(down)?;
         let is_ready = tokio::time::timeout(sandbox.patience, sandbox.guest.ready()).await;
@@ -149,17 +150,32 @@ pub(super) fn wake_or_boot(
     let session = &from.machine.session;
     let ends = keeper.monitor.read(|state| state.never_woken(session, UNUSABLE));
     if ends.is_empty() {
-        return (from.boot(keeper), None);
+        return (from.boot(keeper, &[]), None);
     }
     let open: Vec<String> = ends.iter().filter_map(|end| end.run.clone()).collect();
     let woken = from.wake(keeper, &open);
-    Memory::of(&keeper.store, session).discard();
-    let Err(error) = woken else { return (woken, None) };
+    let (started, failure) = match woken {
+        // What stops a boot too, such as a missing program, may pass. So the memory is kept.
+        Err(error) if is_asleep(keeper, session) => (from.boot(keeper, &ends), Some(error)),
+        Err(error) => {
+            let ended = ends.into_iter().try_for_each(|end| keeper.monitor.report(end));
+            (ended.and_then(|()| from.boot(keeper, &[])), Some(error))
+        }
+        woken => (woken, None),
+    };
+    if is_asleep(keeper, session) {
+        return (started, None);
+    }
+    Memory::of(&keeper.store, session).discard_soon();
     let name = keeper.store.name();
-    let notice =
-        format!("{name} boots from its disk, without its programs, since {UNUSABLE}: {error}");
-    let ended = ends.into_iter().try_for_each(|end| keeper.monitor.report(end));
-    (ended.and_then(|()| from.boot(keeper)), Some(Error::failed(notice)))
+    let notice = |error| {
+        format!("{name} boots from its disk, without its programs, since {UNUSABLE}: {error}")
+    };
+    (started, failure.map(notice).map(Error::failed))
+}
+
+fn is_asleep(keeper: &Keeper, session: &str) -> bool {
+    keeper.monitor.read(|state| state.asleep().iter().any(|asleep| asleep == session))
 }
 
 /// Ends the sandbox and the runs of a session that is hibernated, without waking it.

@@ -130,6 +130,9 @@ pub(crate) struct Import {
     /// As its owner, take the lease from a host that has not given it up
     #[arg(long)]
     pub take_over: bool,
+    /// Install only a copy, to read or fork, even of a history that is not the latest
+    #[arg(long, conflicts_with = "take_over")]
+    pub as_copy: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -10,14 +10,13 @@ use super::Cli;
 const MARKER: &str = "<!-- The rest is generated from the command definitions. -->\n";
 
 fn render(command: &mut Command) -> String {
-    if command.has_subcommands() {
-        return command
-            .get_subcommands_mut()
-            .filter(|command| command.get_name() != "help")
-            .map(render)
-            .collect();
-    }
-    let usage = command.render_usage().to_string().replace("Usage: ", "");
+    let own = if command.is_subcommand_required_set() { String::new() } else { describe(command) };
+    let beneath = command.get_subcommands_mut().filter(|command| command.get_name() != "help");
+    own + &beneath.map(render).collect::<String>()
+}
+
+fn describe(command: &mut Command) -> String {
+    let usage = command.render_usage().to_string().replace("Usage: ", "").replace("\n   ", "\n");
     let about = command.get_about().map(ToString::to_string).unwrap_or_default();
     let mut page = format!(
         "\n### {}\n\n{about}.\n\n    {usage}\n\n| Argument | Meaning |\n|---|---|\n",

@@ -66,6 +66,7 @@ pub(super) fn announce(computer: &Computer, as_json: bool) -> Result<()> {
 
 pub(crate) fn set(context: &Context, args: Set) -> Result<()> {
     let mut computer = context.computer(args.name.as_deref())?;
+    computer.check_not_moved()?;
     let mut settings = computer.settings().clone();
     let lacks = |what: &str, name: &str| {
         Error::input(format!("{} has no {what} {name}", computer.name()))
@@ -102,10 +103,17 @@ pub(super) fn save(computer: &mut Computer, settings: Settings) -> Result<()> {
     let name = computer.name();
     if let Some(digest) = left.filter(|digest| computer.has_layer(digest)) {
         output::say(format_args!(
-            "what {name} installed over {digest} stays on its disk, and shows only over that image"
+            "what {name} installed over its last image stays on its disk, and shows again after `arc set {name} --image {digest}`"
         ));
     }
     let changed: Vec<&str> = changes.iter().filter(|it| it.1).map(|it| it.0).collect();
+    if !changed.is_empty() && !computer.history(keeper::launcher)?.state().asleep().is_empty() {
+        let cause = format!(
+            "{name} is hibernated, and with other {} it will boot without its programs",
+            changed.join(" and ")
+        );
+        output::warn(&Error::failed(cause).fix("set that back before it wakes, to keep them"));
+    }
     if !changed.is_empty() && computer.status()?.is_some_and(|status| !status.sessions.is_empty()) {
         let changed = changed.join(" and ");
         output::warn(
@@ -293,6 +301,7 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
         return Err(Settings::no_disk_limit());
     }
     let (Context { home, host }, is_image_named) = (context, flags.image.is_some());
+    let is_for_machine = flags.machine.kernel.is_some() || flags.machine.accel.is_some();
     flags.image.map_or(Ok(()), |image| settings.set_image(&image, &host.cwd, host))?;
     flags.backend.map_or(Ok(()), |backend| settings.set_backend(&backend, host))?;
     flags.machine.kernel.map_or(Ok(()), |kernel| settings.set_kernel(&kernel, &host.cwd, home))?;
@@ -307,6 +316,10 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
     replace(&mut settings.limits.cpus, flags.cpus);
     replace(&mut settings.limits.pids, flags.pids);
     settings.check(home, host)?;
+    if is_for_machine && !["qemu", "firecracker"].contains(&settings.backend.as_str()) {
+        let cause = format!("--accel and --kernel do nothing on the {} backend", settings.backend);
+        output::warn(&Error::failed(cause).fix("add --backend qemu"));
+    }
     if is_image_named {
         context.pin(&mut settings)?;
     }

@@ -57,7 +57,7 @@ pub(crate) fn doctor(args: Doctor) -> Result<()> {
     if is_ready {
         Ok(())
     } else {
-        Err(Error::failed("this machine cannot run a sandbox yet")
+        Err(Error::failed("this machine lacks something that a backend needs")
             .fix("apply each fix, and run `arc doctor` again"))
     }
 }

@@ -72,6 +72,8 @@ pub(super) fn warn_of_secrets(context: &Context, computer: &Computer, mounts: &M
 pub(crate) fn unmount(context: &Context, args: world::Unmount) -> Result<()> {
     let (computer, [path]) = args::named(context, args.words, "unmount [NAME] /PATH")?;
     let path = words::world_path(&path)?;
+    let later = "`arc revoke` notes a grant's end, for when it is back";
+    computer.check_not_moved().map_err(|error| error.fix(later))?;
     order(&computer, |signer| signer.unmount(&path))?;
     output::done(args.json, &json!({"unmounted": path}))
 }

@@ -88,7 +88,8 @@ fn recover(context: &Context, key: &Path, bundles: &[PathBuf]) -> Result<()> {
         ));
     } else {
         let how = Import { take_over: true, ..Import::default() };
-        let installed = bundles.iter().try_for_each(|file| moving::install(context, file, &how));
+        let installed =
+            moving::every(bundles.iter().map(|file| moving::install(context, file, &how)));
         home.forget_recovery().and(installed)?;
     }
     let lost = Error::failed("what you revoked after a backup was made is not known here");

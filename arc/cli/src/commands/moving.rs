@@ -45,7 +45,8 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
         let write = |file: File| computer.export(&how, file, launcher, progress::bytes("packed"));
         let stdout =
             || io::stdout().as_fd().try_clone_to_owned().cannot("write to", "standard output");
-        if is_piped { write(stdout()?.into()) } else { output::replace_file(path, write) }?;
+        if is_piped { write(stdout()?.into()) } else { output::replace_file(path, write) }
+            .map_err(|error| stranded(&computer, error))?;
         tell_witnesses(context, &computer);
     }
     output::say(format_args!(
@@ -70,6 +71,7 @@ pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
         name: args.name.as_deref().map(words::name).transpose()?,
         binds,
         take_over: args.take_over,
+        as_copy: args.as_copy,
     };
     let imported = if Place::is_named_by(&args.file) {
         let place = backups::find(context, &args.file)?;
@@ -93,8 +95,19 @@ pub(super) fn install(context: &Context, from: &Path, how: &Import) -> Result<()
     let backups = context.home.backups(&place)?;
     // One that fails must not keep the others from coming back.
     let each = |backup| welcome(context, from_backup(&backups, backup, how)?);
-    let mut failures: Vec<_> =
-        backups.latest()?.into_iter().filter_map(|it| each(it).err()).collect();
+    let is_back = |backup: &&Backup| context.home.holds(&backup.of.did) == Ok(true);
+    every(
+        backups
+            .latest()?
+            .into_iter()
+            .filter(|backup| !is_back(backup))
+            .map(|it| each(it).map(drop)),
+    )
+}
+
+/// Goes on past failures, and ends with the last.
+pub(super) fn every(results: impl Iterator<Item = Result<()>>) -> Result<()> {
+    let mut failures: Vec<Error> = results.filter_map(Result::err).collect();
     let last = failures.pop();
     failures.iter().for_each(output::warn);
     last.map_or(Ok(()), Err)
@@ -115,12 +128,21 @@ pub(crate) fn card(context: &Context) -> Result<()> {
     output::json(&context.home.card()?)
 }
 
+/// A move seals the log before it writes, so one that fails has still happened.
+fn stranded(computer: &Computer, error: Error) -> Error {
+    if computer.history(launcher).and_then(|history| history.custody()) != Ok(Custody::Moved) {
+        return error;
+    }
+    let first = error.fix.as_ref().map(|fix| format!("{fix}. ")).unwrap_or_default();
+    error.fix(format!("{first}{} is sealed and has lost nothing: export it again", computer.name()))
+}
+
 fn from_bundle(context: &Context, file: &Path, how: &Import) -> Result<Imported> {
     let input: Box<dyn Read + Send> = match file.to_str() {
         Some("-") => Box::new(io::stdin()),
         _ => Box::new(File::open(file).cannot("read", file.display()).map_err(Error::of_input)?),
     };
-    let ask = || prompt::passphrase(&prompt::FILE, false).inspect_err(output::warn).ok();
+    let ask = || prompt::passphrase(&prompt::FILE, false);
     context.home.import(input, how, ask, progress::bytes("unpacked"))
 }
 

@@ -74,8 +74,10 @@ fn locate(context: &Context, args: outside::Key, verb: &str) -> Result<(Secrets,
         (true, _) => {
             return Err(Error::input("wrong number of arguments").fix(format!("arc {usage}")));
         }
-        (false, _) => args::named(context, args.words, &usage)
-            .map(|(computer, [name])| (Secrets::of(computer.store()), name))?,
+        (false, _) => {
+            let (computer, [name]) = args::named(context, args.words, &usage)?;
+            computer.check_not_moved().map(|()| (Secrets::of(computer.store()), name))?
+        }
     };
     Ok((secrets, Secret::name(&name.to_string_lossy())?))
 }

@@ -86,11 +86,12 @@ pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
     let fork = context
         .owned()?
         .create(&args.new, &Settings { folder: None, ..computer.settings().clone() })?;
-    let fill = || {
+    let mut fill = || {
         snapshots.plant(&snapshot, &fork, session)?;
         let notices =
             args.with_grants.then(|| computer.share_grants(&fork, launcher)).transpose()?;
         if stamp.is_some() {
+            snapshots.plant_cache(&fork, session)?;
             let own = Memory::of(fork.store(), session);
             // The memory goes only with the disk that it was saved with.
             if memory.share_with(&own).is_err() || own.stamp() != stamp {

@@ -27,6 +27,9 @@ pub enum News {
 
 /// Reads an image's name. A path starts from `base`.
 pub fn reference(typed: &str, base: &Path, host: &Host) -> Result<Reference> {
+    if typed == crate::settings::HOST_IMAGE || typed.parse::<Digest>().is_ok() {
+        return Err(Error::input(format!("{typed} is no place to fetch an image from")).fix(FORMS));
+    }
     Reference::parse(typed, |path| base.join(expand(path, host.home.as_deref())))
         .map_err(|fault| Error::input(fault).fix(FORMS))
 }
@@ -86,7 +89,11 @@ impl Home {
         let missing = || {
             let is_bare = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
             let word = match name {
-                _ if Reference::parse(name, |path| path.into()).is_err() => "IMAGE".into(),
+                _ if name.parse::<Digest>().is_ok()
+                    || Reference::parse(name, |path| path.into()).is_err() =>
+                {
+                    "IMAGE".into()
+                }
                 _ if name.chars().all(is_bare) => name.into(),
                 _ => format!("'{}'", name.replace('\'', r"'\''")),
             };
@@ -167,6 +174,7 @@ impl Computer {
 fn explain(verb: &str, object: impl std::fmt::Display, fault: Fault) -> Error {
     let (kind, fix) = match fault {
         Fault::Io { path, error } => return Error::io("read or write", path.display(), error),
+        Fault::Absent(_) => (ErrorKind::Input, "check its name and its tag"),
         Fault::NotAnImage(_) => (ErrorKind::Input, FORMS),
         Fault::Corrupt(_) => (ErrorKind::Unverified, "try again, or get a fresh copy of it"),
         Fault::Platform { .. } => {

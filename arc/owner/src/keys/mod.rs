@@ -133,6 +133,14 @@ impl Home {
         Ok(self.owner_did()?.as_ref() == Some(&state.identity().owner))
     }
 
+    /// Whether that computer is this owner's, and obeys a key that this home has replaced.
+    pub(crate) fn has_replaced_key_of(&self, state: &State) -> Result<bool> {
+        let known = state.identity();
+        let is_later =
+            |file: IdentityFile| file.key != known.owner_key && file.time > known.owner_time;
+        Ok(self.owns(state)? && is_later(self.identity()?))
+    }
+
     /// What it takes to give that computer orders.
     pub(crate) fn mandate(&self, state: &State) -> Result<Mandate> {
         let (known, refuse) = (state.identity(), |cause| Error::new(ErrorKind::NoAuthority, cause));

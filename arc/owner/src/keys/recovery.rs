@@ -33,6 +33,11 @@ struct RecoveredFile {
 }
 
 impl RecoveryKey {
+    /// Whether the regular file at `path` holds one.
+    pub fn is_at(path: &Path) -> bool {
+        path.is_file() && Self::read(path).is_ok()
+    }
+
     /// Whose it is.
     pub fn owner(&self) -> &Did {
         &self.resolved.did

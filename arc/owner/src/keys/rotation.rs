@@ -55,6 +55,11 @@ impl Home {
         Ok(unreached)
     }
 
+    /// Whether this host holds the owner's computer `did`.
+    pub fn holds(&self, did: &Did) -> Result<bool> {
+        Ok(self.held()?.iter().any(|(_, history)| history.state().identity().did == *did))
+    }
+
     /// Adds an entry to the owner's DID log.
     pub(super) fn amend(
         &self,

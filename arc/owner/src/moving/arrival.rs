@@ -2,13 +2,13 @@
 
 use std::fs;
 
-use arc_aos::log::{Custody, History, Lines};
+use arc_aos::log::{Custody, History};
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::witnesses::{self, Witness};
 use arc_aos::{Context, Error, ErrorKind, Result, Store, files};
 use arc_exports::bundle::{Part, Unpacked};
 use arc_spec::checkpoint::Checkpoint;
-use arc_spec::{Digest, Lease, Mounted, State, manifest};
+use arc_spec::{Mounted, State, manifest};
 
 use super::draft::{Draft, Former};
 use super::known::Known;
@@ -63,16 +63,25 @@ impl<'a> Arrival<'a> {
     }
 
     pub(super) fn install(mut self, draft: &Draft, how: &Import) -> Result<Imported> {
-        let name = words::name(how.name.as_ref().unwrap_or(&self.about.name))?;
+        let mut name = words::name(how.name.as_ref().unwrap_or(&self.about.name))?;
+        let mut notices = self.check_standing(how)?;
+        let orders =
+            if how.as_copy { Vec::new() } else { self.lease(how.take_over, &mut notices)? };
+        let is_copy = orders.is_empty();
+        // What has that name keeps it, with its snapshots, for when the computer comes back.
+        let is_kept = |(twin, _, custody): &(Computer, _, Custody)| {
+            twin.name() == name
+                && (*custody == Custody::Moved || how.as_copy && *custody == Custody::Held)
+        };
+        if is_copy && how.name.is_none() && self.twins.iter().any(is_kept) {
+            name = format!("{name:.40}-copy");
+        }
         let replaced = self
             .twins
             .iter()
             .find(|(twin, _, custody)| twin.name() == name && *custody != Custody::Held)
             .map(|(twin, ..)| twin.settings().clone());
         let store = Store::new(self.home.path(), &name);
-        if !how.take_over {
-            self.check_is_latest()?;
-        }
         if replaced.is_none() && store.folder().exists() {
             return Err(Error::input(format!("there is already a computer named {name}"))
                 .fix("pick another with --name"));
@@ -90,9 +99,6 @@ impl<'a> Arrival<'a> {
         if !self.home.owns(&self.state)? {
             files::write(&self.draft.foreign_mark(), b"")?;
         }
-        let mut notices = Vec::new();
-        let orders = self.lease(how.take_over, &mut notices)?;
-        let is_copy = orders.is_empty();
         let carried = carried::receive(self.home, draft, &self.parts, &self.state)?;
         if !is_copy {
             let unnamed =
@@ -111,7 +117,7 @@ impl<'a> Arrival<'a> {
         for (name, secret) in std::mem::take(&mut self.about.secrets) {
             if self.reaches_in(&name, &secret) {
                 notices.push(Error::failed(format!("the secret {name} is left out, since its token URL could be a private address here")).fix("set it again"));
-            } else {
+            } else if !self.is_shared_here(&name, &secret)? {
                 Secrets::of(self.draft).set(&name, Secret::checked(secret)?)?;
             }
         }
@@ -160,6 +166,22 @@ impl<'a> Arrival<'a> {
         witnesses::save(self.draft, all)
     }
 
+    /// Whether the secret is one of the owner's for all computers, come home. As the computer's
+    /// own, it would hide every later change of that.
+    fn is_shared_here(&self, name: &str, secret: &Secret) -> Result<bool> {
+        let (has_it, shared) = (
+            |secrets: &Secrets| secrets.names().iter().any(|own| own == name),
+            Secrets::shared(self.home.path()),
+        );
+        if !self.home.owns(&self.state)? || !has_it(&shared) {
+            return Ok(false);
+        }
+        Ok(match self.twins.iter().find(|(.., custody)| *custody == Custody::Moved) {
+            Some((twin, ..)) => !has_it(&Secrets::of(twin.store())),
+            None => shared.get(name)?.expose() == secret.expose(),
+        })
+    }
+
     /// Whether renewing `secret` could dial a private address other than its bound mount's own.
     fn reaches_in(&self, name: &str, secret: &Secret) -> bool {
         let mut exempt = self.state.mounts().iter().filter(|mounted| {
@@ -170,38 +192,5 @@ impl<'a> Arrival<'a> {
         secret.token_url().is_some_and(|url| {
             exempt.any(|mounted| origin(mounted).is_none_or(|origin| !url.starts_with(&origin)))
         })
-    }
-
-    /// Whether the bundle's history starts with the `size` entries that end in `head`.
-    fn extends(&self, size: u64, head: Digest) -> bool {
-        let last = |mut lines: Lines| {
-            (0..size).try_fold(Digest::default(), |_, _| lines.next_line().ok()?.map(Digest::of))
-        };
-        Lines::open(self.draft, 0).ok().and_then(last) == Some(head)
-    }
-
-    /// Refuses a history that neither extends the latest one known here, nor has a later take-over.
-    fn check_is_latest(&self) -> Result<()> {
-        let Known { seen, size, head, .. } = &self.known;
-        let key_order = self.state.identity().owner_time.cmp(&self.known.owner_time());
-        let supersedes = |lease: &Lease| lease.gap && key_order.then(lease.epoch.cmp(seen)).is_gt();
-        if self.extends(*size, *head) || self.state.leases().iter().any(supersedes) {
-            return Ok(());
-        }
-        let cause = match self.state.size() {
-            _ if key_order.is_lt() => {
-                "the bundle is older than a rotation of its owner's key that this host knows of"
-                    .into()
-            }
-            has if has < *size => format!(
-                "the bundle is older than what this host knows: it has {has} entries of {size}"
-            ),
-            _ => format!(
-                "the bundle's history forks from the one that this host knows, at or before entry {}",
-                size - 1
-            ),
-        };
-        Err(Error::new(ErrorKind::Unverified, cause)
-            .fix("use the latest bundle, or as its owner, --take-over"))
     }
 }

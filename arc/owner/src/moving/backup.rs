@@ -50,6 +50,8 @@ pub struct Label {
     pub name: String,
     /// Its DID.
     pub did: Did,
+    /// The time of the last entry of the owner's DID log that had reached it.
+    pub owner_time: Time,
     /// Its epoch.
     pub epoch: u64,
     /// The length of its log.
@@ -163,9 +165,7 @@ impl Backups<'_> {
         }
         // Not by time alone: a host that was taken over from may go on making backups.
         let mut latest: Vec<_> = self.all.iter().collect();
-        latest.sort_by_key(|Backup { of, .. }| {
-            (of.did.as_str(), std::cmp::Reverse((of.epoch, of.entries)))
-        });
+        latest.sort_by_key(|Backup { of, .. }| (of.did.as_str(), std::cmp::Reverse(of.rank())));
         latest.dedup_by(|one, other| one.of.did == other.of.did);
         Ok(latest)
     }
@@ -179,11 +179,12 @@ impl Backups<'_> {
     ) -> Result<Imported> {
         let unpack = |staging: &Path| {
             backup::restore(&self.place.target, &backup.listed, &self.key, staging, PARTS, progress)
+                .map(|unpacked| (unpacked, false))
                 .map_err(of_exports)
         };
         self.home.install(how, unpack, |state| {
             let (said, found) = (&backup.of, Label::of("", state));
-            if (&said.did, said.epoch, said.entries) != (&found.did, found.epoch, found.entries) {
+            if (&said.did, said.rank()) != (&found.did, found.rank()) {
                 let cause = format!("the backup {} is not what its label says", backup.id);
                 return Err(Error::new(ErrorKind::Unverified, cause).fix(self.how_to_choose()));
             }
@@ -215,6 +216,12 @@ impl Backup {
 impl Label {
     fn of(name: &str, state: &State) -> Self {
         let (did, epoch) = (state.identity().did.clone(), state.lease().map_or(0, |it| it.epoch));
-        Self { name: name.into(), did, epoch, entries: state.size() }
+        let owner_time = state.identity().owner_time;
+        Self { name: name.into(), did, owner_time, epoch, entries: state.size() }
+    }
+
+    /// A later key outranks any take-over by an earlier one.
+    fn rank(&self) -> (Time, u64, u64) {
+        (self.owner_time, self.epoch, self.entries)
     }
 }

@@ -3,9 +3,10 @@
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use arc_aos::secrets::Secrets;
-use arc_aos::{Error, Result};
+use arc_aos::{Error, ErrorKind, Result};
 use arc_exports::bundle::{self, Key, Unpacked};
 use arc_spec::{State, WorldPath};
 use zeroize::Zeroizing;
@@ -29,6 +30,8 @@ pub struct Import {
     pub binds: Vec<(WorldPath, Source)>,
     /// Whether to take the lease from a host that has not given it up.
     pub take_over: bool,
+    /// Whether to take no lease, and so to allow a history that is not the latest.
+    pub as_copy: bool,
 }
 
 /// A computer that was installed.
@@ -47,7 +50,7 @@ impl Home {
         &self,
         input: impl Read + Send,
         how: &Import,
-        passphrase: impl FnOnce() -> Option<Zeroizing<String>>,
+        passphrase: impl FnOnce() -> Result<Zeroizing<String>>,
         progress: impl FnMut(u64, u64),
     ) -> Result<Imported> {
         self.host_key()?;
@@ -55,47 +58,65 @@ impl Home {
         let owners = self.owner_did()?.map(|_| self.age_keys()).transpose();
         let identities =
             [host].into_iter().chain(owners.iter().flatten().flatten().cloned()).collect();
+        let asked = OnceLock::new();
         let keys = |is_passphrase: bool| {
             if is_passphrase {
-                passphrase().map(Key::Passphrase)
+                asked.get_or_init(passphrase).clone().ok().map(Key::Passphrase)
             } else {
                 Some(Key::Identities(identities))
             }
         };
         let unpack = |staging: &Path| {
-            bundle::unpack(input, keys, staging, PARTS, progress).map_err(|fault| {
-                match (fault, &owners) {
-                    (arc_exports::Error::NotForTheseKeys, Err(locked)) => locked.clone(),
-                    (fault, _) => of_exports(fault),
-                }
-            })
+            let unpacked =
+                bundle::unpack(input, keys, staging, PARTS, progress).map_err(|fault| {
+                    match (fault, asked.get(), &owners) {
+                        (_, Some(Err(unasked)), _) => unasked.clone(),
+                        (arc_exports::Error::NotForTheseKeys, _, Err(locked)) => locked.clone(),
+                        (fault, ..) => of_exports(fault),
+                    }
+                })?;
+            Ok((unpacked, asked.get().is_some()))
         };
         self.install(how, unpack, |_| Ok(()))
     }
 
-    /// Installs what `unpack` puts in a folder. `accept` is given its verified history, under the
+    /// Installs what `unpack` puts in a folder. It also says whether a passphrase opened that. `accept` is given its verified history, under the
     /// home's lock.
     pub(super) fn install(
         &self,
         how: &Import,
-        unpack: impl FnOnce(&Path) -> Result<Unpacked>,
+        unpack: impl FnOnce(&Path) -> Result<(Unpacked, bool)>,
         accept: impl FnOnce(&State) -> Result<()>,
     ) -> Result<Imported> {
         self.host_key()?;
         let draft = Draft::begin(self)?;
         let install = || {
-            let unpacked = unpack(&draft.staging())?;
+            let (unpacked, had_passphrase) = unpack(&draft.staging())?;
             draft.lay_out(&unpacked.parts)?;
             // One import at a time, or two could each take the next epoch.
             let _alone = self.lock()?;
             let mut arrival = Arrival::verify(self, &draft.store, unpacked)?;
             accept(&arrival.state)?;
             let keys = arrival.about.owner.take();
+            // Anyone can encrypt to a host's card, and must not become its owner that way.
+            if keys.is_some() && !had_passphrase {
+                let cause = "the bundle brings an owner, which only one with a passphrase may";
+                return Err(Error::new(ErrorKind::Unverified, cause));
+            }
             let adopted = keys
                 .map(|keys| self.adopt_owner(&keys, &arrival.state.identity().owner))
                 .transpose()?
                 .flatten();
-            arrival.install(&draft, how).inspect_err(|_| drop(adopted.map(fs::remove_dir_all)))
+            let owner = &arrival.state.identity().owner;
+            let notice = adopted
+                .as_ref()
+                .map(|_| Error::failed(format!("this home's owner is now {owner}")));
+            let imported =
+                arrival.install(&draft, how).inspect_err(|_| drop(adopted.map(fs::remove_dir_all)));
+            imported.map(|mut imported| {
+                imported.notices.extend(notice);
+                imported
+            })
         };
         let (imported, discarded) = (install(), draft.discard());
         imported.map(|mut imported: Imported| {

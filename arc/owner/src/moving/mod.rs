@@ -11,6 +11,7 @@ mod known;
 mod leasing;
 mod place;
 mod remains;
+mod standing;
 mod succession;
 
 use std::collections::BTreeMap;

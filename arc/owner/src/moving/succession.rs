@@ -26,7 +26,8 @@ impl Arrival<'_> {
         {
             let cause = format!("this host holds that computer already, as {}", twin.name());
             return if take_over {
-                Err(Error::input(cause).fix("remove that one first"))
+                Err(Error::input(cause)
+                    .fix("to get at these files, import it with --as-copy, and fork that"))
             } else {
                 Ok(Vec::new())
             };

@@ -128,8 +128,13 @@ impl Server {
             wire::READ => self.read(node, fields.skip(8)?.u64()?, bounded(fields.u32()?)?),
             wire::WRITE => {
                 let (offset, size) = (fields.skip(8)?.u64()?, bounded(fields.u32()?)?);
-                let bytes = fields.skip(20)?.bytes(size)?;
-                let written = rustix::io::pwrite(self.tree.open(node, true)?, bytes, offset)?;
+                let (is_paged, flags) = (fields.u32()? & 1 != 0, fields.skip(8)?.u32()?);
+                let (bytes, file) = (fields.skip(4)?.bytes(size)?, self.tree.open(node, true)?);
+                let is_append = !is_paged && flags & fs::OFlags::APPEND.bits() != 0;
+                // The kernel does not know what was written through another hard link.
+                let at = if is_append { fs::fstat(&file)?.st_size.unsigned_abs() } else { offset };
+                let written = rustix::io::pwrite(file, bytes, at)?;
+                self.stale.extend((at != offset).then(|| wire::stale_node(node, true)));
                 Ok(Body::default().u32s(&[narrow(written), 0]))
             }
             wire::FALLOCATE => {

@@ -13,6 +13,9 @@ use super::Server;
 use super::tree::{Node, ROOT};
 use super::wire;
 
+/// The most bytes in the files that have no name. Holes count, since they are copied.
+const MAX_CONTENT: u64 = 1 << 30;
+
 #[derive(Serialize, Deserialize)]
 struct Record {
     id: u64,
@@ -25,6 +28,11 @@ struct Record {
 
 impl Server {
     pub(super) fn save(&mut self, file: &File) -> io::Result<()> {
+        let lengths = self.tree.nameless.values().map(|(file, _)| Ok(file.metadata()?.len()));
+        let lengths = lengths.collect::<io::Result<Vec<u64>>>()?;
+        if lengths.into_iter().fold(0, u64::saturating_add) > MAX_CONTENT {
+            return Err(io::Error::other("programs hold over 1 GiB of deleted files open"));
+        }
         let mut out = BufWriter::new(file);
         out.write_all(&protocol::encode(&self.tree.next)?)?;
         for (id, node) in self.tree.nodes.clone() {

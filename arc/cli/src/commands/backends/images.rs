@@ -49,7 +49,13 @@ pub(super) fn list(context: &Context, args: Json) -> Result<()> {
 
 pub(super) fn remove(context: &Context, args: RemoveImages) -> Result<()> {
     let all = all(context)?;
-    let unused = all.iter().filter(|image| args.unused && image.computers.is_empty());
+    let computers = context.home.names()?.into_iter().map(|name| context.home.computer(&name));
+    let computers: Vec<_> = computers.flatten().collect();
+    // What was installed over an image is of no use without it.
+    let is_beneath =
+        |image: &Shown| computers.iter().any(|computer| computer.has_layer(&image.digest));
+    let unused =
+        all.iter().filter(|image| args.unused && image.computers.is_empty() && !is_beneath(image));
     let mut doomed: BTreeSet<Digest> = unused.map(|image| image.digest).collect();
     for typed in &args.images {
         let name = images::reference(typed, &context.host.cwd, &context.host).ok();
