@@ -30,6 +30,6 @@ tests/agents/setup.sh
 
 if [ ! -d "$tools/debian/root" ]; then
     mkdir -p "$tools/debian/packages"
-    (cd "$tools/debian/packages" && apt-get download -qq hello 2>/dev/null) &&
-        guest/images/build.sh base "$tools/debian/root" >/dev/null || [ -z "${CI:-}" ]
+    (cd "$tools/debian/packages" && apt-get download -qq hello 2>/dev/null) || [ -z "${CI:-}" ]
+    guest/images/build.sh base "$tools/debian/root" >/dev/null || [ -z "${CI:-}" ]
 fi
