@@ -9,6 +9,7 @@ pub mod fuse;
 mod gate;
 mod path;
 pub mod provider;
+pub mod records;
 #[cfg(test)]
 mod tests;
 mod world;

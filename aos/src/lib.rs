@@ -15,6 +15,7 @@ pub mod log;
 mod monitor;
 mod outside;
 pub mod secrets;
+mod sources;
 mod store;
 pub mod witnesses;
 mod worlds;

@@ -239,6 +239,8 @@ named! {
         FileDelete = "file.delete",
         /// The computer put its name to a file.
         FileSign = "file.sign",
+        /// A tool was run.
+        ToolCall = "tool.call",
         /// A request, a WebSocket or a tunnel went through the gateway.
         NetRequest = "net.request",
         /// The computer is about to see something sensitive.
@@ -285,13 +287,14 @@ named! {
 }
 
 impl Action {
-    /// What a grant must allow, if this is an action on a file.
+    /// What a grant must allow, if this is an action on a file or a tool.
     pub fn permission(self) -> Option<Permission> {
         use Action::*;
         match self {
             FileRead | FileList => Some(Permission::Read),
             FileWrite | FileCreate | FileAttr | FileLink | FileRename | FileExchange
             | FileDelete => Some(Permission::Write),
+            ToolCall => Some(Permission::Exec),
             _ => None,
         }
     }

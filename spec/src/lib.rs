@@ -19,6 +19,7 @@ mod order;
 mod path;
 pub mod proof;
 mod site;
+mod source;
 mod state;
 mod text;
 mod time;
@@ -38,6 +39,7 @@ pub use net::{Net, Plea, Usage};
 pub use order::{Lease, Mount, Options, Order, SignedOrder};
 pub use path::WorldPath;
 pub use site::{Scheme, Site, Url};
+pub use source::SourceKind;
 pub use state::{
     Denial, Held, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Question, Reach, Request, Standing,
     State, Step, Subject,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Did, Digest, Grant, GrantId, Invalid, PublicKey, SecretKey, Site, Text, Tree, WorldPath,
+    Did, Digest, Grant, GrantId, Invalid, PublicKey, SecretKey, Site, SourceKind, Text, Tree,
+    WorldPath,
 };
 
 /// Keeps an order's signature from meaning anything in another protocol.
@@ -90,7 +91,7 @@ pub struct Mount {
     pub id: String,
     /// Where it is.
     pub path: WorldPath,
-    /// What is there: the absolute path of a host folder or file, or a [`Site`].
+    /// What is there: any [`SourceKind`].
     pub source: Text,
     /// The run that it ends with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -159,9 +160,14 @@ impl Order {
 }
 
 impl Mount {
-    /// Whether its source is on the network.
+    /// What its source is.
+    pub fn kind(&self) -> SourceKind {
+        SourceKind::of(self.source.as_str())
+    }
+
+    /// Whether its source is reached through the gateway.
     pub fn is_site(&self) -> bool {
-        !self.source.as_str().starts_with('/')
+        self.kind() == SourceKind::Site
     }
 
     /// Its source, if that is on the network.

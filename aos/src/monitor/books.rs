@@ -40,9 +40,11 @@ pub(crate) struct Price {
 }
 
 /// Why an action may not happen.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
 pub(crate) enum Stop {
+    #[error("{0}")]
     Denied(Denial),
+    #[error("cannot be recorded")]
     Unrecorded,
 }
 

@@ -2,6 +2,7 @@
 //! lock, so that the log's order is the order in which things were allowed.
 
 mod books;
+mod calls;
 mod door;
 mod egress;
 mod tally;

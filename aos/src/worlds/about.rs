@@ -64,6 +64,12 @@ pub(super) fn readme(state: &State, subject: Subject<'_>) -> String {
     if state.mark().is_some() {
         list.push_str("\nThis computer has read sensitive material. Until your owner says otherwise, only what is sensitive or cleared can be written or reached.\n");
     }
+    let kinds = state.usable(subject).filter_map(|held| Some(state.mount_of(held)?.mount.kind()));
+    for guide in kinds.filter_map(crate::sources::guide) {
+        if !list.contains(guide) {
+            let _ = write!(list, "\n{guide}");
+        }
+    }
     GUIDE.replacen("{grants}\n", &list, 1)
 }
 
@@ -83,6 +89,7 @@ fn explain(held: &Held, mount: &Mount) -> String {
         (Some(site), false) => format!("`{site}{beneath}`: GET and HEAD"),
     };
     let notes = [
+        (terms.allow.exec && mount.kind().has_tools(), "and its tools may be run"),
         (terms.ask.write, "each change waits for your owner's approval"),
         (options.sensitive, "sensitive: looking in it closes what is not cleared"),
         (options.cleared, "cleared"),

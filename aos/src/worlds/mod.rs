@@ -3,6 +3,7 @@
 mod about;
 mod history;
 mod shown;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -12,12 +13,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use arc_afs::{Document, Folder, World};
-use arc_spec::{Reach, Text, WorldPath};
+use arc_spec::{Mount, Reach, SourceKind, Text, WorldPath};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
 pub use self::shown::Shown;
+pub(crate) use self::tools::{CallError, MAX_TOOL_BYTES};
 use crate::monitor::{Door, Monitor};
+use crate::sources::{self, Opening, Source};
 use crate::{Context, Error, Result, Store};
 
 pub(crate) struct Worlds {
@@ -30,9 +34,20 @@ pub(crate) struct Worlds {
 pub(crate) struct View {
     pub world: Arc<World>,
     pub door: Arc<Door>,
-    home: PathBuf,
-    /// The source that is attached at each path, and which folder that was.
-    attached: Mutex<BTreeMap<WorldPath, (Text, Option<FolderId>)>>,
+    store: Store,
+    runtime: Handle,
+    /// Held while mounts are attached and detached, which may wait for a slow source.
+    refreshing: Mutex<()>,
+    attached: Mutex<BTreeMap<WorldPath, Attached>>,
+}
+
+/// What is at one path of a world.
+struct Attached {
+    mount: Mount,
+    bound: Text,
+    /// Which of the host's folders that was.
+    folder: Option<FolderId>,
+    source: Option<Arc<dyn Source>>,
 }
 
 /// A device and an inode.
@@ -67,7 +82,9 @@ impl Worlds {
         let view = Arc::new(View {
             world,
             door,
-            home: self.store.home().into(),
+            store: self.store.clone(),
+            runtime: Handle::current(),
+            refreshing: Mutex::default(),
             attached: Mutex::default(),
         });
         let mut views = self.views.lock();
@@ -90,45 +107,71 @@ impl Worlds {
 impl View {
     /// Attaches and detaches, and says which sources cannot be opened. Those stay absent.
     pub(crate) fn refresh(&self) -> Vec<Error> {
-        let mut attached = self.attached.lock();
-        let wanted: BTreeMap<WorldPath, Text> = self.door.read(|state, subject| {
+        let _alone = self.refreshing.lock();
+        let mut wanted: BTreeMap<WorldPath, (Mount, Text)> = self.door.read(|state, subject| {
             let mounts = state
                 .mounts()
                 .iter()
                 .filter(|mounted| mounted.is_in(subject.session) && !mounted.mount.is_site());
-            mounts
-                .filter_map(|mounted| Some((mounted.mount.path.clone(), mounted.bound.clone()?)))
-                .collect()
+            let with_source = mounts.filter_map(|mounted| {
+                Some((mounted.mount.path.clone(), (mounted.mount.clone(), mounted.bound.clone()?)))
+            });
+            with_source.collect()
         });
-        let in_world = |path: &WorldPath| arc_afs::Path::new(&path.to_bytes());
-        for (path, _) in attached.extract_if(.., |path, (source, folder)| {
-            wanted.get(path) != Some(source) || folder_id(source) != *folder
-        }) {
+        let is_stale = |path: &WorldPath, old: &mut Attached| {
+            let is_same = |(mount, bound): &(Mount, Text)| {
+                (&mount.options, bound, folder_id(bound))
+                    == (&old.mount.options, &old.bound, old.folder)
+            };
+            !wanted.get(path).is_some_and(is_same)
+        };
+        let stale: Vec<_> = self.attached.lock().extract_if(.., is_stale).collect();
+        for (path, _) in stale {
             in_world(&path).iter().for_each(|path| self.world.detach(path));
         }
-        let mut missing = Vec::new();
-        for (path, source) in wanted {
-            let Some(place) = in_world(&path).filter(|_| !attached.contains_key(&path)) else {
-                continue;
-            };
-            match open_source(&host_path(&source), &self.home) {
-                Ok(folder) => {
-                    self.world.attach(place, Arc::new(folder));
-                    attached.insert(path, (source.clone(), folder_id(&source)));
-                }
-                Err(error) => {
-                    missing.push(Error::failed(format!("{path} is left out of the world: {error}")))
-                }
-            }
-        }
+        wanted.retain(|path, _| !self.attached.lock().contains_key(path));
+        let attach = |(path, (mount, bound))| {
+            let error = self.attach(mount, bound).err()?;
+            let cause = format!("{path} is left out of the world: {}", error.cause);
+            Some(Error { cause, ..error })
+        };
+        let missing = wanted.into_iter().filter_map(attach).collect();
         self.world.widened();
         missing
+    }
+
+    fn attach(&self, mount: Mount, bound: Text) -> Result<()> {
+        let Some(place) = in_world(&mount.path) else { return Ok(()) };
+        let (files, source) = if mount.kind() == SourceKind::Host {
+            (Arc::new(open_source(&host_path(&bound), self.store.home())?) as _, None)
+        } else {
+            let source = sources::open(Opening {
+                mount: mount.clone(),
+                bound: bound.clone(),
+                store: self.store.clone(),
+                door: self.door.clone(),
+                runtime: self.runtime.clone(),
+            })?;
+            (source.files(), Some(source))
+        };
+        self.world.attach(place, files);
+        let (path, folder) = (mount.path.clone(), folder_id(&bound));
+        self.attached.lock().insert(path, Attached { mount, bound, folder, source });
+        Ok(())
+    }
+
+    /// The source that has `path`, and its own name for that.
+    fn source_of(&self, path: &WorldPath) -> Option<(Arc<dyn Source>, arc_afs::Path)> {
+        let attached = self.attached.lock();
+        let (top, attached) = attached.iter().find(|(top, _)| path.is_within(top))?;
+        let beneath = arc_afs::Path::new(&path.to_bytes().split_off(top.to_bytes().len()))?;
+        Some((attached.source.clone()?, beneath))
     }
 
     /// Where the host's `folder` is in this world, if it can be read there.
     pub(crate) fn locate(&self, folder: &Path) -> Option<WorldPath> {
         let attached = self.attached.lock();
-        let places = attached.iter().filter_map(|(path, (source, _))| {
+        let places = attached.iter().filter_map(|(path, Attached { bound: source, .. })| {
             let beneath = folder.strip_prefix(host_path(source)).ok()?;
             let place: PathBuf =
                 Path::new(&OsString::from_vec(path.to_bytes())).iter().chain(beneath).collect();
@@ -136,9 +179,14 @@ impl View {
             let reach = self.door.read(|state, subject| state.reach(subject, &place, true));
             (reach >= Reach::Read).then(|| ((reach, source.as_str().len()), place))
         });
-        let is_hidden = folder.starts_with(&self.home) && !is_carried(folder, &self.home);
+        let is_hidden =
+            folder.starts_with(self.store.home()) && !is_carried(folder, self.store.home());
         places.max().map(|(_, place)| place).filter(|_| !is_hidden)
     }
+}
+
+fn in_world(path: &WorldPath) -> Option<arc_afs::Path> {
+    arc_afs::Path::new(&path.to_bytes())
 }
 
 fn open_source(source: &Path, home: &Path) -> Result<Folder> {
@@ -154,7 +202,8 @@ fn is_carried(path: &Path, home: &Path) -> bool {
 
 /// Tells a folder from another that the host has put in its place.
 fn folder_id(source: &Text) -> Option<FolderId> {
-    host_path(source)
+    Some(host_path(source))
+        .filter(|path| path.is_absolute())?
         .symlink_metadata()
         .ok()
         .filter(|found| found.is_dir())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use arc_afs::provider::Form;
 use arc_afs::{Folder, Provider};
-use arc_spec::{Mounted, Reach, State, Subject, Time, WorldPath};
+use arc_spec::{Mounted, Reach, SourceKind, State, Subject, Time, WorldPath};
 
 use super::{host_path, open_source};
 use crate::{Result, ambient};
@@ -25,7 +25,9 @@ impl<'a> Shown<'a> {
     pub fn of(state: &'a State, mounted: &'a Mounted, home: &Path) -> Result<Option<Self>> {
         let (mount, time) = (&mounted.mount, state.clock(ambient::now()));
         let Some(source) = mounted.bound.as_ref().map(host_path) else { return Ok(None) };
-        if mount.run.is_some() || reach(state, time, &mount.path, !source.is_file()) == Reach::None
+        if mount.run.is_some()
+            || mount.kind() != SourceKind::Host
+            || reach(state, time, &mount.path, !source.is_file()) == Reach::None
         {
             return Ok(None);
         }

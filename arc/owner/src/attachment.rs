@@ -63,6 +63,10 @@ impl Attachment {
     pub fn check(&self) -> Result<()> {
         let (options, site) = (&self.options, self.source.site());
         options.secret.as_deref().map(Secret::name).transpose()?;
+        self.wish.iter().try_for_each(|wish| wish.check(&self.source))?;
+        if let Source::Service(_) = self.source {
+            return crate::services::check(self.source.kind(), self);
+        }
         let is_http = site.is_some_and(|site| !site.is_tunnel());
         let unfit = [
             (
@@ -72,8 +76,7 @@ impl Attachment {
             (options.ca.is_some() && !is_http, "--ca is for an HTTPS upstream"),
             (options.connect_to.is_some() && site.is_none(), "--connect-to is for an upstream"),
         ];
-        refuse(&self.source, &unfit)?;
-        self.wish.iter().try_for_each(|wish| wish.check(&self.source))
+        refuse(&self.source, &unfit)
     }
 }
 
@@ -86,7 +89,9 @@ impl Wish {
         let counts = |test: fn(Meter) -> bool| self.budgets.iter().any(|budget| test(budget.meter));
         let unfit = [
             (
-                counts(|meter| meter == Meter::Calls) && site.is_none(),
+                counts(|meter| meter == Meter::Calls)
+                    && site.is_none()
+                    && !source.kind().has_tools(),
                 "files have only `read` and `write` to count",
             ),
             (
@@ -111,7 +116,8 @@ impl Wish {
     }
 }
 
-fn refuse(source: &Source, unfit: &[(bool, &str)]) -> Result<()> {
+/// Fails with the first reason in `unfit` that holds.
+pub(crate) fn refuse(source: &Source, unfit: &[(bool, &str)]) -> Result<()> {
     unfit
         .iter()
         .find(|(holds, _)| *holds)

@@ -16,7 +16,7 @@ impl Home {
             .ok_or_else(|| Error::input(format!("there is no mount at {path} to bind")))?
             .mount;
         let is_writable = |held: &&Held| held.terms().mount == mount.id && held.terms().allow.write;
-        if !mount.is_site() && state.grants().iter().any(is_writable) {
+        if mount.kind() == arc_spec::SourceKind::Host && state.grants().iter().any(is_writable) {
             self.expose(&host_path(&source.to_bytes()))?;
         }
         Ok(Entry {

@@ -18,6 +18,7 @@ pub mod moving;
 mod orders;
 mod plan;
 mod preset;
+mod services;
 mod settings;
 mod snapshots;
 mod source;

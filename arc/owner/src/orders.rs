@@ -248,7 +248,7 @@ impl Signer {
         };
         let notices: Vec<Error> = self.active().filter_map(surprise).collect();
         self.notices.extend(notices);
-        if terms.allow.write && !mount.is_site() {
+        if terms.allow.write && mount.kind() == arc_spec::SourceKind::Host {
             self.home.expose(&new.place)?;
         }
         self.add(Order::Grant(grant.clone()), session)?;

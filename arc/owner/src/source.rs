@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Error, Result};
-use arc_spec::{Mount, Site, Text, WorldPath};
+use arc_spec::{Mount, Site, SourceKind, Text, WorldPath};
 
-use crate::Home;
+use crate::{Home, services};
 
 /// Something that may be mounted.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub enum Source {
     Host(PathBuf),
     /// A place on the network.
     Site(Site),
+    /// A database, a tool server, memory, a volume or a bucket, as its mount spells it.
+    Service(Text),
 }
 
 impl Source {
@@ -32,6 +34,10 @@ impl Source {
         }
         if matches!(&*text, "web" | "web:") {
             return Ok(Self::Site(Site::Web));
+        }
+        let kind = SourceKind::of(&text);
+        if !matches!(kind, SourceKind::Host | SourceKind::Site) {
+            return services::find(kind, &text, base, home).map(Self::Service);
         }
         if text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
             return site(&text).map(Self::Site);
@@ -49,7 +55,18 @@ impl Source {
 
     /// The source of a mount that was made.
     pub(crate) fn of(mount: &Mount) -> Self {
-        mount.site().map_or_else(|| Self::Host(host_path(&mount.source.to_bytes())), Self::Site)
+        match mount.site() {
+            Some(site) => Self::Site(site),
+            None if mount.kind() == SourceKind::Host => {
+                Self::Host(host_path(&mount.source.to_bytes()))
+            }
+            None => Self::Service(mount.source.clone()),
+        }
+    }
+
+    /// What it is.
+    pub fn kind(&self) -> SourceKind {
+        SourceKind::of(self.text().as_str())
     }
 
     /// Where it is on the network, if it is.
@@ -62,6 +79,7 @@ impl Source {
         match self {
             Self::Host(path) => Text::from_bytes(path.as_os_str().as_bytes()),
             Self::Site(site) => site.to_string().parse().unwrap_or_else(|_| Text::from_bytes(b"")),
+            Self::Service(text) => text.clone(),
         }
     }
 
@@ -70,6 +88,7 @@ impl Source {
         let (stem, extension) = match self {
             Self::Host(path) => (path.file_stem().unwrap_or("root".as_ref()), path.extension()),
             Self::Site(site) => (site.url().map_or("web", |url| &url.host).as_ref(), None),
+            Self::Service(text) => (services::name(text.as_str()).as_ref(), None),
         };
         let extension =
             extension.map_or(Vec::new(), |extension| [b".", extension.as_bytes()].concat());

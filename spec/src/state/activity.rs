@@ -172,7 +172,7 @@ impl State {
             !(is_folder
                 && matches!(
                     entry.action,
-                    Action::FileRead | Action::FileWrite | Action::NetRequest
+                    Action::FileRead | Action::FileWrite | Action::NetRequest | Action::ToolCall
                 )),
             "a folder has no bytes for `{}`",
             entry.action

@@ -260,6 +260,7 @@ impl State {
         let mounted = self
             .mount_of(held)
             .filter(|mounted| mounted.mount.is_site() == is_net)
+            .filter(|mounted| permission != Permission::Exec || mounted.mount.kind().has_tools())
             .ok_or(Denial::NotGranted)?;
         let paths = || std::iter::once(request.path).chain(request.to);
         if !paths().all(|path| path.is_within(&held.terms().path)) {

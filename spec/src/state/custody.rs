@@ -2,18 +2,19 @@
 
 use super::{Effect, Mark, Mounted, State};
 use crate::checkpoint::Checkpoint;
-use crate::{Action, Entry, Invalid, Lease, Outcome, SignedOrder, Text, ensure};
+use crate::{Action, Entry, Invalid, Lease, Outcome, SignedOrder, SourceKind, Text, ensure};
 
 const MAX_EPOCHS: usize = 4096;
 const MAX_RECIPIENTS: usize = 4;
 const MAX_TEXT: usize = 4096;
 
 impl Mounted {
-    /// Whether the mount reaches into its host: a folder, or an address that may be private. A new
+    /// Whether the mount reaches into its host: a folder, a program, or an address that may be private. A new
     /// host opens none of those on the log's word.
     pub fn needs_binding(&self) -> bool {
         self.mount.options.connect_to.is_some()
-            || self.mount.site().is_none_or(|site| site.literal().is_some())
+            || (self.mount.kind() != SourceKind::Memory
+                && self.mount.site().is_none_or(|site| site.literal().is_some()))
     }
 }
 
@@ -131,14 +132,17 @@ impl State {
             .zip(entry.source.clone())
             .ok_or_else(|| Invalid::new("it binds no mount"))?;
         let mount = &self.mounts[index].mount;
-        let fits = |source: &Text| {
-            if mount.is_site() { *source == mount.source } else { source.as_str().starts_with('/') }
-        };
+        let (kind, same) = (mount.kind(), source == mount.source);
         ensure!(
-            fits(&source),
+            same || (kind.is_placed() && SourceKind::of(source.as_str()) == kind),
             "{} can be bound only to {}",
             mount.path,
-            if mount.is_site() { mount.source.as_str() } else { "a folder or a file" }
+            match kind {
+                SourceKind::Host => "a folder or a file",
+                SourceKind::Sqlite => "a sqlite: file",
+                SourceKind::Volume => "a volume",
+                _ => mount.source.as_str(),
+            }
         );
         Ok(Effect::Bind(index, source))
     }

@@ -43,7 +43,7 @@ impl State {
         self.mark.is_some()
             && !options.sensitive
             && !options.cleared
-            && (permission != Permission::Read || mounted.mount.is_site())
+            && (permission != Permission::Read || mounted.mount.kind().is_remote())
     }
 
     pub(super) fn check_mark(&self, entry: &Entry) -> Result<Effect, Invalid> {
@@ -144,9 +144,10 @@ pub(super) fn least(entry: &Entry) -> Cost {
 pub(super) fn check_account(entry: &Entry) -> Result<(), Invalid> {
     let Some(net) = &entry.net else {
         let all = entry.cost.plus(entry.reserved);
+        let calls = u64::from(entry.action == Action::ToolCall);
         ensure!(
-            all[Meter::Calls] == 0 && all[Meter::Tokens] == 0 && all[Meter::MicroUsd] == 0,
-            "an action on a file costs only bytes"
+            all[Meter::Calls] == calls && all[Meter::Tokens] == 0 && all[Meter::MicroUsd] == 0,
+            "an action on a file costs only bytes, and a tool's one call more"
         );
         return Ok(());
     };

@@ -193,7 +193,7 @@ fn say_what_is_next(computer: &Computer) -> Result<()> {
         .filter(|mounted| mounted.bound.is_none())
         .map(|mounted| &mounted.mount)
     {
-        let source = if mount.is_site() { mount.source.as_str() } else { "SOURCE" };
+        let source = if mount.kind().is_placed() { "SOURCE" } else { mount.source.as_str() };
         let cause = format!(
             "{} is not bound on this host; it was {}{}",
             mount.path,

@@ -99,6 +99,7 @@ fn narrow(
 ) -> Result<()> {
     let fits = |budget: &Budget, mount: &Attachment| match (budget.meter, mount.source.site()) {
         (Meter::Read | Meter::Write, _) | (Meter::Calls, Some(_)) => true,
+        (Meter::Calls, None) => mount.source.kind().has_tools(),
         _ if no_model.contains(&mount.source) => false,
         (_, site) => {
             site.is_some_and(|site| !site.is_tunnel())

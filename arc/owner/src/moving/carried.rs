@@ -72,7 +72,8 @@ pub(super) fn receive(
     let mut moves = Vec::new();
     for (part, id) in parts.iter().filter_map(|it| Some((it, it.name.strip_prefix(MOUNTS)?))) {
         let mount = state.mount(id).map(|mounted| &mounted.mount);
-        let mount = mount.filter(|mount| mount.run.is_none() && !mount.is_site());
+        let mount =
+            mount.filter(|mount| mount.run.is_none() && mount.kind() == arc_spec::SourceKind::Host);
         let path = &mount.ok_or_else(|| malformed(&part.name))?.path;
         moves.push((&part.name, path.clone(), folder.join(host_path(&path.to_bytes()[1..]))));
     }

@@ -1,0 +1,68 @@
+//! What a source implements whose files are read and written whole: rows, replies, notes, objects.
+
+use std::io;
+use std::time::SystemTime;
+
+use crate::Path;
+
+/// A tree of whole files. Its paths start at its own top, `/`.
+///
+/// Calls may block. The text of an error is the reason that the agent is given, so it names no host
+/// path and no secret.
+pub trait Records: Send + Sync + 'static {
+    /// What is at `path` now. Fails with [`io::ErrorKind::NotFound`] if nothing is.
+    fn about(&self, path: &Path) -> io::Result<About>;
+
+    /// All of a file's bytes.
+    fn get(&self, path: &Path) -> io::Result<Vec<u8>>;
+
+    /// Up to `limit` of a folder's entries, in a fixed order of the source's own, from the first
+    /// beyond the name `after`. Only the last page has fewer.
+    fn page(&self, folder: &Path, after: Option<&[u8]>, limit: usize) -> io::Result<Vec<Named>>;
+
+    /// Makes or replaces a file, wholly or not at all.
+    fn put(&self, _path: &Path, _bytes: &[u8]) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    /// Makes an empty folder.
+    fn make_folder(&self, _path: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    /// Removes a file, or an empty folder.
+    fn delete(&self, _path: &Path, _is_folder: bool) -> io::Result<()> {
+        Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+}
+
+/// One name in a folder, and what has it.
+pub type Named = (Vec<u8>, About);
+
+/// What is at a path.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum About {
+    /// A folder.
+    Folder,
+    /// A file.
+    File {
+        /// Its length, unless only [`Records::get`] can tell.
+        size: Option<u64>,
+        /// When it last changed, if the source knows.
+        modified: Option<SystemTime>,
+        /// Whether it is a program.
+        executable: bool,
+    },
+}
+
+impl About {
+    /// A plain file of `size` bytes.
+    pub fn file(size: u64) -> Self {
+        Self::File { size: Some(size), modified: None, executable: false }
+    }
+
+    /// A program of `size` bytes.
+    pub fn program(size: u64) -> Self {
+        Self::File { size: Some(size), modified: None, executable: true }
+    }
+}

@@ -1,0 +1,78 @@
+//! The monitor's side of a call to a tool.
+
+use std::sync::Arc;
+
+use arc_spec::{Action, Cost, Digest, Entry, Meter, Outcome, WorldPath};
+
+use super::{Door, Price, Stop};
+
+/// A call that has been allowed and recorded. If it is dropped, it is recorded as interrupted.
+pub(crate) struct Calling {
+    door: Arc<Door>,
+    began: u64,
+    cost: Cost,
+}
+
+impl Door {
+    /// Checks, charges and records a call. The entry is durable on return, as a tool may act anywhere.
+    pub(crate) async fn begin_call(
+        self: &Arc<Self>,
+        tool: &WorldPath,
+        input: &[u8],
+    ) -> Result<Calling, Stop> {
+        let entry = Entry {
+            outcome: Outcome::Pending,
+            path: Some(tool.clone()),
+            content: Some(Digest::of(input)),
+            ..self.blank(Action::ToolCall)
+        };
+        let cost = Cost::of(Meter::Calls, 1).plus(Cost::of(Meter::Write, input.len() as u64));
+        let price = Price { sure: cost, least: cost, ..Price::default() };
+        let (began, _) = self.monitor.books.lock().admit(entry, price)?;
+        let calling = Calling { door: self.clone(), began, cost };
+        self.monitor.durable(began).await.map_err(|_| Stop::Unrecorded)?;
+        Ok(calling)
+    }
+}
+
+impl Calling {
+    /// Returns once its grant no longer allows it.
+    pub(crate) async fn ended(&self) -> Stop {
+        let mut narrowings = self.door.monitor.narrowings();
+        loop {
+            if let Err(stop) = self.door.carry(self.began, Meter::Read, 0) {
+                return stop;
+            }
+            if narrowings.changed().await.is_err() {
+                return Stop::Unrecorded;
+            }
+        }
+    }
+
+    /// Charges and records what the tool said, which may be passed on only if this succeeds.
+    pub(crate) fn finish(mut self, said: &[u8], has_failed: bool) -> Result<(), Stop> {
+        let length = said.len() as u64;
+        self.door.carry(self.began, Meter::Read, length).inspect_err(|stop| self.fail(stop))?;
+        self.cost[Meter::Read] = length;
+        self.settle(Some(Digest::of(said)), has_failed.then(|| "the tool failed".into()))
+    }
+
+    /// Records that it gave no answer.
+    pub(crate) fn fail(&self, reason: impl std::fmt::Display) {
+        // If there is no room, the entry is owed, and that stops every later action.
+        let _ = self.settle(None, Some(reason.to_string()));
+    }
+
+    fn settle(&self, content: Option<Digest>, reason: Option<String>) -> Result<(), Stop> {
+        let outcome = if reason.is_some() { Outcome::Failed } else { Outcome::Ok };
+        let mut books = self.door.monitor.books.lock();
+        let Some(entry) = books.close(self.began, outcome, self.cost) else { return Ok(()) };
+        books.report(Entry { content, reason, ..entry }).map_err(|_| Stop::Unrecorded)
+    }
+}
+
+impl Drop for Calling {
+    fn drop(&mut self) {
+        self.fail("interrupted");
+    }
+}

@@ -1,0 +1,77 @@
+//! The sources that arc itself turns into files and tools.
+
+mod mcp;
+mod memory;
+mod postgres;
+mod s3;
+mod sqlite;
+mod volume;
+
+use std::sync::Arc;
+
+use arc_afs::{Path, Provider};
+use arc_spec::{Mount, SourceKind, Text, WorldPath};
+use async_trait::async_trait;
+use tokio::runtime::Handle;
+
+use crate::backend::COMMANDS;
+use crate::monitor::Door;
+use crate::{Error, Result, Store};
+
+/// One mount's source, as one world has it. Its paths start at the mount's top.
+#[async_trait]
+pub(crate) trait Source: Send + Sync {
+    /// Its files.
+    fn files(&self) -> Arc<dyn Provider>;
+
+    /// Runs the tool at `tool`, which the monitor has allowed and recorded. Dropping the future
+    /// interrupts it. An error is the reason that the agent is given.
+    async fn call(&self, _tool: &Path, _input: Vec<u8>) -> Result<Vec<u8>, String> {
+        Err("it is not a tool".into())
+    }
+}
+
+/// What a source is opened from. Opening dials nothing and starts nothing: that waits for its use.
+#[derive(Clone)]
+pub(crate) struct Opening {
+    /// What the owner signed.
+    pub mount: Mount,
+    /// Its source on this host.
+    pub bound: Text,
+    pub store: Store,
+    /// Who looks at it.
+    pub door: Arc<Door>,
+    /// The keeper's one thread, which nothing may block.
+    pub runtime: Handle,
+}
+
+pub(crate) fn open(opening: Opening) -> Result<Arc<dyn Source>> {
+    match opening.mount.kind() {
+        SourceKind::Sqlite => sqlite::open(opening),
+        SourceKind::Postgres => postgres::open(opening),
+        SourceKind::Mcp | SourceKind::McpHttp => mcp::open(opening),
+        SourceKind::Memory => memory::open(opening),
+        SourceKind::Volume => volume::open(opening),
+        SourceKind::S3 => s3::open(opening),
+        SourceKind::Host | SourceKind::Site => Err(Error::failed("it is no such source")),
+    }
+}
+
+/// What `/world/README.md` says of a kind of source, if it needs explaining.
+pub(crate) fn guide(kind: SourceKind) -> Option<&'static str> {
+    match kind {
+        SourceKind::Sqlite => Some(sqlite::GUIDE),
+        SourceKind::Postgres => Some(postgres::GUIDE),
+        SourceKind::Mcp | SourceKind::McpHttp => Some(mcp::GUIDE),
+        SourceKind::Memory => Some(memory::GUIDE),
+        SourceKind::Volume => Some(volume::GUIDE),
+        SourceKind::S3 => Some(s3::GUIDE),
+        SourceKind::Host | SourceKind::Site => None,
+    }
+}
+
+/// The bytes of the program that calls the tool at `path`, and prints `help` for `--help`.
+pub(crate) fn tool_file(path: &WorldPath, help: &str) -> Vec<u8> {
+    let quoted = serde_json::Value::from(path.as_str());
+    format!("#!{COMMANDS}/arc tool\n{quoted}\n{}\n", help.trim_end()).into_bytes()
+}

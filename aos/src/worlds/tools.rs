@@ -1,0 +1,59 @@
+//! Calls a tool in a world. Every way in comes through here.
+
+use std::time::Duration;
+
+use arc_spec::WorldPath;
+
+use super::View;
+use crate::monitor::Stop;
+
+/// The most bytes that a tool is given, and that it may answer with.
+pub(crate) const MAX_TOOL_BYTES: usize = 16 << 20;
+/// How long a tool has to answer.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// Why a call gave no result.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum CallError {
+    #[error("{0}")]
+    Refused(Stop),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl View {
+    /// Runs the tool at `path`. Dropping the future interrupts it.
+    pub(crate) async fn call(
+        &self,
+        path: &WorldPath,
+        input: Vec<u8>,
+    ) -> Result<Vec<u8>, CallError> {
+        let too_much = |what| format!("its {what} is over the limit of {MAX_TOOL_BYTES} bytes");
+        if input.len() > MAX_TOOL_BYTES {
+            return Err(CallError::Failed(too_much("input")));
+        }
+        let calling = self.door.begin_call(path, &input).await.map_err(CallError::Refused)?;
+        let fail = |reason: String| {
+            calling.fail(&reason);
+            CallError::Failed(reason)
+        };
+        let (source, tool) =
+            self.source_of(path).ok_or_else(|| fail("its source could not be opened".into()))?;
+        let answer = tokio::select! {
+            answer = source.call(&tool, input) => answer,
+            stop = calling.ended() => {
+                calling.fail(stop);
+                return Err(CallError::Refused(stop));
+            }
+            () = tokio::time::sleep(PATIENCE) => {
+                return Err(fail(format!("it gave no answer in {} seconds", PATIENCE.as_secs())));
+            }
+        };
+        let said = answer.as_deref().unwrap_or_else(|reason| reason.as_bytes());
+        if said.len() > MAX_TOOL_BYTES {
+            return Err(fail(too_much("answer")));
+        }
+        calling.finish(said, answer.is_err()).map_err(CallError::Refused)?;
+        answer.map_err(CallError::Failed)
+    }
+}

@@ -1,0 +1,18 @@
+//! How storage sources are typed.
+
+use arc_aos::{Error, Result};
+use arc_spec::{SourceKind, Text};
+
+use crate::Attachment;
+
+pub(super) fn find(_: SourceKind, typed: &str) -> Result<Text> {
+    Err(Error::input(format!("this version of arc cannot mount {typed}")))
+}
+
+pub(super) fn name(_: &str) -> &str {
+    "storage"
+}
+
+pub(super) fn check(_: SourceKind, _: &Attachment) -> Result<()> {
+    Ok(())
+}
