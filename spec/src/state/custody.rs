@@ -2,7 +2,7 @@
 
 use super::{Effect, Mark, Mounted, State};
 use crate::checkpoint::Checkpoint;
-use crate::{Action, Entry, Invalid, Lease, Outcome, SignedOrder, SourceKind, Text, ensure};
+use crate::{Action, Entry, Invalid, Lease, Outcome, SignedOrder, SourceKind, ensure};
 
 const MAX_EPOCHS: usize = 4096;
 const MAX_RECIPIENTS: usize = 4;
