@@ -19,7 +19,7 @@ use crate::backend::{Author, Limits, Outfit, Tool};
 use crate::secrets::Secret;
 
 /// Raised whenever a message changes.
-pub(crate) const VERSION: u32 = 2;
+pub(crate) const VERSION: u32 = 3;
 
 /// What a sandbox is made from, should one be needed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -196,7 +196,7 @@ pub(crate) enum Request {
     /// Sends a signal to the run whose ID starts so.
     Kill(String, i32),
     /// Mounts a session's world on this host folder.
-    World(String, OsString),
+    World(String, OsString, Uplink),
     /// Keeps a session's disk from changing until the connection ends: by stopping its sandbox if
     /// so told, or else by holding it still. Notes may follow.
     Hold(String, bool),

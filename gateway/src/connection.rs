@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hyper::Response;
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -17,7 +18,7 @@ use crate::gateway::{Gateway, Phase};
 use crate::pipe::Pipe;
 use crate::progress::Activity;
 use crate::reply::Outlet;
-use crate::request::head_too_large;
+use crate::request::{Upload, head_too_large};
 use crate::{Refusal, Service, Target, Warden, exchange, limits};
 
 pub(crate) struct Connection<W> {
@@ -72,7 +73,11 @@ impl<W: Warden> Connection<W> {
         };
         let stream = TokioIo::new(stream);
         let connection = self.clone();
-        let service = service_fn(move |request| connection.clone().answer(request));
+        let service = service_fn(move |request: hyper::Request<Incoming>| {
+            let (parts, body) = request.into_parts();
+            let upload = Upload::new(&parts.headers, body, connection.gateway.memory.clone());
+            connection.clone().answer(parts, upload)
+        });
         let served = if http2 {
             http2::Builder::new(TokioExecutor::new())
                 .max_concurrent_streams(limits::CLIENT_STREAMS)
@@ -103,22 +108,24 @@ impl<W: Warden> Connection<W> {
 
     /// Also tells whether HTTP/2 was chosen.
     async fn accept(&self, stream: Stream) -> io::Result<(Stream, bool)> {
-        let acceptor = TlsAcceptor::from(self.gateway.authority.server(&self.target.host)?);
+        let authority = self.gateway.authority.as_ref().ok_or(io::ErrorKind::Unsupported)?;
+        let acceptor = TlsAcceptor::from(authority.server(&self.target.host)?);
         let stream = timeout(limits::HANDSHAKE, acceptor.accept(stream)).await??;
         let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), http2))
     }
 
     /// hyper drops this when the client leaves, so the exchange runs in a task of its own.
-    async fn answer(
+    pub(crate) async fn answer(
         self: Arc<Self>,
-        request: hyper::Request<Incoming>,
+        parts: Parts,
+        upload: Upload,
     ) -> Result<Response<Pipe>, oneshot::error::RecvError> {
         let (sender, receiver) = oneshot::channel();
         let (presence, gone) = oneshot::channel();
         tokio::spawn(async move {
             let _user = self.users.clone();
-            exchange::run(&self, request, Outlet::new(sender), gone).await;
+            exchange::run(&self, parts, upload, Outlet::new(sender), gone).await;
             self.activity.touch();
         });
         let mut response = receiver.await?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use tokio::sync::oneshot;
 
 use crate::connection::Connection;
@@ -20,13 +20,12 @@ pub(crate) type Gone = oneshot::Receiver<()>;
 
 pub(crate) async fn run<W: Warden>(
     connection: &Connection<W>,
-    request: hyper::Request<Incoming>,
+    parts: Parts,
+    mut upload: Upload,
     outlet: Outlet,
     gone: Gone,
 ) {
     let Connection { gateway, target, service, .. } = connection;
-    let (parts, body) = request.into_parts();
-    let mut upload = Upload::new(&parts.headers, body, gateway.memory.clone());
     let accepted = gateway.slot().and_then(|slot| {
         let request = Request::parse(target, *service, parts, &mut upload)?;
         let socket = (request.kind() == RequestKind::WebSocket)

@@ -13,7 +13,8 @@ use crate::{Authority, Egress, Refusal, Service, Target, Warden, limits, tunnel}
 
 /// Serves the connections of one sandbox.
 pub struct Gateway {
-    pub(crate) authority: Authority,
+    /// None if it serves no connections.
+    pub(crate) authority: Option<Authority>,
     pub(crate) dialler: Dialler,
     pub(crate) pool: Pool,
     /// One permit for each slice of a buffered body.
@@ -27,6 +28,10 @@ pub struct Gateway {
 impl Gateway {
     /// Makes a gateway. It reads no file and starts no task until it is used.
     pub fn new(authority: Authority, egress: Egress) -> Arc<Self> {
+        Self::with(Some(authority), egress)
+    }
+
+    pub(crate) fn with(authority: Option<Authority>, egress: Egress) -> Arc<Self> {
         Arc::new(Self {
             authority,
             dialler: Dialler::new(egress),

@@ -5,6 +5,7 @@
 
 mod address;
 mod authority;
+mod client;
 mod connection;
 mod credential;
 mod decode;
@@ -35,6 +36,7 @@ mod warden;
 mod websocket;
 
 pub use authority::Authority;
+pub use client::{Client, Streamed};
 pub use credential::Credential;
 pub use dial::{Egress, Route};
 pub use errand::{Errand, Fetched};

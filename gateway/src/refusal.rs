@@ -53,6 +53,8 @@ impl Refusal {
         let status = StatusCode::from_u16(self.status).unwrap_or(StatusCode::FORBIDDEN);
         let mut response = Response::new(Pipe::whole(body.into()));
         *response.status_mut() = status;
+        // A caller in this process can so tell it from an upstream's reply.
+        response.extensions_mut().insert(self.clone());
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         if status.is_client_error() {

@@ -188,6 +188,11 @@ impl Upload {
         }
     }
 
+    pub(crate) fn whole(body: Bytes, is_declared: bool) -> Self {
+        let declared = is_declared.then_some(body.len() as u64);
+        Self { declared, present: !body.is_empty(), whole: body, ..Self::default() }
+    }
+
     /// Whether the next piece is sure to come without a word from the upstream.
     pub(crate) fn is_forthcoming(&self) -> bool {
         self.declared.is_some() || self.rest.is_none()

@@ -16,7 +16,7 @@ use serde::Serialize;
 pub use self::attached::{Attached, Controls, Input};
 pub use self::launch::Launcher;
 use crate::backend::Author;
-use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, VERSION};
+use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, Uplink, VERSION};
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 /// How long a keeper may take to greet, which includes replaying a log that has no summary.
@@ -156,9 +156,10 @@ impl Connection {
         &mut self,
         session: &str,
         mountpoint: &Path,
+        uplink: Uplink,
         caller: &mut dyn Caller,
     ) -> Result<()> {
-        self.ask(&Request::World(session.into(), mountpoint.into()), Some(caller)).map(drop)
+        self.ask(&Request::World(session.into(), mountpoint.into(), uplink), Some(caller)).map(drop)
     }
 
     /// A call that tells the keeper, from any thread, that this client is done.

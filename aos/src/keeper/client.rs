@@ -13,7 +13,7 @@ use super::port::Forwarder;
 use super::run::{Run, Viewer};
 use super::{Keeper, hello, wire};
 use crate::backend::Author;
-use crate::control::{Reply, Request, Status};
+use crate::control::{Reply, Request, Status, Uplink};
 use crate::{Context, Error, ErrorKind, Result};
 
 /// How long a client may keep others waiting. One that is suspended loses its place.
@@ -105,8 +105,8 @@ impl Client {
                 return Ok(None);
             }
             Request::Kill(id, signal) => find(keeper, &id)?.kill(signal)?,
-            Request::World(session, mountpoint) => {
-                self.mount_world(keeper, &session, mountpoint.into()).await?
+            Request::World(session, mountpoint, uplink) => {
+                self.mount_world(keeper, &session, mountpoint.into(), uplink).await?
             }
             Request::Hold(name, stop) => {
                 let session = keeper.session(&name);
@@ -149,8 +149,9 @@ impl Client {
         keeper: &Arc<Keeper>,
         session: &str,
         mountpoint: PathBuf,
+        uplink: Uplink,
     ) -> Result<()> {
-        let view = keeper.worlds.open(session, Some("world"));
+        let view = keeper.worlds.open(session, Some("world"), uplink);
         let world = view.world.clone();
         let mount = {
             let view = view.clone();
@@ -172,6 +173,7 @@ impl Client {
             world.close();
         };
         keeper.blocking(unmount).await;
+        view.border.drain().await;
         Ok(())
     }
 

@@ -72,9 +72,10 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
     let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))
         .cannot("start", "the keeper")?;
     let monitor = Monitor::open(&store).inspect_err(|error| turn_away(&listener, error))?;
+    let network = Arc::new(Network::new(store.clone(), monitor.clone()));
     let keeper = Arc::new(Keeper {
-        worlds: Worlds::new(store.clone(), monitor.clone()),
-        network: Arc::new(Network::new(store.clone(), monitor.clone())),
+        worlds: Worlds::new(store.clone(), monitor.clone(), network.clone()),
+        network,
         store,
         monitor,
         courier: Courier::default(),

@@ -14,6 +14,7 @@ use super::asking::{Asked, spell_head};
 use super::credentials::placeholder;
 use super::exchange::{Exchange, model_cost};
 use super::refusals::{self, Reason};
+use super::upstream::route;
 use super::{Border, url};
 use crate::kept::Body;
 use crate::monitor::{Choice, Price};
@@ -196,15 +197,8 @@ impl<'a> Candidate<'a> {
             Ok(credential) => credential,
             Err(name) => return Err(self.refuse(entry, Reason::NoSecret(name))),
         };
-        let allow_private = mount.site().is_some_and(|site| site.literal().is_some());
         let options = &mount.options;
-        let route = Route {
-            connect_to: options.connect_to.clone(),
-            ca_pem: options.ca.clone(),
-            allow_private,
-            credential,
-            metered,
-        };
+        let route = Route { credential, metered, ..route(mount, mount.site().as_ref()) };
         let began = door.send(entry, price).map_err(|stop| refusals::of_stop(stop, &self.net))?;
         let exchange =
             Exchange::new(self.border, began, self.net.clone(), Arc::new(route), options.keep);

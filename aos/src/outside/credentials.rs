@@ -81,13 +81,27 @@ impl Credentials {
         let placeholder = placeholder(computer, name);
         let credential = match Secrets::holding(&self.store, name) {
             Some(secrets) => self.stored(secrets, name, placeholder),
-            None => mount.run.as_ref().and_then(|run| {
-                let lent = self.lent.lock();
-                let (_, secret) = lent.get(run)?.iter().find(|(own, _)| own == name)?;
-                Some(Credential::fixed(placeholder, secret.value.clone()))
-            }),
+            None => {
+                self.lent(mount, name).map(|secret| Credential::fixed(placeholder, secret.value))
+            }
         };
         credential.map(Some).ok_or_else(|| name.clone())
+    }
+
+    /// The same secret, for a protocol that does not send it in a header.
+    pub(super) fn plain(&self, mount: &Mount) -> Result<Option<Secret>, String> {
+        let Some(name) = &mount.options.secret else { return Ok(None) };
+        let secret = match Secrets::holding(&self.store, name) {
+            Some(secrets) => secrets.get(name).ok(),
+            None => self.lent(mount, name),
+        };
+        secret.map(Some).ok_or_else(|| name.clone())
+    }
+
+    fn lent(&self, mount: &Mount, name: &str) -> Option<Secret> {
+        let lent = self.lent.lock();
+        let (_, secret) = lent.get(mount.run.as_ref()?)?.iter().find(|(own, _)| own == name)?;
+        Some(secret.clone())
     }
 
     fn stored(&self, secrets: Secrets, name: &str, placeholder: String) -> Option<Credential> {

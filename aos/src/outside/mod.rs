@@ -9,6 +9,7 @@ mod plea;
 mod refusals;
 mod repeats;
 mod signing;
+mod upstream;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -26,6 +27,7 @@ use self::credentials::Credentials;
 pub(crate) use self::credentials::variables;
 use self::exchange::Exchange;
 use self::repeats::Repeats;
+pub(crate) use self::upstream::Upstream;
 use crate::control::Uplink;
 use crate::keeper::net::{Answer, Outside, Stream};
 use crate::log::Indexed;
@@ -52,7 +54,7 @@ pub(crate) struct Network {
     indexed: Mutex<Indexed>,
 }
 
-/// One sandbox's way out.
+/// One world's way out, and its sandbox's.
 pub(crate) struct Border {
     network: Arc<Network>,
     door: Arc<Door>,

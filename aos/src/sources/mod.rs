@@ -16,6 +16,7 @@ use tokio::runtime::Handle;
 
 use crate::backend::COMMANDS;
 use crate::monitor::Door;
+use crate::outside::Border;
 use crate::{Error, Result, Store};
 
 /// One mount's source, as one world has it. Its paths start at the mount's top.
@@ -41,6 +42,8 @@ pub(crate) struct Opening {
     pub store: Store,
     /// Who looks at it.
     pub door: Arc<Door>,
+    /// Its way to its server, and to its secret: see [`Border::upstream`] and [`Border::secret`].
+    pub border: Arc<Border>,
     /// The keeper's one thread, which nothing may block.
     pub runtime: Handle,
 }

@@ -20,13 +20,16 @@ use tokio::runtime::Handle;
 pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
 pub use self::shown::Shown;
 pub(crate) use self::tools::{CallError, MAX_TOOL_BYTES};
+use crate::control::Uplink;
 use crate::monitor::{Door, Monitor};
+use crate::outside::{Border, Network};
 use crate::sources::{self, Opening, Source};
 use crate::{Context, Error, Result, Store};
 
 pub(crate) struct Worlds {
     store: Store,
     monitor: Arc<Monitor>,
+    network: Arc<Network>,
     views: Mutex<Vec<Weak<View>>>,
 }
 
@@ -34,6 +37,7 @@ pub(crate) struct Worlds {
 pub(crate) struct View {
     pub world: Arc<World>,
     pub door: Arc<Door>,
+    pub border: Arc<Border>,
     store: Store,
     runtime: Handle,
     /// Held while mounts are attached and detached, which may wait for a slow source.
@@ -59,12 +63,17 @@ pub fn check_source(source: &Path, home: &Path) -> Result<()> {
 }
 
 impl Worlds {
-    pub(crate) fn new(store: Store, monitor: Arc<Monitor>) -> Self {
-        Self { store, monitor, views: Mutex::default() }
+    pub(crate) fn new(store: Store, monitor: Arc<Monitor>, network: Arc<Network>) -> Self {
+        Self { store, monitor, network, views: Mutex::default() }
     }
 
     /// A world of `session`, with nothing attached until it is [refreshed](View::refresh).
-    pub(crate) fn open(&self, session: &str, via: Option<&'static str>) -> Arc<View> {
+    pub(crate) fn open(
+        &self,
+        session: &str,
+        via: Option<&'static str>,
+        uplink: Uplink,
+    ) -> Arc<View> {
         let door = Arc::new(Door::new(self.monitor.clone(), session, via));
         let world = World::new(door.clone());
         let history = history::History::new(self.store.clone(), door.clone());
@@ -81,6 +90,7 @@ impl Worlds {
         }
         let view = Arc::new(View {
             world,
+            border: Arc::new(Border::new(self.network.clone(), door.clone(), uplink)),
             door,
             store: self.store.clone(),
             runtime: Handle::current(),
@@ -150,6 +160,7 @@ impl View {
                 bound: bound.clone(),
                 store: self.store.clone(),
                 door: self.door.clone(),
+                border: self.border.clone(),
                 runtime: self.runtime.clone(),
             })?;
             (source.files(), Some(source))

@@ -38,7 +38,8 @@ fn a_damaged_authority_is_refused() {
 #[tokio::test]
 async fn an_upstream_with_an_unknown_issuer_gets_nothing() {
     let (scene, upstream) = Scene::start(Wire::Tls).await;
-    scene.clerk.route.lock().ca_pem = Some(scene.gateway.authority.certificate_pem().into());
+    scene.clerk.route.lock().ca_pem =
+        Some(scene.gateway.authority.as_ref().unwrap().certificate_pem().into());
     assert_eq!(Reply::of(scene.get("/")).await.refusal(), (502, "upstream_untrusted"));
     assert_eq!(scene.report(0).await.fate, Fate::Unsent);
     assert!(upstream.has_no_call());

@@ -130,7 +130,7 @@ impl Scene {
         let head = hyper::Request::builder().method(method).uri(uri);
         let head = headers.iter().fold(head, |head, &(name, value)| head.header(name, value));
         let request = head.body(body).unwrap();
-        let roots = self.gateway.authority.certificate_pem().to_owned();
+        let roots = self.gateway.authority.as_ref().unwrap().certificate_pem().to_owned();
         tokio::spawn(async move {
             let mut stream: Stream = Box::new(stream);
             if wire != Wire::Plain {

@@ -18,7 +18,6 @@ use crate::keeper::guest::{Guest, Outbox};
 use crate::keeper::memory::Memory;
 use crate::keeper::net::Net;
 use crate::keeper::run::{Event, Run};
-use crate::outside::Border;
 use crate::worlds::View;
 use crate::{Context, Error, Result};
 
@@ -113,11 +112,11 @@ impl Ingredients {
         earlier: Option<Conversation>,
     ) -> Result<Started> {
         let Machine { session, backend: name, image, tools, uplink, .. } = self.machine.clone();
-        let (view, (guest, outbox)) = (keeper.worlds.open(&session, None), Guest::new());
+        keeper.courier.uplink.lock().clone_from(&uplink);
+        let (view, (guest, outbox)) = (keeper.worlds.open(&session, None, uplink), Guest::new());
         let remote = serve(&view, world, plan.outfit.agent_id(), earlier, guest.clone());
         let remote = remote.cannot("serve", "the world")?;
-        keeper.courier.uplink.lock().clone_from(&uplink);
-        let border = Arc::new(Border::new(keeper.network.clone(), view.door.clone(), uplink));
+        let border = view.border.clone();
         let environment = plan.outfit.environment();
         let hold = Hold { frozen: None, sandbox, remote, lasting: tools, shown: plan.tools };
         let sandbox = Sandbox {

@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::args::{self, world::World};
-use crate::context::{Context, User};
+use crate::context::{Context, User, uplink};
 use crate::{keeper, output};
 
 pub(crate) fn world(context: &Context, args: World) -> Result<()> {
@@ -17,7 +17,8 @@ pub(crate) fn world(context: &Context, args: World) -> Result<()> {
     let mountpoint = mountpoint(Path::new(&folder), context.home.path())?;
     let signals = interrupts()?;
     let mut connection = Connection::open(computer.store(), keeper::launcher)?;
-    connection.mount_world(&args.session.session, &mountpoint, &mut User)?;
+    let uplink = uplink(&context.host.cwd);
+    connection.mount_world(&args.session.session, &mountpoint, uplink, &mut User)?;
     output::say(format_args!(
         "the world of {} is at {}; Ctrl-C unmounts it",
         computer.name(),
