@@ -18,6 +18,7 @@ pub mod secrets;
 mod sources;
 mod store;
 pub mod witnesses;
+pub mod words;
 mod worlds;
 
 pub use error::{Context, Error, ErrorKind, Result};

@@ -10,6 +10,8 @@ use arc_spec::{Digest, SecretKey};
 
 use crate::{Context, Error, ErrorKind, Result, files};
 
+const DISK: &str = "disk";
+
 /// The folder of one computer in a home.
 #[derive(Debug, Clone)]
 pub struct Store {
@@ -146,7 +148,7 @@ impl Store {
 
     /// Where a session's disk is, or will be: its home and its layers.
     pub fn disk_path(&self, session: &str) -> PathBuf {
-        self.session(session).join("disk")
+        self.session(session).join(DISK)
     }
 
     /// A session's disk, made at first use.
@@ -156,13 +158,23 @@ impl Store {
 
     /// The folder that is a session's `/home/agent`, made at first use.
     pub fn agent_home(&self, session: &str) -> Result<PathBuf> {
-        part_of_disk(&self.disk_path(session), &["home"])
+        home_in(&self.session(session))
     }
 
     /// What a session has changed in the image whose digest is `hex`, made at first use.
     pub fn layer(&self, session: &str, hex: &str) -> Result<PathBuf> {
-        part_of_disk(&self.disk_path(session), &["layers", hex])
+        layer_in(&self.session(session), hex)
     }
+}
+
+/// The home in the folder of a session or a child, made at first use.
+pub(crate) fn home_in(folder: &Path) -> Result<PathBuf> {
+    part_of_disk(&folder.join(DISK), &["home"])
+}
+
+/// Its changes to the image whose digest is `hex`.
+pub(crate) fn layer_in(folder: &Path, hex: &str) -> Result<PathBuf> {
+    part_of_disk(&folder.join(DISK), &["layers", hex])
 }
 
 /// A disk may have come in a bundle, so no name on the way may be a link.

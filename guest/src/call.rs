@@ -1,20 +1,23 @@
-//! The `arc` command in a sandbox. It only carries words: the keeper knows what they mean.
+//! The `arc` command in a sandbox. It only carries words and bytes: the keeper knows what they mean.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Write};
-use std::net::Shutdown;
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::Path;
+use std::sync::mpsc;
 
-use arc_guest::net::{Answer, MAX_CALL, call_fits};
-use arc_guest::protocol;
+use arc_guest::calls::{self, FromCaller, MAX_WORDS, ToCaller};
+use arc_guest::protocol::{self, MAX_CHUNK, Stream};
 use serde_bytes::ByteBuf;
 
 /// The argument that makes the guest program the `arc` command.
 pub(crate) const SUBCOMMAND: &str = "call";
+/// What a shell reports of a program whose reader has gone.
+const BROKEN_PIPE: u8 = 141;
 
 /// Where init takes calls. An abstract name belongs to the sandbox's own network.
 pub(crate) fn address() -> io::Result<SocketAddr> {
@@ -23,41 +26,97 @@ pub(crate) fn address() -> io::Result<SocketAddr> {
 
 /// Prints the keeper's answer, and returns its status.
 pub(crate) fn run(arguments: &[OsString]) -> u8 {
-    let failure = |status, cause| Answer { status, out: String::new(), err: cause };
-    let answer = match words(arguments) {
-        Ok(words) if call_fits(&words) => ask(&words).unwrap_or_else(|error| {
-            failure(5, format!("arc: the keeper did not take the call: {error}. Try again\n"))
-        }),
-        Ok(_) => failure(2, format!("arc: the arguments are over the limit of {MAX_CALL} bytes\n")),
-        Err(error) => failure(2, format!("arc: cannot read the file to sign: {error}\n")),
+    let cut = if arguments.first().is_some_and(|verb| verb == "spawn") { 125 } else { 5 };
+    let (status, cause) = match words(arguments) {
+        Ok(None) => return 0,
+        Ok(Some(words)) if calls::fit(&words) => match converse(words) {
+            Ok(status) => return status,
+            Err(error) => (cut, format!("the call to the keeper was cut: {error}. Try again")),
+        },
+        Ok(_) => (2, format!("the arguments are over the limit of {MAX_WORDS} bytes")),
+        Err(error) => (2, format!("cannot read the file: {error}")),
     };
-    let mut out = io::stdout();
-    let printed = out.write_all(answer.out.as_bytes()).and_then(|()| out.flush());
-    let _ = io::stderr().write_all(answer.err.as_bytes());
-    match printed {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => answer.status.max(1),
-        _ => answer.status,
-    }
+    let _ = writeln!(io::stderr(), "arc: {cause}");
+    status
 }
 
-/// The keeper cannot see every file in a sandbox, so one to sign goes as its last name and its hash.
-fn words(arguments: &[OsString]) -> io::Result<Vec<ByteBuf>> {
+/// The keeper cannot see every file in a sandbox, so one to sign goes as its last name and its hash,
+/// and a tool as the path that its second line gives. There are none if all is done.
+fn words(arguments: &[OsString]) -> io::Result<Option<Vec<ByteBuf>>> {
     let word = |word: &OsStr| ByteBuf::from(word.as_bytes());
+    if let [verb, program, rest @ ..] = arguments
+        && verb == "tool"
+    {
+        let text = std::fs::read(program)?;
+        let mut parts = text.splitn(3, |byte| *byte == b'\n').skip(1);
+        let (path, help) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        if matches!(rest, [flag] if flag == "--help" || flag == "-h") {
+            let _ = output(Stream::Out, help);
+            return Ok(None);
+        }
+        let start = [word(verb), path.to_vec().into()];
+        return Ok(Some(start.into_iter().chain(rest.iter().map(|input| word(input))).collect()));
+    }
     let operands: Vec<&OsString> = arguments.iter().filter(|word| *word != "--json").collect();
-    match operands[..] {
+    Ok(Some(match operands[..] {
         [verb, path] if verb == "sign" && !path.as_bytes().starts_with(b"-") => {
             let hash = blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().to_hex();
             let name = Path::new(path).file_name().unwrap_or(path);
-            Ok(vec![word(verb), word(name), word(hash.as_str().as_ref())])
+            vec![word(verb), word(name), word(hash.as_str().as_ref())]
         }
-        [verb, _, _] if verb == "sign" => Ok(vec![word(verb)]),
-        _ => Ok(arguments.iter().map(|argument| word(argument)).collect()),
+        [verb, _, _] if verb == "sign" => vec![word(verb)],
+        _ => arguments.iter().map(|argument| word(argument)).collect(),
+    }))
+}
+
+fn converse(words: Vec<ByteBuf>) -> io::Result<u8> {
+    let socket = UnixStream::connect_addr(&address()?)?;
+    (&socket).write_all(&protocol::encode(&FromCaller::Words(words))?)?;
+    let (mut answers, (credit, credits)) = (BufReader::new(&socket), mpsc::channel());
+    let mut credits = Some(credits);
+    loop {
+        match protocol::read(&mut answers)?.ok_or_else(|| io::Error::other("it did not answer"))? {
+            ToCaller::Credit(bytes) => {
+                if let Some(credits) = credits.take() {
+                    let socket = socket.try_clone()?;
+                    std::thread::Builder::new().spawn(move || send_input(&socket, &credits))?;
+                }
+                let _ = credit.send(bytes as usize);
+            }
+            ToCaller::Output(stream, bytes) => match output(stream, &bytes) {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(BROKEN_PIPE),
+                Err(error) if stream == Stream::Out => {
+                    let _ = writeln!(io::stderr(), "arc: cannot print: {error}");
+                    return Ok(1);
+                }
+                _ => {}
+            },
+            ToCaller::Exit(status) => return Ok(status),
+        }
     }
 }
 
-fn ask(arguments: &[ByteBuf]) -> io::Result<Answer> {
-    let mut socket = UnixStream::connect_addr(&address()?)?;
-    socket.write_all(&protocol::encode(&arguments)?)?;
-    socket.shutdown(Shutdown::Write)?;
-    protocol::read(&mut socket)?.ok_or_else(|| io::Error::other("too many are waiting"))
+fn send_input(mut socket: &UnixStream, credits: &mpsc::Receiver<usize>) -> io::Result<()> {
+    let (mut buffer, mut credit) = (vec![0; MAX_CHUNK], 0);
+    loop {
+        while credit == 0 {
+            credit = credits.recv().map_err(io::Error::other)?;
+        }
+        let length = io::stdin().read(&mut buffer[..credit.min(MAX_CHUNK)]).unwrap_or(0);
+        if length == 0 {
+            return socket.write_all(&protocol::encode(&FromCaller::InputEnd)?);
+        }
+        credit -= length;
+        socket
+            .write_all(&protocol::encode(&FromCaller::Input(buffer[..length].to_vec().into()))?)?;
+    }
+}
+
+/// `Stdout` would hold back what follows the last newline.
+fn output(stream: Stream, bytes: &[u8]) -> io::Result<()> {
+    let target = match stream {
+        Stream::Out => io::stdout().as_fd().try_clone_to_owned(),
+        Stream::Err => io::stderr().as_fd().try_clone_to_owned(),
+    };
+    File::from(target?).write_all(bytes)
 }

@@ -1,6 +1,7 @@
 //! The first process of every sandbox, and the protocol that it speaks
 
 pub mod archive;
+pub mod calls;
 pub mod net;
 pub mod protocol;
 pub mod relay;

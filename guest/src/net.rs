@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-/// How many connections may be open at once. One more is reset.
+/// How many connections and calls may be open at once. One more is reset.
 pub const MAX_STREAMS: usize = 256;
 /// How many bytes of a stream the guest may have sent and not had credited.
 pub const OUTWARD_WINDOW: usize = 64 << 10;
@@ -14,14 +14,10 @@ pub const OUTWARD_WINDOW: usize = 64 << 10;
 pub const INWARD_WINDOW: usize = 256 << 10;
 /// How many lookups may wait for an answer.
 pub const MAX_LOOKUPS: usize = 256;
-/// How many calls may wait for an answer.
-pub const MAX_CALLS: usize = 32;
-/// The most bytes in a call's arguments, with one more for each, and in each text of its answer.
-pub const MAX_CALL: usize = 256 << 10;
 /// The most ports of one name, and the most entries in [`ToNet::Listen`].
 pub const MAX_PORTS: usize = 256;
 
-/// Names a stream, a lookup or a call. The guest picks it, each higher than the last.
+/// Names a stream or a lookup. The guest picks it, each higher than the last.
 pub type Id = u64;
 
 /// From the keeper to the guest.
@@ -36,8 +32,6 @@ pub enum ToNet {
     Stream(Id, Segment),
     /// Both directions of a stream are over: deliver what was sent, and close it.
     Close(Id),
-    /// The result of a call.
-    Answer(Id, Answer),
     /// Connect to this port of the guest's loopback. Answered by `Dialed` with the same number.
     Dial(u64, u16),
 }
@@ -53,8 +47,8 @@ pub enum FromNet {
     Open(Id, String, u16),
     /// Something happened to a stream.
     Stream(Id, Segment),
-    /// A program ran `arc` with these arguments. Answered by `Answer`.
-    Call(Id, Vec<ByteBuf>),
+    /// A program ran `arc`, and speaks of [that](crate::calls) on this stream.
+    Call(Id),
     /// The stream that a `Dial` has opened, unless nothing listens there.
     Dialed(u64, Option<Id>),
 }
@@ -70,20 +64,4 @@ pub enum Segment {
     End,
     /// The stream was cut, and the sender has forgotten it.
     Reset,
-}
-
-/// What the `arc` command prints, and exits with.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
-    /// Its exit status.
-    pub status: u8,
-    /// Its standard output.
-    pub out: String,
-    /// Its standard error.
-    pub err: String,
-}
-
-/// Whether a call's arguments are within [`MAX_CALL`].
-pub fn call_fits(arguments: &[ByteBuf]) -> bool {
-    arguments.iter().map(|word| word.len() + 1).sum::<usize>() <= MAX_CALL
 }

@@ -21,6 +21,7 @@ pub(crate) fn summary(entry: &Entry) -> String {
         _ => {}
     }
     parts.extend(entry.source.as_ref().map(ToString::to_string));
+    parts.extend(entry.parent.iter().map(|parent| format!("a sub-agent of {parent}")));
     parts.extend(entry.backend.clone());
     parts.extend(entry.command.as_deref().map(command));
     parts.extend(entry.status.map(|status| format!("status {status}")));

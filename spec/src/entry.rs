@@ -95,6 +95,9 @@ pub struct Entry {
     /// from, or the name of a file that is signed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Text>,
+    /// Who started a sub-agent's sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Did>,
     /// What made a sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backend: Option<String>,
@@ -336,6 +339,7 @@ impl Entry {
             executable: None,
             status: None,
             source: None,
+            parent: None,
             backend: None,
             image: None,
             tools: Vec::new(),

@@ -41,8 +41,8 @@ pub use path::WorldPath;
 pub use site::{Scheme, Site, Url};
 pub use source::SourceKind;
 pub use state::{
-    Denial, Held, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Question, Reach, Request, Standing,
-    State, Step, Subject,
+    Denial, Held, MAX_DEPTH, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Question, Reach, Request,
+    Standing, State, Step, Subject,
 };
 pub use text::{Text, printable};
 pub use time::Time;

@@ -1,6 +1,7 @@
 //! Explains one entry, from the history up to it.
 //!
 //! The sandbox is the unit of authority, so whatever it had read, sent and spent by then counts.
+//! So does what its sub-agents had, since it hears from them and pays for them.
 //! A request that was still open counts whole, since a program acts on a reply as it streams in.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -8,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use serde::Serialize;
 
 use crate::{
-    Action, Cost, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State, Text,
-    Time, Url, Usage, WorldPath,
+    Action, Cost, Did, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State,
+    Text, Time, Url, Usage, WorldPath,
 };
 
 /// The most inputs, and the most requests, that are given one by one. The latest are kept.
@@ -23,6 +24,8 @@ const MAX_CHAIN: usize = 64;
 pub struct Account {
     seq: u64,
     sandboxes: HashMap<Place, Activity>,
+    /// The `sandbox.start` of each sub-agent that is up.
+    births: HashMap<Did, Entry>,
     /// Each grant, and the `seq` of its entry.
     grants: HashMap<GrantId, (u64, Grant)>,
     /// The `seq` of each request for approval, by the hash of its line.
@@ -47,12 +50,25 @@ pub struct Why {
     pub entry: Entry,
     /// The grants that allowed it, the owner's first.
     pub chain: Vec<Grant>,
+    /// The sub-agents from the computer down to its actor, if that is one.
+    pub descent: Vec<Agent>,
     /// The approval that it used.
     pub approval: Option<Approval>,
     /// What its sandbox had done by then, this entry included.
     pub activity: Activity,
     /// The entries that all this comes from.
     pub basis: BTreeSet<u64>,
+}
+
+/// A sub-agent.
+#[derive(Debug, Clone, Serialize)]
+pub struct Agent {
+    /// Who it is.
+    pub did: Did,
+    /// Who started it.
+    pub parent: Did,
+    /// What it was started to run.
+    pub command: Option<Vec<Text>>,
 }
 
 /// The owner's yes to one action.
@@ -84,6 +100,8 @@ pub struct Activity {
     last_run: Option<Entry>,
     /// The entries that changed any of this.
     basis: Vec<u64>,
+    /// The starts of the sub-agents whose actions are among them.
+    births: BTreeSet<u64>,
     /// The paths of its requests that have no result yet, by the `seq` of their first entries.
     open: BTreeMap<u64, WorldPath>,
 }
@@ -110,7 +128,7 @@ pub struct Input {
     pub bytes: u64,
 }
 
-/// A request that left, or may have.
+/// A request that left, or may have, or a call to a tool.
 #[derive(Debug, Clone, Serialize)]
 pub struct Output {
     /// Its first entry.
@@ -129,8 +147,8 @@ pub struct Output {
     pub bytes: u64,
 }
 
-/// A session, and the way into it.
-type Place = (Option<String>, Option<String>);
+/// A session, the way into it, and the sub-agent whose sandbox it is.
+type Place = (Option<String>, Option<String>, Option<Did>);
 
 impl Inquiry {
     /// Asks about the entry `seq`.
@@ -150,8 +168,8 @@ impl Inquiry {
             none => none.insert(State::begin(line)?),
         };
         self.account.note(&entry, line);
-        if entry.action == Action::RunEnd {
-            // Kept, a run's grants would make this grow with every run.
+        if matches!(entry.action, Action::RunEnd | Action::SandboxStop) {
+            // Kept, a run's or a sub-agent's grants would make this grow with every run.
             self.account.grants.retain(|id, _| state.held(*id).is_some());
         }
         Ok(state)
@@ -169,6 +187,7 @@ impl Account {
         Self {
             seq,
             sandboxes: HashMap::new(),
+            births: HashMap::new(),
             grants: HashMap::new(),
             asked: HashMap::new(),
             approvals: BTreeMap::new(),
@@ -190,11 +209,33 @@ impl Account {
         // A replay checks the `grant` of these alone. On any other entry it is the host's word.
         let was_allowed = entry.action.is_in_world() && entry.outcome != Outcome::Denied;
         let chain = earlier.unwrap_or_else(|| self.chain(entry.grant.filter(|_| was_allowed)));
+        if entry.parent.is_some() {
+            self.births.insert(entry.actor.clone(), entry.clone());
+        }
+        let births = self.births_above(&entry.actor);
+        let parents = births.iter().filter_map(|birth| birth.parent.as_ref());
+        for parent in parents.filter(|_| entry.action.is_in_world()) {
+            let activity = self.sandboxes.entry(place(entry, parent, None)).or_default();
+            activity.add(entry);
+            activity.births.extend(births.iter().map(|birth| birth.seq));
+        }
+        let agent = |birth: &Entry| {
+            let activity = self.sandboxes.get(&place(entry, &birth.actor, None));
+            let start = activity
+                .and_then(|activity| activity.runs.last())
+                .filter(|_| entry.seq == self.seq);
+            let (did, parent) = (birth.actor.clone(), birth.parent.clone()?);
+            let seqs = [Some(birth.seq), start.map(|start| start.seq)];
+            Some((
+                seqs,
+                Agent { did, parent, command: start.and_then(|start| start.command.clone()) },
+            ))
+        };
+        let (seqs, descent): (Vec<_>, Vec<_>) = births.iter().rev().filter_map(agent).unzip();
+        let here = place(entry, &entry.actor, entry.via.clone());
         let mut nowhere = Activity::default();
         let activity = match &entry.session {
-            Some(_) if entry.order.is_none() => {
-                self.sandboxes.entry((entry.session.clone(), entry.via.clone())).or_default()
-            }
+            Some(_) if entry.order.is_none() => self.sandboxes.entry(here.clone()).or_default(),
             _ => &mut nowhere,
         };
         activity.add(entry);
@@ -209,9 +250,14 @@ impl Account {
             let (mut basis, chain): (BTreeSet<u64>, _) = chain.into_iter().unzip();
             basis.extend(approval.iter().flat_map(|approval| [approval.request, approval.seq]));
             basis.extend(activity.runs.iter().map(|start| start.seq).chain([entry.seq]));
-            self.answer = Some(Why { entry: entry.clone(), chain, approval, activity, basis });
+            basis.extend(seqs.into_iter().flatten().flatten().chain(activity.births.clone()));
+            self.answer =
+                Some(Why { entry: entry.clone(), chain, descent, approval, activity, basis });
         } else if entry.outcome == Outcome::Pending {
             self.chains.insert(entry.began.unwrap_or(entry.seq), chain);
+        }
+        if entry.action == Action::SandboxStop && self.births.remove(&entry.actor).is_some() {
+            self.sandboxes.remove(&here);
         }
     }
 
@@ -241,6 +287,12 @@ impl Account {
         }
     }
 
+    /// The start of `agent`, if it is a sub-agent, and then those of the sub-agents above it.
+    fn births_above(&self, agent: &Did) -> Vec<Entry> {
+        let above = |birth: &&Entry| self.births.get(birth.parent.as_ref()?);
+        std::iter::successors(self.births.get(agent), above).take(MAX_CHAIN).cloned().collect()
+    }
+
     /// The grant `id` and those above it, the owner's first.
     fn chain(&self, id: Option<GrantId>) -> Vec<(u64, Grant)> {
         let find = |id: Option<GrantId>| self.grants.get(&id?);
@@ -249,6 +301,10 @@ impl Account {
         chain.reverse();
         chain
     }
+}
+
+fn place(entry: &Entry, actor: &Did, via: Option<String>) -> Place {
+    (entry.session.clone(), via, Some(actor.clone()).filter(|actor| actor.scid().is_none()))
 }
 
 impl Activity {
@@ -269,11 +325,14 @@ impl Activity {
                 self.last_run = self.runs.extract_if(.., |start| start.run == entry.run).last()
             }
             (Action::FileRead, ..) => self.read(entry, entry.content),
+            (Action::ToolCall, ..) => self.call(entry),
             (Action::NetRequest, _, Some(net)) => self.exchange(entry, net),
             _ => {}
         }
-        let counts =
-            matches!(entry.action, Action::SandboxStart | Action::FileRead | Action::NetRequest);
+        let counts = matches!(
+            entry.action,
+            Action::SandboxStart | Action::FileRead | Action::NetRequest | Action::ToolCall
+        );
         if entry.outcome != Outcome::Denied && (counts || !entry.cost.is_zero()) {
             self.basis.push(entry.seq);
         }
@@ -320,6 +379,28 @@ impl Activity {
                 cache_write: sum.cache_write.saturating_add(usage.cache_write),
                 estimated: sum.estimated || usage.estimated,
             };
+        }
+    }
+
+    /// What a tool is given has left, since arc cannot tell what the tool does with it.
+    fn call(&mut self, entry: &Entry) {
+        if let Some(path) = entry.path.as_ref().filter(|_| entry.began.is_none()) {
+            self.outputs.push(Output {
+                seq: entry.seq,
+                method: "CALL".into(),
+                url: format!("tool:{path}"),
+                host: path.to_string(),
+                head: None,
+                content: entry.content,
+                bytes: 0,
+            });
+        }
+        let Some(began) = entry.began.filter(|_| entry.outcome != Outcome::Pending) else { return };
+        if let Ok(index) = self.outputs.items.binary_search_by_key(&began, |output| output.seq) {
+            self.outputs.items[index].bytes = entry.cost[Meter::Write];
+        }
+        if entry.content.is_some() {
+            self.read(entry, entry.content);
         }
     }
 

@@ -26,6 +26,7 @@ mod roots;
 mod s3;
 mod sleep;
 mod snapshots;
+mod spawn;
 mod stock;
 mod terminal;
 mod toolchains;

@@ -163,6 +163,8 @@ pub(crate) struct Plan {
     pub hostname: String,
     /// The host folder that becomes [`AGENT_HOME`]. It exists.
     pub home: PathBuf,
+    /// The folder beneath that to show in its place. Another sandbox may put a link in its way.
+    pub part_of_home: Option<PathBuf>,
     /// The image, and what else the user chose for the backend.
     pub outfit: Outfit,
     /// The host folder that holds the session's changes to the image, if there is one. It exists.

@@ -26,6 +26,7 @@ impl Scratch {
         Ok(Plan {
             hostname: "arc".into(),
             home: self.folder("home")?,
+            part_of_home: None,
             outfit: Outfit::default(),
             layer: None,
             session: self.0.clone(),

@@ -209,10 +209,11 @@ async fn note(keeper: &Keeper, entry: &str) -> Result<Reply> {
 }
 
 fn status(keeper: &Keeper) -> Status {
-    let sandboxes = keeper.sandboxes();
+    let mut sandboxes = keeper.sandboxes();
     let mut runs: Vec<_> =
         sandboxes.iter().flat_map(|sandbox| sandbox.runs()).map(|run| run.status()).collect();
     runs.sort_by_key(|run| run.started);
+    sandboxes.retain(|sandbox| !sandbox.view.door.is_sub_agent());
     let paused = sandboxes.iter().filter(|sandbox| sandbox.is_paused());
     Status {
         pid: std::process::id(),

@@ -1,6 +1,8 @@
 //! The one process of an awake computer. It holds the sandboxes, serves their worlds, alone writes
 //! the log, and exits as soon as it has no client and no sandbox.
 
+mod calls;
+pub(crate) mod child;
 mod client;
 mod courier;
 mod guest;
@@ -18,7 +20,8 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::net::UnixListener;
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use arc_guest::protocol;
@@ -45,12 +48,16 @@ const CLOCK_CHECK: Duration = Duration::from_secs(10);
 const QUIT_GRACE: Duration = Duration::from_secs(2);
 
 struct Keeper {
+    me: Weak<Self>,
     store: Store,
     monitor: Arc<Monitor>,
     worlds: Worlds,
     network: Arc<Network>,
     courier: Courier,
     sessions: Mutex<BTreeMap<String, Arc<Session>>>,
+    /// The sandboxes that others have started, at any depth, and the folder of their disks.
+    children: Mutex<Vec<Weak<Session>>>,
+    nursery: OnceLock<PathBuf>,
     /// Held by the one client that is signing orders.
     turn: tokio::sync::Mutex<()>,
     /// Told when a sandbox has stopped.
@@ -73,13 +80,16 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
         .cannot("start", "the keeper")?;
     let monitor = Monitor::open(&store).inspect_err(|error| turn_away(&listener, error))?;
     let network = Arc::new(Network::new(store.clone(), monitor.clone()));
-    let keeper = Arc::new(Keeper {
+    let keeper = Arc::new_cyclic(|me| Keeper {
+        me: me.clone(),
         worlds: Worlds::new(store.clone(), monitor.clone(), network.clone()),
         network,
         store,
         monitor,
         courier: Courier::default(),
         sessions: Mutex::default(),
+        children: Mutex::default(),
+        nursery: OnceLock::new(),
         turn: tokio::sync::Mutex::default(),
         stopped: Notify::new(),
         granted: Notify::new(),
@@ -140,7 +150,9 @@ impl Keeper {
     }
 
     fn sandboxes(&self) -> Vec<Arc<Sandbox>> {
-        self.sessions.lock().values().filter_map(|session| session.sandbox()).collect()
+        let mut all: Vec<_> = self.sessions.lock().values().cloned().collect();
+        all.extend(self.children.lock().iter().filter_map(Weak::upgrade));
+        all.iter().filter_map(|session| session.sandbox()).collect()
     }
 
     /// Stops the sandbox of one session, or of all at once.

@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio::sync::mpsc;
 
 use super::port::Forwarder;
-use super::run::{Event, Run};
+use super::run::{Event, Run, Viewer};
 use super::sandbox::Sandbox;
 use super::session::{STOPPED, Session};
 use super::{Keeper, guest, job};
@@ -35,7 +35,20 @@ pub(super) struct Supervisor {
 
 impl Supervisor {
     /// `ready` is how many memory kills the sandbox had seen before, or why the run cannot start.
-    pub(super) async fn see_through(
+    pub(super) fn launch(
+        self,
+        job: Job,
+        lasting: Vec<Tool>,
+        ready: Result<u64>,
+        events: mpsc::Receiver<Event>,
+    ) -> Result<Viewer> {
+        self.sandbox.net.push();
+        let viewer = self.run.attach()?;
+        tokio::spawn(self.see_through(job, lasting, ready, events));
+        Ok(viewer)
+    }
+
+    async fn see_through(
         self,
         job: Job,
         lasting: Vec<Tool>,
@@ -207,10 +220,7 @@ impl Supervisor {
     }
 
     fn entry(&self, action: Action) -> Entry {
-        Entry {
-            run: Some(self.run.id().into()),
-            ..self.keeper.monitor.entry(action, self.sandbox.session())
-        }
+        Entry { run: Some(self.run.id().into()), ..self.sandbox.view.door.about(action) }
     }
 
     fn ending(&self, event: Option<Event>) -> Result<Option<Ending>> {

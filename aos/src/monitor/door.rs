@@ -11,12 +11,15 @@ use parking_lot::Mutex;
 
 use super::Monitor;
 use super::books::{Price, Stop, ask};
+use super::descent::Agent;
 use crate::kept::Body;
 
 pub(crate) struct Door {
     pub(super) monitor: Arc<Monitor>,
     session: String,
     via: Option<&'static str>,
+    /// Who is behind it, unless that is the computer itself.
+    pub(super) agent: Option<Agent>,
     /// The runs that are live behind this door.
     runs: Mutex<Vec<String>>,
 }
@@ -24,7 +27,7 @@ pub(crate) struct Door {
 impl Door {
     /// The door of `session`'s sandbox, or of another way in.
     pub(crate) fn new(monitor: Arc<Monitor>, session: &str, via: Option<&'static str>) -> Self {
-        Self { monitor, session: session.into(), via, runs: Mutex::default() }
+        Self { monitor, session: session.into(), via, agent: None, runs: Mutex::default() }
     }
 
     pub(crate) fn session(&self) -> &str {
@@ -32,7 +35,7 @@ impl Door {
     }
 
     pub(crate) fn actor(&self) -> &Did {
-        &self.monitor.did
+        self.agent.as_ref().map_or(&self.monitor.did, |agent| &agent.did)
     }
 
     /// Looks at the state as the one behind this door, now.
@@ -40,7 +43,7 @@ impl Door {
         let books = self.monitor.books.lock();
         look(
             books.state(),
-            Subject { actor: &self.monitor.did, session: &self.session, time: books.now() },
+            Subject { actor: self.actor(), session: &self.session, time: books.now() },
         )
     }
 
@@ -58,7 +61,17 @@ impl Door {
             [only] => Some(only.clone()),
             _ => None,
         };
-        Entry { run, via: self.via.map(String::from), ..self.monitor.entry(action, &self.session) }
+        Entry { run, via: self.via.map(String::from), ..self.about(action) }
+    }
+
+    /// The start of an entry about the sandbox behind this door, or about one of its runs.
+    pub(crate) fn about(&self, action: Action) -> Entry {
+        Entry { actor: self.actor().clone(), ..self.monitor.entry(action, &self.session) }
+    }
+
+    /// The door of a sub-agent that was started behind this one.
+    pub(super) fn opened_for(&self, agent: Agent) -> Self {
+        Self { agent: Some(agent), ..Self::new(self.monitor.clone(), &self.session, None) }
     }
 
     fn entry(&self, action: Action, path: &Path, kind: Kind) -> Result<Entry, Refusal> {
@@ -96,7 +109,7 @@ impl Door {
         let mut books = self.monitor.books.lock();
         let (state, time) = (books.state(), books.now());
         let reach = state.reach(
-            Subject { actor: &self.monitor.did, session: &self.session, time },
+            Subject { actor: self.actor(), session: &self.session, time },
             path,
             is_folder,
         );

@@ -3,6 +3,7 @@
 
 mod books;
 mod calls;
+mod descent;
 mod door;
 mod egress;
 mod tally;

@@ -23,13 +23,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+pub(crate) use self::command::Failure;
 use self::credentials::Credentials;
 pub(crate) use self::credentials::variables;
 use self::exchange::Exchange;
 use self::repeats::Repeats;
 pub(crate) use self::upstream::Upstream;
 use crate::control::Uplink;
-use crate::keeper::net::{Answer, Outside, Stream};
+use crate::keeper::net::{Outside, Stream};
 use crate::log::Indexed;
 use crate::monitor::{Door, Monitor};
 use crate::secrets::Secret;
@@ -226,10 +227,6 @@ impl Outside for Border {
         if let Some(gateway) = self.gateway() {
             tokio::spawn(gateway.serve(self, Target { host, port }, stream));
         }
-    }
-
-    fn call(&self, arguments: Vec<Vec<u8>>) -> Answer {
-        command::call(self, &arguments)
     }
 }
 

@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use tokio::runtime::Handle;
 
 use crate::backend::COMMANDS;
+use crate::keeper::child::Children;
 use crate::monitor::Door;
 use crate::outside::Border;
 use crate::{Error, Result, Store};
@@ -44,6 +45,8 @@ pub(crate) struct Opening {
     pub door: Arc<Door>,
     /// Its way to its server, and to its secret: see [`Border::upstream`] and [`Border::secret`].
     pub border: Arc<Border>,
+    /// Where it can start a sandbox, unless this way in has none.
+    pub children: Option<Arc<Children>>,
     /// The keeper's one thread, which nothing may block.
     pub runtime: Handle,
 }

@@ -10,10 +10,10 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use arc_afs::{Document, Folder, World};
-use arc_spec::{Mount, Reach, SourceKind, Text, WorldPath};
+use arc_spec::{Mount, Mounted, Reach, SourceKind, Text, WorldPath};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
@@ -21,6 +21,7 @@ pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
 pub use self::shown::Shown;
 pub(crate) use self::tools::{CallError, MAX_TOOL_BYTES};
 use crate::control::Uplink;
+use crate::keeper::child::Children;
 use crate::monitor::{Door, Monitor};
 use crate::outside::{Border, Network};
 use crate::sources::{self, Opening, Source};
@@ -38,6 +39,8 @@ pub(crate) struct View {
     pub world: Arc<World>,
     pub door: Arc<Door>,
     pub border: Arc<Border>,
+    /// Where its sources start sandboxes. It is set before any is attached, or never.
+    pub children: OnceLock<Arc<Children>>,
     store: Store,
     runtime: Handle,
     /// Held while mounts are attached and detached, which may wait for a slow source.
@@ -74,7 +77,11 @@ impl Worlds {
         via: Option<&'static str>,
         uplink: Uplink,
     ) -> Arc<View> {
-        let door = Arc::new(Door::new(self.monitor.clone(), session, via));
+        self.behind(Arc::new(Door::new(self.monitor.clone(), session, via)), uplink)
+    }
+
+    /// The same for whoever is behind `door`.
+    pub(crate) fn behind(&self, door: Arc<Door>, uplink: Uplink) -> Arc<View> {
         let world = World::new(door.clone());
         let history = history::History::new(self.store.clone(), door.clone());
         let documents: [(&str, Arc<dyn Document>); 4] = [
@@ -93,6 +100,7 @@ impl Worlds {
             border: Arc::new(Border::new(self.network.clone(), door.clone(), uplink)),
             door,
             store: self.store.clone(),
+            children: OnceLock::new(),
             runtime: Handle::current(),
             refreshing: Mutex::default(),
             attached: Mutex::default(),
@@ -123,7 +131,12 @@ impl View {
                 .mounts()
                 .iter()
                 .filter(|mounted| mounted.is_in(subject.session) && !mounted.mount.is_site());
-            let with_source = mounts.filter_map(|mounted| {
+            // A sub-agent is given nothing after its start, so it needs only what it holds.
+            let is_held = |mounted: &&Mounted| {
+                !self.door.is_sub_agent()
+                    || state.usable(subject).any(|held| held.terms().mount == mounted.mount.id)
+            };
+            let with_source = mounts.filter(is_held).filter_map(|mounted| {
                 Some((mounted.mount.path.clone(), (mounted.mount.clone(), mounted.bound.clone()?)))
             });
             with_source.collect()
@@ -161,6 +174,7 @@ impl View {
                 store: self.store.clone(),
                 door: self.door.clone(),
                 border: self.border.clone(),
+                children: self.children.get().cloned(),
                 runtime: self.runtime.clone(),
             })?;
             (source.files(), Some(source))

@@ -52,7 +52,9 @@ impl Wish {
         let Terms { allow, hide, ask, budgets, expires, purpose, .. } = terms.clone();
         let lifetime = |end: i64| {
             Duration::from_secs(
-                end.saturating_sub(nearest_second(issued, Duration::ZERO)).try_into().unwrap_or(0),
+                end.saturating_sub(arc_aos::words::expiry(issued, Duration::ZERO))
+                    .try_into()
+                    .unwrap_or(0),
             )
         };
         Self { allow, hide, ask, budgets, expires: expires.map(lifetime), purpose }
@@ -72,7 +74,7 @@ impl Wish {
 
     pub(crate) fn terms(&self, mount: &str, path: &WorldPath, now: Time) -> Terms {
         let Self { allow, hide, ask, budgets, expires, purpose } = self.clone();
-        let end = |lifetime| nearest_second(now, lifetime);
+        let end = |lifetime| arc_aos::words::expiry(now, lifetime);
         Terms {
             mount: mount.into(),
             path: path.clone(),
@@ -85,12 +87,6 @@ impl Wish {
             parent: None,
         }
     }
-}
-
-/// The Unix second nearest to `later` after `time`. A UCAN goes no finer.
-fn nearest_second(time: Time, later: Duration) -> i64 {
-    let exact = time.timestamp().as_duration().unsigned_abs() + later;
-    i64::try_from((exact + Duration::from_millis(500)).as_secs()).unwrap_or(i64::MAX)
 }
 
 impl fmt::Display for Wish {

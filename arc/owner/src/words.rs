@@ -1,24 +1,12 @@
-//! Reads the words that people type in flags and manifests: names, paths, sizes, times and terms.
+//! The words that people type in flags and manifests, and how terms are shown to them.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
-
+pub use arc_aos::words::{allow, budget, duration, size, slice, variable, world_path};
 use arc_aos::{Error, Result, budget_kind};
-use arc_spec::{Allow, Budget, Meter, Options, WorldPath};
+use arc_spec::{Allow, Budget, Meter, Options};
 use bytesize::ByteSize;
-use jiff::{Span, SpanRelativeTo};
 
 /// The longest name, which is also the longest host name.
 pub(crate) const MAX_NAME: usize = 63;
-const PERIODS: [(&str, u32); 6] = [
-    ("second", 1),
-    ("minute", 60),
-    ("hour", 3600),
-    ("day", 86_400),
-    ("week", 7 * 86_400),
-    ("month", 30 * 86_400),
-];
 
 /// The name of a computer or a session.
 pub fn name(text: &str) -> Result<String> {
@@ -33,106 +21,12 @@ pub fn name(text: &str) -> Result<String> {
     )))
 }
 
-/// A path in the world, without `/world`. Repeated and final slashes are ignored.
-pub fn world_path(text: &OsStr) -> Result<WorldPath> {
-    let parts: Vec<&[u8]> =
-        text.as_bytes().split(|byte| *byte == b'/').filter(|part| !part.is_empty()).collect();
-    if !text.as_bytes().starts_with(b"/") {
-        return Err(Error::input(format!("{text:?} is not a path in the world"))
-            .fix("start it with a slash, as in /repo"));
-    }
-    WorldPath::from_bytes(&[b"/", &parts.join(&b'/')[..]].concat()).map_err(Error::input)
-}
-
-/// A number of bytes, such as `10MB` or `1GiB`.
-pub fn size(text: &str) -> Result<u64> {
-    let size = text.trim().parse::<ByteSize>().map(|size| size.as_u64()).ok();
-    size.filter(|size| *size <= Budget::MAX_LIMIT).ok_or_else(|| {
-        Error::input(format!("{text:?} is not a size")).fix("write it like 4096, 10MB or 1GiB")
-    })
-}
-
-/// A length of time above zero, such as `90s`, `1h30m` or `30d`.
-pub fn duration(text: &str) -> Result<Duration> {
-    let signed = text
-        .trim()
-        .parse::<Span>()
-        .and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
-    let duration = signed.ok().and_then(|signed| Duration::try_from(signed).ok());
-    duration
-        .filter(|duration| !duration.is_zero() && duration.as_secs() <= u32::MAX.into())
-        .ok_or_else(|| {
-            Error::input(format!("{text:?} is not a duration, above zero and under 136 years"))
-                .fix("write it like 90s, 15m, 12h or 30d")
-        })
-}
-
-/// A list of actions, each of which may itself be a list with commas. `none` gives `None`.
-pub fn allow(lists: &[String]) -> Result<Option<Allow>> {
-    let words: Vec<&str> = lists.iter().flat_map(|list| list.split(',')).map(str::trim).collect();
-    if words == ["none"] {
-        return Ok(None);
-    }
-    match words.iter().find(|word| !["read", "write", "exec"].contains(word)) {
-        Some(word) => {
-            Err(Error::input(format!("{word:?} is not an action that can be allowed here"))
-                .fix("use read, write or exec, or none by itself"))
-        }
-        None => Ok(Some(Allow { write: words.contains(&"write"), exec: words.contains(&"exec") })),
-    }
-}
-
 /// The actions that need the owner's approval.
 pub fn ask(lists: &[String]) -> Result<Allow> {
     match allow(lists)? {
         Some(ask) if lists.iter().all(|list| !list.contains("read")) => Ok(ask),
         _ => Err(Error::input("only write and exec can wait for approval")),
     }
-}
-
-/// A budget, as `KIND=N[/PERIOD]`.
-pub fn budget(text: &str) -> Result<Budget> {
-    let example = "write it like write=10MB, calls=100 or usd=5/day";
-    let malformed = || Error::input(format!("{text:?} is not a budget")).fix(example);
-    let (kind, amount) = text.split_once('=').ok_or_else(malformed)?;
-    let meter = Meter::ALL.into_iter().find(|meter| budget_kind(*meter) == kind.trim());
-    let meter = meter.ok_or_else(|| {
-        Error::input(format!("there is no budget of kind {kind:?}"))
-            .fix("use read, write, calls, tokens or usd")
-    })?;
-    let (limit, period) = amount
-        .split_once('/')
-        .map_or((amount, None), |(limit, period)| (limit, Some(period.trim())));
-    let seconds = |period: &str| {
-        let named = PERIODS.iter().find(|(name, _)| *name == period).map(|(_, seconds)| *seconds);
-        let counted = || {
-            duration(period)
-                .ok()
-                .filter(|period| period.subsec_nanos() == 0)?
-                .as_secs()
-                .try_into()
-                .ok()
-        };
-        named.or_else(counted).ok_or_else(|| {
-            Error::input(format!("{period:?} is not a period"))
-                .fix("use minute, hour, day, week, month, or a duration such as 12h")
-        })
-    };
-    Ok(Budget {
-        meter,
-        period: period.map(seconds).transpose()?,
-        limit: quantity(meter, limit.trim())?,
-    })
-}
-
-/// A variable, as `KEY=VALUE`.
-pub fn variable(text: &str) -> Result<(String, String)> {
-    let split = text.split_once('=').filter(|(name, _)| !name.is_empty() && !text.contains('\0'));
-    // The text is not quoted, since it may be a secret that lost its name.
-    let (name, value) = split.ok_or_else(|| {
-        Error::input("a variable lacks its name or its `=`").fix("write it like KEY=VALUE")
-    })?;
-    Ok((name.into(), value.into()))
 }
 
 /// How an amount on a meter is shown.
@@ -202,27 +96,6 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .min_by_key(|candidate| strsim::damerau_levenshtein(&word, &candidate.to_lowercase()))
 }
 
-/// Bytes, dollars to a millionth, or a count that may end in `k` or `M`.
-fn quantity(meter: Meter, text: &str) -> Result<u64> {
-    let (number, places) = match meter {
-        Meter::Read | Meter::Write => return size(text),
-        Meter::MicroUsd => (text.trim_start_matches('$'), 6),
-        _ => [("k", 3), ("K", 3), ("M", 6)]
-            .into_iter()
-            .find_map(|(unit, places)| Some((text.strip_suffix(unit)?, places)))
-            .unwrap_or((text, 0)),
-    };
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits = Some(format!("{whole}{fraction:0<places$}").replace('_', ""))
-        .filter(|_| fraction.len() <= places && number.contains(|c: char| c.is_ascii_digit()));
-    let amount =
-        digits.and_then(|digits| digits.parse().ok()).filter(|amount| *amount <= Budget::MAX_LIMIT);
-    amount.ok_or_else(|| {
-        Error::input(format!("{text:?} is not an amount of {}", budget_kind(meter)))
-            .fix("write it like calls=100, tokens=2M or usd=1.50")
-    })
-}
-
 pub(crate) fn fits_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.')
 }
@@ -232,54 +105,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn budgets_take_sizes_and_periods() {
-        let parsed =
-            |text| budget(text).map(|budget| (budget.meter, budget.limit, budget.period)).ok();
-        assert_eq!(parsed("write=10MB"), Some((Meter::Write, 10_000_000, None)));
-        assert_eq!(parsed("read=1GiB/day"), Some((Meter::Read, 1 << 30, Some(86_400))));
-        assert_eq!(parsed("read=0/90s"), Some((Meter::Read, 0, Some(90))));
-        assert_eq!(parsed("usd=1.5/day"), Some((Meter::MicroUsd, 1_500_000, Some(86_400))));
-        assert_eq!(parsed("tokens=2.5M"), Some((Meter::Tokens, 2_500_000, None)));
-        for bad in [
-            "",
-            "write",
-            "write=",
-            "write=-1",
-            "write=1/0s",
-            "write=1/fortnight",
-            "usd=5.1234567",
-            "usd=",
-            "calls=1.5",
-            "calls=1MB",
-            "euros=5",
-            "read=99999PB",
-        ] {
-            assert_eq!(parsed(bad), None, "{bad:?}");
-        }
-    }
-
-    #[test]
-    fn durations_need_a_unit_and_a_positive_length() {
-        assert_eq!(duration("1h30m").unwrap().as_secs(), 5400);
-        assert_eq!(duration("30d").unwrap().as_secs(), 30 * 86_400);
-        for bad in ["", "5", "0s", "-5s", "5s ago", "1y", "999999d"] {
-            assert!(duration(bad).is_err(), "{bad:?}");
-        }
-    }
-
-    #[test]
     fn a_name_cannot_be_a_path_or_a_flag() {
         for bad in ["", ".", "..", "a/b", "-a", ".a", "a b", "é", &"a".repeat(64)] {
             assert!(name(bad).is_err(), "{bad:?}");
         }
         assert!(name("Scout_2.x-y").is_ok());
-    }
-
-    #[test]
-    fn world_paths_are_tidied_and_never_climb() {
-        assert_eq!(world_path("//a//b/".as_ref()).unwrap().as_str(), "/a/b");
-        for bad in ["", "a", "/a/../b", "/."] {
-            assert!(world_path(bad.as_ref()).is_err(), "{bad:?}");
-        }
     }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use arc_guest::setup::{
     self, Boot, Fault, GUEST_PATH, GUEST_ROOT, Item, Occupant, RawPath, Report, Stage,
 };
-use rustix::fs::{Gid, Mode, OFlags};
+use rustix::fs::{Gid, Mode, OFlags, ResolveFlags};
 use rustix::mount::{MountPropagationFlags, mount_change};
 use rustix::process::{chdir, chroot, fchdir};
 use rustix::thread::UnshareFlags;
@@ -59,7 +59,11 @@ pub(super) fn boot<'a>(plan: &'a Boot, socket: &UnixStream) -> Result<Next<'a>, 
     let fuse = has_world.then(root::open_fuse).transpose()?;
 
     let folder = |path: &RawPath| open_folder(path.get(), plan.base.get());
-    let parts = Parts::take(plan.home.as_ref().map(folder).transpose()?, plan.kvm)?;
+    let home = match (plan.home.as_ref().map(folder).transpose()?, &plan.part_of_home) {
+        (Some(home), Some(part)) => Some(open_part(&home, part.get())?),
+        (home, _) => home,
+    };
+    let parts = Parts::take(home, plan.kvm)?;
     let image = plan.layers.as_ref().map(|layers| Image::take(layers, folder));
     let image = image.transpose()?;
     let outer = match &plan.occupant {
@@ -102,6 +106,12 @@ fn open_folder(path: &Path, base: &Path) -> Result<OwnedFd, Fault> {
     let near = Path::new(".").join(path.strip_prefix(base).unwrap_or(path));
     let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
     rustix::fs::open(near, flags, Mode::empty()).on(Stage::Root, "open", path)
+}
+
+fn open_part(home: &OwnedFd, part: &Path) -> Result<OwnedFd, Fault> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    rustix::fs::openat2(home, part, flags, Mode::empty(), resolve).on(Stage::Root, "open", part)
 }
 
 /// Adds the items to the root that the caller is in, and closes what the agent may not change.

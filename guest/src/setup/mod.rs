@@ -67,6 +67,8 @@ pub struct Boot {
     pub base: RawPath,
     /// The host folder that becomes [`HOME`].
     pub home: Option<RawPath>,
+    /// The folder beneath it to show in its place. No link is followed on the way there.
+    pub part_of_home: Option<RawPath>,
     /// The image that the root is made of, unless it is made of `items` alone.
     pub layers: Option<Layers>,
     /// The read-only part of the root.

@@ -89,7 +89,7 @@ impl Allow {
 impl Terms {
     /// Checks that these ask for no more than `parent` has. Hidden patterns and missing budgets
     /// need no check, since every action must also pass the parent.
-    pub(super) fn narrows(&self, parent: &Self) -> Result<(), Invalid> {
+    pub(crate) fn narrows(&self, parent: &Self) -> Result<(), Invalid> {
         ensure!(
             self.mount == parent.mount && self.path.is_within(&parent.path),
             "{} is outside the parent grant's {}",

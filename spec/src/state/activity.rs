@@ -24,15 +24,16 @@ pub(super) struct Change {
 pub(super) struct Running {
     session: Option<String>,
     run: Option<String>,
+    /// The sub-agent whose it is, unless it is the computer's.
+    #[serde(default)]
+    agent: Option<Did>,
 }
 
 impl Running {
-    pub(super) fn of(entry: &Entry) -> Self {
-        Self { session: entry.session.clone(), run: entry.run.clone() }
-    }
-
     fn owns(&self, mounted: &Mounted) -> bool {
-        self.run.is_some() && (&self.session, &self.run) == (&mounted.session, &mounted.mount.run)
+        self.run.is_some()
+            && self.agent.is_none()
+            && (&self.session, &self.run) == (&mounted.session, &mounted.mount.run)
     }
 }
 
@@ -60,7 +61,11 @@ impl State {
         // A run's mounts come before its start, so they can be all that there is of it.
         let mounted =
             self.mounts.iter().filter(|mounted| mounted.mount.run.is_some()).map(|mounted| {
-                Running { session: mounted.session.clone(), run: mounted.mount.run.clone() }
+                Running {
+                    session: mounted.session.clone(),
+                    run: mounted.mount.run.clone(),
+                    agent: None,
+                }
             });
         let open = self.running.iter().cloned().chain(mounted).filter(|open| !self.sleeps(open));
         changes.chain(self.ends(open.collect(), reason)).collect()
@@ -74,16 +79,19 @@ impl State {
     }
 
     fn sleeps(&self, open: &Running) -> bool {
-        self.is_asleep(open.session.as_deref()) && self.running.contains(open)
+        open.agent.is_none()
+            && self.is_asleep(open.session.as_deref())
+            && self.running.contains(open)
     }
 
     fn ends(&self, mut open: Vec<Running>, reason: &str) -> Vec<Entry> {
         open.sort();
         open.dedup();
         open.sort_by_key(|running| running.run.is_none());
-        let ends = open.into_iter().map(|Running { session, run }| {
+        let ends = open.into_iter().map(|Running { session, run, agent }| {
             let action = if run.is_some() { Action::RunEnd } else { Action::SandboxStop };
-            let end = Entry::new(self.identity.did.clone(), action, Outcome::Failed);
+            let end =
+                Entry::new(agent.unwrap_or(self.identity.did.clone()), action, Outcome::Failed);
             Entry { session, run, reason: Some(reason.into()), ..end }
         });
         ends.collect()
@@ -91,7 +99,19 @@ impl State {
 
     /// Whether the run or the sandbox that `entry` names has started and not ended.
     pub(super) fn is_up(&self, entry: &Entry) -> bool {
-        self.running.contains(&Running::of(entry))
+        self.running.contains(&self.named(entry))
+    }
+
+    pub(super) fn named(&self, entry: &Entry) -> Running {
+        let agent = Some(entry.actor.clone()).filter(|actor| *actor != self.identity.did);
+        Running { session: entry.session.clone(), run: entry.run.clone(), agent }
+    }
+
+    pub(super) fn start(&mut self, entry: Entry) {
+        self.running.push(self.named(&entry));
+        if let Some(depth) = entry.parent.as_ref().and_then(|parent| self.depth(parent, &entry)) {
+            self.agents.push((entry.actor, entry.session, depth + 1));
+        }
     }
 
     pub(super) fn check_lifecycle(&self, entry: &Entry) -> Result<Effect, Invalid> {
@@ -101,7 +121,7 @@ impl State {
             "`{}` needs the owner's signature",
             entry.action
         );
-        ensure!(entry.actor == self.identity.did, "its actor is not the computer");
+        self.check_descent(entry)?;
         ensure!(
             entry.session.is_some()
                 && entry.run.is_some() == matches!(entry.action, RunStart | RunEnd)
@@ -112,12 +132,15 @@ impl State {
             "it does not have the fields of a `{}`",
             entry.action
         );
-        let named = Running::of(entry);
+        let named = self.named(entry);
         let is_running = self.running.contains(&named);
         match entry.action {
             SandboxStart | RunStart => {
                 ensure!(!is_running, "it starts what is already running");
-                ensure!(!self.is_asleep(entry.session.as_deref()), "its sandbox is hibernated");
+                ensure!(
+                    named.agent.is_some() || !self.is_asleep(entry.session.as_deref()),
+                    "its sandbox is hibernated"
+                );
                 ensure!(
                     self.running.len() < MAX_RUNNING,
                     "more than {MAX_RUNNING} runs are up at once"
@@ -149,6 +172,7 @@ impl State {
         ensure!(
             entry.began.is_some()
                 || entry.via.is_some()
+                || self.depth(&entry.actor, entry).is_some_and(|depth| depth > 0)
                 || !self.is_asleep(entry.session.as_deref()),
             "its sandbox is hibernated"
         );
@@ -256,6 +280,12 @@ impl State {
 
     pub(super) fn end(&mut self, ended: &Running) {
         self.running.retain(|running| running != ended);
+        if let Some(agent) = &ended.agent {
+            if ended.run.is_none() {
+                self.dismiss(agent);
+            }
+            return;
+        }
         self.asleep
             .retain(|session| ended.run.is_some() || ended.session.as_ref() != Some(session));
         while let Some(mounted) = self.mounts.iter().find(|mounted| ended.owns(mounted)) {

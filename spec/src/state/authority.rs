@@ -342,7 +342,7 @@ impl State {
     }
 
     /// Every link is asked, so no chain can allow more than any grant in it.
-    fn covers(
+    pub(super) fn covers(
         &self,
         held: &Held,
         path: &WorldPath,

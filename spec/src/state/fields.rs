@@ -55,5 +55,9 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
         entry.port.is_some() == matches!(entry.action, Action::PortOpen | Action::PortClose),
         "only a `port.open` or a `port.close` has a `port`, and it must"
     );
+    ensure!(
+        entry.parent.is_none() || entry.action == Action::SandboxStart,
+        "only a `sandbox.start` has a `parent`"
+    );
     super::outside::check_fields(entry)
 }

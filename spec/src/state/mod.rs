@@ -1,6 +1,7 @@
 //! The one replay: what a log's entries add up to, and whether another may follow.
 
 mod activity;
+mod agents;
 mod authority;
 mod custody;
 mod fields;
@@ -15,13 +16,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use self::activity::{Change, Running};
+pub use self::agents::MAX_DEPTH;
 pub use self::authority::{Denial, Mounted, Reach, Request, Subject};
 pub use self::ledger::{Held, Standing};
 pub use self::outside::{MAX_UNKNOWN, Mark};
 pub use self::questions::{MAX_QUESTIONS, Question};
 use crate::identity::Identity;
 use crate::{
-    Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
+    Action, Did, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
 };
 
 /// The sum of a valid log. Stored, it is a summary to start from, and as trusted as its store.
@@ -43,6 +45,9 @@ pub struct State {
     pending: BTreeMap<u64, Change>,
     /// The runs and sandboxes which have not ended.
     running: Vec<Running>,
+    /// Each sub-agent that is up, with its session and its depth.
+    #[serde(default)]
+    agents: Vec<(Did, Option<String>, usize)>,
     /// The sessions whose sandboxes are hibernated.
     #[serde(default)]
     asleep: Vec<String>,
@@ -109,6 +114,7 @@ impl State {
             revoked: Vec::new(),
             pending: BTreeMap::new(),
             running: Vec::new(),
+            agents: Vec::new(),
             asleep: Vec::new(),
             mark: None,
             questions: Vec::new(),
@@ -201,8 +207,8 @@ impl State {
             Effect::Unmount(id) => self.unmount(&id),
             Effect::Grant(grant) => self.grants.push(Held::new(grant, &entry)),
             Effect::Revoke(id) => self.revoke(id),
-            Effect::Start => self.running.push(Running::of(&entry)),
-            Effect::End => self.end(&Running::of(&entry)),
+            Effect::Start => self.start(entry),
+            Effect::End => self.end(&self.named(&entry)),
             Effect::Sleep => self.asleep.extend(entry.session),
             Effect::Wake => self.asleep.retain(|session| Some(session) != entry.session.as_ref()),
             Effect::Spend => self.spend(entry),

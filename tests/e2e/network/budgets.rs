@@ -22,6 +22,18 @@ fn of_sixty_four_clients_at_once_exactly_a_hundred_calls_arrive() {
 }
 
 #[test]
+fn ten_sub_agents_that_share_a_hundred_calls_make_a_hundred() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--budget calls=100");
+    let each = r"arc spawn --grant /api:read --budget calls=100 -- curl -s -o /dev/null -w '%{http_code}\n' 'api.test/[1-20]'";
+    let statuses = lab.run("c", &format!("for n in $(seq 10); do {each} & done | sort | uniq -c"));
+    assert_eq!(statuses.ok().split_whitespace().collect::<Vec<_>>(), ["100", "200", "100", "403"]);
+    assert_eq!((upstream.seen().len(), &spent(&lab)["calls"]), (100, &100.into()));
+    lab.run("c", "arc spawn -- curl -sS api.test").fails(6, "resolve");
+    lab.verify();
+}
+
+#[test]
 fn tokens_overshoot_by_one_request_at_most_however_many_are_in_flight() {
     let upstream = model();
     let (lab, _) = mounted(&upstream, "--allow write --budget tokens=500");

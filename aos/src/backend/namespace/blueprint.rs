@@ -43,6 +43,7 @@ impl Blueprint {
         made.show(&tools);
         made.tools = tools;
         made.set_home(&plan.home)?;
+        made.boot.part_of_home = plan.part_of_home.as_deref().map(RawPath::new);
         Ok(made)
     }
 
@@ -98,6 +99,7 @@ impl Blueprint {
             cgroups: cgroups.entrances().map(RawPath::new).collect(),
             base: RawPath::new(base),
             home: None,
+            part_of_home: None,
             layers: None,
             items: Vec::new(),
             covers: Vec::new(),

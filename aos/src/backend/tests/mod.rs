@@ -96,6 +96,7 @@ impl Bench {
         let state = home.parent().unwrap().to_owned();
         fs::set_permissions(&state, fs::Permissions::from_mode(0o700)).unwrap();
         let plan = Plan {
+            part_of_home: None,
             hostname: "scout".into(),
             home,
             outfit: Outfit::default(),

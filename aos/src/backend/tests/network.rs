@@ -1,6 +1,7 @@
 //! What a backend owes the network: a name server, every address as its own, trust, and `arc`.
 
-use arc_guest::net::{Answer, FromNet, Segment, ToNet};
+use arc_guest::calls::{FromCaller, ToCaller};
+use arc_guest::net::{FromNet, Segment, ToNet};
 
 use super::*;
 
@@ -102,9 +103,14 @@ fn arc_carries_words_to_the_keeper_and_cannot_be_changed() {
         let mut guest = bench.boot();
         let script = r#"PATH=/usr/bin:/bin bash -lc 'arc "" "a b" "$(printf "\377")"'"#;
         let slot = guest.start(shell(script));
-        let FromNet::Call(id, words) = guest.hear() else { panic!("no call") };
+        let FromNet::Call(id) = guest.hear() else { panic!("no call") };
+        let FromNet::Stream(_, Segment::Data(frame)) = guest.hear() else { panic!("no words") };
+        let FromCaller::Words(words) = protocol::decode(&frame[4..]).unwrap() else { panic!() };
         assert_eq!(words, [&b""[..], b"a b", b"\xff"]);
-        guest.tell(ToNet::Answer(id, Answer { status: 4, out: "out".into(), err: "err".into() }));
+        let print = |stream, text: &[u8]| ToCaller::Output(stream, text.to_vec().into());
+        for answer in [print(Stream::Out, b"out"), print(Stream::Err, b"err"), ToCaller::Exit(4)] {
+            guest.tell(ToNet::Stream(id, Segment::Data(protocol::encode(&answer).unwrap().into())));
+        }
         let Outcome { status, out, err } = guest.finish(slot, None);
         assert_eq!((status, &out[..], &err[..]), (4, &b"out"[..], &b"err"[..]));
         for change in ["echo >>/run/arc/guest", "echo >>/run/arc/bin/arc", "rm /run/arc/ask"] {

@@ -13,12 +13,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use arc_guest::net::Answer;
-use arc_guest::net::{self, FromNet, Id, MAX_CALL, MAX_CALLS, MAX_LOOKUPS, MAX_PORTS, ToNet};
+use arc_guest::net::{self, FromNet, Id, MAX_LOOKUPS, MAX_PORTS, ToNet};
 use arc_guest::protocol::ToGuest;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub(super) use self::pace::Allowance;
@@ -30,14 +28,14 @@ use super::guest::Guest;
 /// How many of each are served in a second. More wait their turn.
 const LOOKUP_RATE: u32 = 10_000;
 const OPEN_RATE: u32 = 10_000;
-const CALL_RATE: u32 = 100;
+const CALL_RATE: u32 = 1000;
 /// How long a guest has to confirm a list of literals.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// How long it has to reach one of its own ports.
 const DIALLING: Duration = Duration::from_secs(10);
 
 /// What lies beyond a sandbox. A host is a lower-case DNS name with no final dot, or an address as
-/// `IpAddr` prints it. Only `call` may block.
+/// `IpAddr` prints it. Nothing may block.
 pub(crate) trait Outside: Send + Sync {
     /// The ports on which a DNS name is granted. With none, it does not resolve.
     fn resolve(&self, host: &str) -> Vec<u16>;
@@ -47,14 +45,18 @@ pub(crate) trait Outside: Send + Sync {
 
     /// Takes a connection. The guest may name any host, whatever was resolved or listed.
     fn connected(self: Arc<Self>, host: String, port: u16, stream: Stream);
+}
 
-    /// Carries out the sandbox's `arc` command. Calls come one at a time, on a worker thread.
-    fn call(&self, arguments: Vec<Vec<u8>>) -> Answer;
+/// What takes the calls of the sandbox's `arc` command.
+pub(crate) trait Callee: Send + Sync {
+    /// Takes one, and does not block.
+    fn called(self: Arc<Self>, stream: Stream);
 }
 
 /// One sandbox's network.
 pub(super) struct Net {
     outside: Arc<dyn Outside>,
+    callee: Arc<dyn Callee>,
     guest: Guest,
     /// The last list of literals that was sent, and its number.
     sent: Mutex<(u64, Vec<(String, u16)>)>,
@@ -63,7 +65,7 @@ pub(super) struct Net {
     streams: Arc<Streams>,
     lookups: Queue<(Id, String)>,
     opens: Queue<(String, u16, Stream)>,
-    calls: Queue<(Id, Vec<ByteBuf>)>,
+    calls: Queue<Stream>,
     /// Short, so that answers are made no faster than the guest reads them.
     answers: Queue<ToNet>,
     /// The number of the last dial, and who waits for each that is not answered.
@@ -84,16 +86,17 @@ struct Queue<T> {
 }
 
 impl Net {
-    pub(super) fn new(outside: Arc<dyn Outside>, guest: Guest) -> Self {
+    pub(super) fn new(outside: Arc<dyn Outside>, callee: Arc<dyn Callee>, guest: Guest) -> Self {
         Self {
             outside,
+            callee,
             guest,
             sent: Mutex::default(),
             confirmed: watch::Sender::new(0),
             streams: Arc::default(),
             lookups: Queue::new(MAX_LOOKUPS),
             opens: Queue::new(net::MAX_STREAMS),
-            calls: Queue::new(MAX_CALLS),
+            calls: Queue::new(net::MAX_STREAMS),
             answers: Queue::new(4),
             dials: Mutex::default(),
         }
@@ -134,30 +137,31 @@ impl Net {
             }
             FromNet::Open(id, host, port) => {
                 let is_valid = port != 0 && (host::is_name(&host) || host::is_address(&host));
-                match self.streams.open(id).filter(|_| is_valid) {
-                    None => false,
-                    Some(Some(stream)) => self.opens.add((host, port, stream)),
-                    Some(None) => {
-                        self.guest.send(ToGuest::Net(ToNet::Stream(id, net::Segment::Reset)));
-                        true
-                    }
-                }
+                is_valid && self.open(id, |stream| self.opens.add((host, port, stream)))
             }
             FromNet::Stream(id, segment) => self.streams.deliver(id, segment),
-            FromNet::Call(id, words) => net::call_fits(&words) && self.calls.add((id, words)),
+            FromNet::Call(id) => self.open(id, |stream| self.calls.add(stream)),
             FromNet::Dialed(number, id) => {
                 let mut dials = self.dials.lock();
                 let asker = dials.1.remove(&number);
                 let is_allowed = asker.is_some() || (number <= dials.0 && self.streams.excuse());
-                match id.map(|id| (id, self.streams.open(id))) {
-                    None => {}
-                    Some((_, None)) => return false,
-                    Some((_, Some(Some(stream)))) => drop(asker.map(|asker| asker.send(stream))),
-                    Some((id, Some(None))) => {
-                        self.guest.send(ToGuest::Net(ToNet::Stream(id, net::Segment::Reset)));
-                    }
-                }
-                is_allowed
+                let hand_over = |stream| {
+                    drop(asker.map(|asker| asker.send(stream)));
+                    true
+                };
+                id.is_none_or(|id| self.open(id, hand_over)) && is_allowed
+            }
+        }
+    }
+
+    /// Gives a new stream to `take`, or resets it if there are too many.
+    fn open(&self, id: Id, take: impl FnOnce(Stream) -> bool) -> bool {
+        match self.streams.open(id) {
+            None => false,
+            Some(Some(stream)) => take(stream),
+            Some(None) => {
+                self.guest.send(ToGuest::Net(ToNet::Stream(id, net::Segment::Reset)));
+                true
             }
         }
     }
@@ -177,13 +181,10 @@ impl Net {
 
     /// What a guest that hibernates must hear when it wakes: that all it was waiting for is over.
     pub(super) fn farewells(&self) -> Vec<ToNet> {
-        let err = "arc: the computer was hibernated. Try again\n";
-        let cut = Answer { status: 5, out: String::new(), err: err.into() };
         let lookups = self.lookups.drain().map(|(id, _)| ToNet::Resolved(id, Vec::new()));
-        let calls = self.calls.drain().map(|(id, _)| ToNet::Answer(id, cut.clone()));
         let resets =
             self.streams.ids().into_iter().map(|id| ToNet::Stream(id, net::Segment::Reset));
-        self.answers.drain().chain(lookups).chain(calls).chain(resets).collect()
+        self.answers.drain().chain(lookups).chain(resets).collect()
     }
 
     pub(super) fn counts(&self) -> Counts {
@@ -251,19 +252,9 @@ impl Net {
     async fn serve_calls(&self) -> Infallible {
         let mut pace = Pace::new(CALL_RATE);
         loop {
-            let (id, words) = self.calls.next().await;
+            let stream = self.calls.next().await;
             pace.wait().await;
-            let outside = self.outside.clone();
-            let call = move || outside.call(words.into_iter().map(ByteBuf::into_vec).collect());
-            let mut answer = tokio::task::spawn_blocking(call).await.unwrap_or_else(|_| Answer {
-                status: 1,
-                out: String::new(),
-                err: "arc: the keeper failed\n".into(),
-            });
-            for text in [&mut answer.out, &mut answer.err] {
-                text.truncate(text.floor_char_boundary(MAX_CALL));
-            }
-            let _ = self.answers.sender.send(ToNet::Answer(id, answer)).await;
+            self.callee.clone().called(stream);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arc_afs::fuse::{self, Conversation, Remote};
@@ -14,12 +15,15 @@ use super::{Hold, Sandbox, union};
 use crate::backend::{self, Author, Backend, Booted, Plan, Tool};
 use crate::control::Machine;
 use crate::keeper::Keeper;
+use crate::keeper::calls::Switchboard;
+use crate::keeper::child::{Children, Home};
 use crate::keeper::guest::{Guest, Outbox};
 use crate::keeper::memory::Memory;
 use crate::keeper::net::Net;
 use crate::keeper::run::{Event, Run};
+use crate::monitor::Door;
 use crate::worlds::View;
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, store};
 
 /// What a sandbox is made from.
 pub(in crate::keeper) struct Ingredients {
@@ -27,6 +31,16 @@ pub(in crate::keeper) struct Ingredients {
     /// Those of its first run.
     pub tools: Vec<Tool>,
     pub author: Author,
+    pub descent: Option<Descent>,
+}
+
+/// What a child's sandbox has in place of a session's door and disk.
+pub(in crate::keeper) struct Descent {
+    pub door: Arc<Door>,
+    /// Its own, which is removed when it ends.
+    pub folder: PathBuf,
+    /// Its home, if that is a part of another's.
+    pub lent: Option<Home>,
 }
 
 /// A sandbox whose guest is not yet listened to.
@@ -53,6 +67,25 @@ impl Ingredients {
             image: Some(image.clone()),
             ..entry
         })?;
+        Ok(started)
+    }
+
+    /// Boots a child's, or records that it could not. It blocks.
+    pub(in crate::keeper) fn boot_child(&self, keeper: &Keeper) -> Result<Started> {
+        let boot = || {
+            let (backend, plan) =
+                self.plan(keeper, union(self.machine.tools.iter().chain(&self.tools)))?;
+            let booted = backend.boot(&plan)?;
+            self.assemble(keeper, (&*backend, plan), booted, None)
+        };
+        let started = boot().inspect_err(|error| {
+            self.descent.iter().for_each(|Descent { door, folder, .. }| {
+                door.stillborn(&error.cause);
+                let _ = arc_exports::remove_tree(folder);
+            })
+        })?;
+        // What cannot be opened is absent, as it is for the parent, whose user was told.
+        started.sandbox.view.refresh();
         Ok(started)
     }
 
@@ -87,13 +120,20 @@ impl Ingredients {
     fn plan(&self, keeper: &Keeper, tools: Vec<Tool>) -> Result<(Box<dyn Backend>, Plan)> {
         let (Machine { session, backend, outfit, limits, .. }, store) =
             (&self.machine, &keeper.store);
-        let layer = outfit.image.as_ref().map(|image| store.layer(session, image.hex()?));
+        let (folder, lent) = match &self.descent {
+            Some(descent) => (descent.folder.clone(), descent.lent.clone()),
+            None => (store.session(session), None),
+        };
+        let layer = outfit.image.as_ref().map(|image| store::layer_in(&folder, image.hex()?));
+        let own = Home { whole: store::home_in(&folder)?, part: None };
+        let Home { whole, part } = lent.unwrap_or(own);
         let plan = Plan {
             hostname: store.name().into(),
-            home: store.agent_home(session)?,
+            home: whole,
+            part_of_home: part,
             layer: layer.transpose()?,
             outfit: outfit.clone(),
-            session: store.session(session),
+            session: folder,
             arc_home: store.home().into(),
             private: vec![store.home().into()],
             tools,
@@ -113,15 +153,26 @@ impl Ingredients {
     ) -> Result<Started> {
         let Machine { session, backend: name, image, tools, uplink, .. } = self.machine.clone();
         keeper.courier.uplink.lock().clone_from(&uplink);
-        let (view, (guest, outbox)) = (keeper.worlds.open(&session, None, uplink), Guest::new());
+        let view = match &self.descent {
+            Some(descent) => keeper.worlds.behind(descent.door.clone(), uplink),
+            None => keeper.worlds.open(&session, None, uplink),
+        };
+        let (like, (guest, outbox)) = ((self.machine.clone(), self.author.clone()), Guest::new());
+        let home = Home { whole: plan.home, part: plan.part_of_home };
+        let children = Children::new(keeper, like, view.door.clone(), Some(home));
+        view.children.get_or_init(|| children.clone());
         let remote = serve(&view, world, plan.outfit.agent_id(), earlier, guest.clone());
         let remote = remote.cannot("serve", "the world")?;
         let border = view.border.clone();
         let environment = plan.outfit.environment();
         let hold = Hold { frozen: None, sandbox, remote, lasting: tools, shown: plan.tools };
+        let switchboard = Arc::new(Switchboard::new(border.clone()));
         let sandbox = Sandbox {
             view,
-            net: Net::new(border.clone(), guest.clone()),
+            net: Net::new(border.clone(), switchboard.clone(), guest.clone()),
+            switchboard,
+            children,
+            remains: self.descent.as_ref().map(|descent| descent.folder.clone()),
             guest,
             environment,
             patience: backend.patience(),

@@ -4,6 +4,7 @@ mod boot;
 mod sleep;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,7 +13,9 @@ use arc_guest::protocol::{FromGuest, Slot};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-pub(super) use self::boot::{Ingredients, Started};
+pub(super) use self::boot::{Descent, Ingredients, Started};
+use super::calls::Switchboard;
+use super::child::Children;
 use super::guest::Guest;
 use super::net::{Allowance, Net};
 use super::run::{Event, Run};
@@ -31,6 +34,10 @@ pub(super) struct Sandbox {
     pub view: Arc<View>,
     pub guest: Guest,
     pub net: Net,
+    pub switchboard: Arc<Switchboard>,
+    pub children: Arc<Children>,
+    /// A child's folder, which goes with it.
+    remains: Option<PathBuf>,
     /// The variables that every run starts from.
     pub environment: BTreeMap<String, String>,
     /// How long its guest may take to be ready.
@@ -84,6 +91,15 @@ impl Sandbox {
     pub(super) fn runs(&self) -> Vec<Arc<Run>> {
         let life = self.life.lock();
         life.ended.iter().chain(&life.live).cloned().collect()
+    }
+
+    /// The host programs that its live runs have brought.
+    pub(super) fn run_tools(&self) -> Vec<Tool> {
+        union(self.life.lock().live.iter().flat_map(|run| &run.facts.tools))
+    }
+
+    pub(super) fn has_sub_agents(&self) -> bool {
+        self.switchboard.has_spawns()
     }
 
     /// Keeps the sandbox up when it has no run.
@@ -184,7 +200,13 @@ impl Sandbox {
     pub(super) fn freeze(&self) -> Result<Option<Box<dyn Send>>> {
         let mut hold = self.hold.lock();
         let running = hold.as_mut().filter(|hold| hold.frozen.is_none());
-        Ok(running.map(|hold| hold.sandbox.freeze()).transpose()?)
+        let Some(own) = running.map(|hold| hold.sandbox.freeze()).transpose()? else {
+            return Ok(None);
+        };
+        // They may be writing in a part of its home.
+        let children = self.children.sandboxes();
+        let theirs: Result<Vec<_>> = children.iter().map(|child| child.freeze()).collect();
+        Ok(Some(Box::new((own, theirs?))))
     }
 
     /// Asks the backend why the guest has gone, before a kill hides that. It blocks.
@@ -213,8 +235,12 @@ impl Sandbox {
     pub(super) fn destroy(&self) {
         // The world serves until the last process is gone, so that mapped pages are written back.
         drop(self.hold.lock().take());
+        let runtime = tokio::runtime::Handle::current();
+        runtime.block_on(self.children.end());
         self.view.world.close();
-        tokio::runtime::Handle::current().block_on(self.border.drain());
+        runtime.block_on(self.border.drain());
+        // What cannot be removed now goes when the next keeper starts its first child.
+        self.remains.iter().for_each(|folder| drop(arc_exports::remove_tree(folder)));
     }
 }
 

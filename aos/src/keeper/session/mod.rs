@@ -102,9 +102,7 @@ impl Session {
             }
             Err(error) => Err(error),
         };
-        sandbox.net.push();
         keeper.network.lend(run.id(), std::mem::take(&mut job.secrets));
-        let viewer = run.attach()?;
         let supervisor = Supervisor {
             keeper: keeper.clone(),
             session: self.clone(),
@@ -112,8 +110,24 @@ impl Session {
             run: run.clone(),
             has_mounts,
         };
-        tokio::spawn(supervisor.see_through(job, lasting, memory_kills, events));
-        Ok((run, viewer))
+        supervisor.launch(job, lasting, memory_kills, events).map(|viewer| (run, viewer))
+    }
+
+    /// Boots a child's sandbox, whose start is recorded, for its one run. The caller holds the lock.
+    pub(super) async fn run_child(
+        self: &Arc<Self>,
+        keeper: &Arc<Keeper>,
+        ingredients: Ingredients,
+        job: Job,
+    ) -> Result<(Arc<Run>, Viewer)> {
+        let lasting = ingredients.machine.tools.clone();
+        let started = keeper.blocking(move |keeper| ingredients.boot_child(keeper)).await?;
+        let sandbox = self.listen(keeper, started);
+        let (run, events) = sandbox.add(&job, 0)?;
+        let (keeper, session) = (keeper.clone(), self.clone());
+        let supervisor =
+            Supervisor { keeper, session, sandbox, run: run.clone(), has_mounts: false };
+        supervisor.launch(job, lasting, Ok(0), events).map(|viewer| (run, viewer))
     }
 
     /// Asks the runs to end, and after `grace` ends the sandbox under them.
@@ -172,7 +186,7 @@ impl Session {
         let _ = keeper.monitor.report(Entry {
             outcome,
             reason,
-            ..keeper.monitor.entry(Action::SandboxStop, sandbox.session())
+            ..sandbox.view.door.about(Action::SandboxStop)
         });
         self.sandbox.send_replace(None);
         keeper.stopped.notify_one();
@@ -218,12 +232,18 @@ impl Session {
         let backend = backend::named(&machine.backend, &machine.outfit);
         let warm_up = keeper.blocking(move |_| backend.map(|backend| backend.warm_up()));
         let author = tokio::join!(client.author(), warm_up).0?;
-        let ingredients = Ingredients { machine, tools, author };
+        let ingredients = Ingredients { machine, tools, author, descent: None };
         let (started, notice) =
             keeper.blocking(move |keeper| sleep::wake_or_boot(keeper, &ingredients)).await;
         client.notify(notice.into_iter().collect()).await;
-        let Started { sandbox, channel, outbox, runs } = started?;
+        Ok(self.listen(keeper, started?))
+    }
+
+    /// Makes a new sandbox the session's, and talks with its guest until that is gone.
+    fn listen(self: &Arc<Self>, keeper: &Arc<Keeper>, started: Started) -> Arc<Sandbox> {
+        let Started { sandbox, channel, outbox, runs } = started;
         let sandbox = Arc::new(sandbox);
+        sandbox.switchboard.sandbox.get_or_init(|| Arc::downgrade(&sandbox));
         self.sandbox.send_replace(Some(sandbox.clone()));
         for (run, events) in runs {
             let (keeper, session, sandbox) = (keeper.clone(), self.clone(), sandbox.clone());
@@ -249,7 +269,7 @@ impl Session {
             };
             session.lost(&keeper, &watched, cause).await;
         });
-        Ok(sandbox)
+        sandbox
     }
 
     /// Ends the runs of a sandbox whose guest is gone, or cannot be trusted to speak any more.

@@ -59,6 +59,10 @@ impl Session {
             return Err(Error::new(ErrorKind::Busy, format!("a client waits on run {}", run.id()))
                 .fix("let it end, or start such runs with --detach"));
         }
+        if sandbox.has_sub_agents() {
+            return Err(Error::new(ErrorKind::Busy, "a sub-agent is running, and cannot be saved")
+                .fix("let it end, or use `arc pause`"));
+        }
 
         let (saving, memory) = (sandbox.clone(), Memory::of(&keeper.store, name));
         let save_machine = move |_: &Keeper| {

@@ -135,6 +135,13 @@ pub(super) fn detail(entry: &Entry) -> String {
         | Some(Order::Rotate { .. } | Order::Mirror(_))
         | None => {}
     }
+    parts.extend(entry.delegated.iter().map(|grant| {
+        format!(
+            "{}  to {}",
+            Wish::of(grant.terms(), entry.time),
+            sub_agent(&grant.delegation().aud)
+        )
+    }));
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),
         Action::RunStart | Action::RunEnd => parts.extend(entry.run.clone()),
@@ -177,5 +184,12 @@ pub(super) fn detail(entry: &Entry) -> String {
     parts.extend(entry.reason.iter().map(|reason| format!("({reason})")));
     parts.extend(entry.count.map(|count| format!("{count} more")));
     parts.extend(entry.via.iter().map(|via| format!("through `arc {via}`")));
+    parts.extend(entry.actor.scid().is_none().then(|| format!("by {}", sub_agent(&entry.actor))));
     parts.join("  ")
+}
+
+/// Every `did:key` starts alike, so its end tells it from the others.
+fn sub_agent(did: &arc_spec::Did) -> String {
+    let did = did.as_str();
+    format!("sub-agent …{}", &did[did.floor_char_boundary(did.len().saturating_sub(8))..])
 }

@@ -117,7 +117,7 @@ impl Summary {
                 self.refused.extend((!is_probe).then(|| (path.to_string(), reason)));
             }
             (_, Action::FileRead) => self.read.extend(entry.kind.is_none().then_some(path)),
-            (Outcome::Pending, _) | (_, Action::FileList) => {}
+            (Outcome::Pending, _) | (_, Action::FileList | Action::ToolCall) => {}
             (Outcome::Failed, action) if action != Action::FileWrite => {}
             (_, action) => {
                 let placed = entry.to.is_some() || entry.kind == Some(FileKind::Symlink);

@@ -3,7 +3,6 @@
 //!
 //! It has no thread. Its sockets are in one epoll set, which init's loop polls as one descriptor.
 
-mod calls;
 mod dials;
 mod dns;
 mod listeners;
@@ -12,13 +11,15 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::net::TcpStream;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use arc_guest::net::{FromNet, Id, MAX_STREAMS, ToNet};
 use rustix::event::PollFd;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use self::calls::Calls;
 use self::dials::Dials;
 use self::dns::Dns;
 use self::listeners::Listeners;
@@ -30,7 +31,8 @@ pub(super) struct Net {
     watch: Watch,
     dns: Dns,
     listeners: Listeners,
-    calls: Calls,
+    /// Where the `arc` command calls, and its ID.
+    switchboard: (UnixListener, Id),
     dials: Dials,
     relays: BTreeMap<Id, Relay>,
 }
@@ -41,9 +43,12 @@ impl Net {
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
         let mut watch = Watch::new()?;
-        let (dns, calls) = (Dns::new(&mut watch)?, Calls::new(&mut watch)?);
+        let (dns, calls) =
+            (Dns::new(&mut watch)?, UnixListener::bind_addr(&crate::call::address()?)?);
+        calls.set_nonblocking(true)?;
+        let id = watch.add(&calls, Kind::Switchboard)?;
         let (listeners, dials, relays) = Default::default();
-        Ok(Self { watch, dns, listeners, calls, dials, relays })
+        Ok(Self { watch, dns, listeners, switchboard: (calls, id), dials, relays })
     }
 
     pub(super) fn interest(&self) -> PollFd<'_> {
@@ -62,8 +67,7 @@ impl Net {
                 Kind::Dns => self.dns.receive(&mut self.watch, channel),
                 Kind::Listener => self.accept(id, channel),
                 Kind::Relay => self.relay(id, channel, buffer, |relay| relay.woken(flags)),
-                Kind::Switchboard => self.calls.accept(&mut self.watch),
-                Kind::Call => self.calls.transfer(id, channel),
+                Kind::Switchboard => self.take_calls(channel),
                 Kind::Dial => self.dialed(id, channel),
             }
         }
@@ -82,7 +86,6 @@ impl Net {
                 self.relay(id, channel, buffer, |relay| relay.take(segment));
             }
             ToNet::Close(id) => self.relay(id, channel, buffer, Relay::close),
-            ToNet::Answer(id, answer) => self.calls.answer(id, &answer, channel),
             ToNet::Dial(number, port) => self.dials.start(number, port, &mut self.watch, channel),
         }
     }
@@ -90,16 +93,27 @@ impl Net {
     fn accept(&mut self, listener: Id, channel: &mut Channel) {
         let Some((socket, host, port)) = self.listeners.get(listener) else { return };
         let accepted = self.watch.batch(socket, Kind::Listener, listener, || socket.accept());
+        let host = host.to_owned();
         for (socket, _) in accepted {
-            let watched = (self.relays.len() < MAX_STREAMS && socket.set_nonblocking(true).is_ok())
-                .then(|| self.watch.add(&socket, Kind::Relay));
-            let Some(Ok(id)) = watched else {
-                relay::arm_reset(&socket);
-                continue;
-            };
-            channel.tell(FromNet::Open(id, host.into(), port));
-            self.relays.insert(id, Relay::new(id, socket));
+            self.adopt(socket, channel, |id| FromNet::Open(id, host.clone(), port));
         }
+    }
+
+    fn take_calls(&mut self, channel: &mut Channel) {
+        let (listener, id) = &self.switchboard;
+        for (socket, _) in self.watch.batch(listener, Kind::Switchboard, *id, || listener.accept())
+        {
+            // A relay only reads, writes and shuts down, which is the same on any stream socket.
+            self.adopt(OwnedFd::from(socket).into(), channel, FromNet::Call);
+        }
+    }
+
+    fn adopt(&mut self, socket: TcpStream, channel: &mut Channel, news: impl Fn(Id) -> FromNet) {
+        let watched = (self.relays.len() < MAX_STREAMS && socket.set_nonblocking(true).is_ok())
+            .then(|| self.watch.add(&socket, Kind::Relay));
+        let Some(Ok(id)) = watched else { return relay::arm_reset(&socket) };
+        channel.tell(news(id));
+        self.relays.insert(id, Relay::new(id, socket));
     }
 
     fn dialed(&mut self, id: Id, channel: &mut Channel) {

@@ -10,8 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 /// How much is taken from one source before the others have their turn.
 const BATCH: usize = 64;
-const KINDS: [Kind; 6] =
-    [Kind::Dns, Kind::Listener, Kind::Relay, Kind::Switchboard, Kind::Call, Kind::Dial];
+const KINDS: [Kind; 5] = [Kind::Dns, Kind::Listener, Kind::Relay, Kind::Switchboard, Kind::Dial];
 const KIND_BITS: u32 = 8;
 
 /// What a socket is for.
@@ -22,7 +21,6 @@ pub(super) enum Kind {
     Relay,
     /// The socket on which calls arrive.
     Switchboard,
-    Call,
     /// A connection to the agent's own server, not yet made.
     Dial,
 }
@@ -97,9 +95,7 @@ impl Kind {
 
     fn flags(self) -> EventFlags {
         match self {
-            Self::Relay | Self::Call | Self::Dial => {
-                EventFlags::ET | EventFlags::IN | EventFlags::OUT
-            }
+            Self::Relay | Self::Dial => EventFlags::ET | EventFlags::IN | EventFlags::OUT,
             Self::Dns | Self::Listener | Self::Switchboard => EventFlags::ET | EventFlags::IN,
         }
     }

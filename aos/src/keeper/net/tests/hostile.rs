@@ -9,7 +9,7 @@ use arc_guest::protocol::MAX_CHUNK;
 use super::*;
 
 fn fresh() -> Net {
-    Net::new(Scripted::new(), Guest::new().0)
+    Net::new(Scripted::new(), Scripted::new(), Guest::new().0)
 }
 
 fn open(id: Id) -> FromNet {
@@ -47,8 +47,7 @@ fn the_last_message_of_each_of_these_is_a_fault() {
         vec![FromNet::Listening(1)],
         vec![FromNet::Lookup(1, "a".repeat(256))],
         vec![FromNet::Lookup(1, "a".into()); MAX_LOOKUPS + 1],
-        vec![FromNet::Call(1, vec![ByteBuf::new(); MAX_CALL + 1])],
-        vec![FromNet::Call(1, Vec::new()); MAX_CALLS + 1],
+        vec![open(1), FromNet::Call(1)],
     ] {
         let (net, last) = (fresh(), messages.pop().unwrap());
         assert!(messages.into_iter().all(|message| net.deliver(message)));
@@ -84,7 +83,7 @@ fn a_writer_waits_for_the_channel_and_for_credit_and_ends_with_the_guest() {
 fn a_flood_of_messages_without_effect_is_a_fault() {
     let on = |id, segment| FromNet::Stream(id, segment);
     for void in
-        [on(1, Segment::End), on(2, Segment::Credit(0)), on(2, Segment::Data(ByteBuf::new()))]
+        [on(1, Segment::End), on(2, Segment::Credit(0)), on(2, Segment::Data(Vec::new().into()))]
     {
         let net = fresh();
         assert!(net.deliver(open(2)) && (0..10_000).all(|_| net.deliver(void.clone())));

@@ -42,11 +42,10 @@ impl Outside for Scripted {
     fn connected(self: Arc<Self>, host: String, port: u16, stream: Stream) {
         assert!(self.connections.add((host, port, stream)));
     }
+}
 
-    fn call(&self, arguments: Vec<Vec<u8>>) -> Answer {
-        let out = String::from_utf8(arguments.concat()).unwrap();
-        Answer { status: 0, out, err: String::new() }
-    }
+impl Callee for Scripted {
+    fn called(self: Arc<Self>, _: Stream) {}
 }
 
 /// A run's output so far, and who waits for its end.
@@ -63,7 +62,7 @@ fn in_sandbox(test: impl AsyncFn(&Scene)) {
     each_backend(|bench| {
         let Booted { channel, sandbox: _sandbox, .. } = bench.booted();
         let ((guest, outbox), outside) = (Guest::new(), Scripted::new());
-        let net = Net::new(outside.clone(), guest);
+        let net = Net::new(outside.clone(), outside.clone(), guest);
         let scene = Scene { outside, net, runs: RefCell::default(), slots: Cell::new(0) };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
@@ -143,15 +142,4 @@ impl Scene {
         }
         true
     }
-}
-
-#[test]
-fn many_calls_at_once_each_get_their_own_answer() {
-    in_sandbox(async |scene| {
-        scene.sh(r#"for i in {1..20}; do arc a $i >$i & done; wait"#).await;
-        scene.sh(r#"for i in {1..20}; do test "$(cat $i)" = a$i; done"#).await;
-        let long = "w=$(printf %100000s); arc \"$w\" \"$w\" | wc -c; arc \"$w\" \"$w\" \"$w\"";
-        let (status, printed) = scene.run(long).await;
-        assert!(status == 2 && printed.contains("200000") && printed.contains("over the limit"));
-    });
 }

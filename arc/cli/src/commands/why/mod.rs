@@ -47,7 +47,8 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
 }
 
 fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Value {
-    let Answer { why: Why { entry, chain, approval, activity, .. }, owner, scope, .. } = answer;
+    let Answer { why: Why { entry, chain, descent, approval, activity, .. }, owner, scope, .. } =
+        answer;
     let link = |grant: &Grant| {
         let (terms, delegation) = (grant.terms(), grant.delegation());
         json!({"grant": grant.id(), "issuer": delegation.iss, "holder": delegation.aud, "path": terms.path, "allow": terms.allow.names(), "purpose": terms.purpose, "expires": terms.expires.map(Time::from_seconds)})
@@ -64,6 +65,7 @@ fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -
     json!({
         "entry": entry,
         "on_behalf_of": owner,
+        "sub_agents": descent,
         "permitted_by": chain.iter().map(link).chain(approval.map(|approval| json!({"approval": approval, "issuer": owner}))).collect::<Value>(),
         "produced_by": {
             "command": activity.command(),
@@ -82,7 +84,7 @@ fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -
 
 fn rows(answer: &Answer) -> Vec<[String; 2]> {
     let Answer { why, owner, scope, entries } = answer;
-    let Why { entry, chain, approval, activity, .. } = why;
+    let Why { entry, chain, descent, approval, activity, .. } = why;
     let mut rows = Vec::new();
     let mut section = |label: &str, lines: Vec<String>, none: &str| {
         let lines = if lines.is_empty() && !none.is_empty() { vec![none.into()] } else { lines };
@@ -99,9 +101,18 @@ fn rows(answer: &Answer) -> Vec<[String; 2]> {
         "",
     );
     section("on behalf of", vec![owner.to_string()], "");
+    let lead = descent.first().map(|agent| format!("the computer {}", agent.parent));
+    let sub_agents = descent.iter().map(|agent| {
+        let command = agent.command.as_deref().map(output::command).unwrap_or_default();
+        format!("its sub-agent {}  {command}", agent.did)
+    });
+    section("through", lead.into_iter().chain(sub_agents).collect(), "");
     let link = |grant: &Grant| {
         let wish = Wish { expires: None, ..Wish::of(grant.terms(), entry.time) };
+        let to = (chain.len() > 1).then(|| format!("  to {}", grant.delegation().aud));
         [format!("{}: {wish}", grant.terms().path), format!("  grant {}", grant.id())]
+            .into_iter()
+            .chain(to)
     };
     let approved = approval.map(|approval| {
         format!(

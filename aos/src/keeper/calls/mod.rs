@@ -1,0 +1,164 @@
+//! The `arc` command inside a sandbox, and the tools that it runs.
+
+mod line;
+mod spawn;
+
+use std::io;
+use std::sync::{Arc, OnceLock, Weak};
+
+use arc_guest::calls::{self, FromCaller, ToCaller};
+use arc_guest::protocol::Stream as Output;
+use arc_spec::{Denial, WorldPath, printable};
+use tokio::sync::{Mutex, Semaphore};
+
+use self::line::{Ear, Mouth};
+use super::net::{Callee, Stream};
+use super::sandbox::Sandbox;
+use crate::monitor::Stop;
+use crate::outside::{Border, Failure};
+use crate::worlds::{CallError, MAX_TOOL_BYTES};
+
+const USAGE: &str =
+    "usage: arc spawn [--grant /PATH:ACTIONS]... [--budget KIND=N[/PERIOD]]... [--expires D]
+                 [--purpose TEXT] [--home DIR] [--env K=V]... -- COMMAND...
+       arc request (/PATH | URL) [--allow read|write|exec] --purpose TEXT
+       arc sign FILE
+
+`spawn` runs a sub-agent: its own DID, sandbox and empty home, with only those parts of your grants.
+  ACTIONS are read, write or exec, with commas. What it spends counts against your budgets too.
+  --home makes that folder of your home its home. It has your standard input and output.
+`request` asks your owner for a grant. If they give it, it shows in /world/README.md.
+`sign` prints a credential, by this computer's DID, that it made the file.
+";
+
+/// How many tools may run at once in a sandbox. More wait their turn.
+const MAX_TOOLS: usize = 16;
+
+/// Takes the calls of one sandbox.
+pub(super) struct Switchboard {
+    pub sandbox: OnceLock<Weak<Sandbox>>,
+    border: Arc<Border>,
+    tools: Semaphore,
+    /// Has one more owner for each `spawn` that is under way.
+    spawns: Arc<()>,
+    /// The commands that block take a thread, so they go one at a time.
+    blocking: Mutex<()>,
+}
+
+impl Switchboard {
+    pub(super) fn new(border: Arc<Border>) -> Self {
+        let (tools, blocking) = (Semaphore::new(MAX_TOOLS), Mutex::new(()));
+        Self { sandbox: OnceLock::new(), border, tools, spawns: Arc::default(), blocking }
+    }
+
+    pub(super) fn has_spawns(&self) -> bool {
+        Arc::strong_count(&self.spawns) > 1
+    }
+
+    async fn attend(self: Arc<Self>, stream: Stream) -> io::Result<()> {
+        let (mut ear, mut mouth) = line::split(stream);
+        let words: Vec<Vec<u8>> = match ear.hear().await? {
+            FromCaller::Words(words) if calls::fit(&words) => {
+                words.into_iter().map(|word| word.into_vec()).collect()
+            }
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        };
+        let sandbox = self.sandbox.get().and_then(Weak::upgrade);
+        let sandbox = sandbox.ok_or(io::ErrorKind::NotConnected)?;
+        let mut flags = words.iter().take_while(|word| *word != b"--");
+        let status = match words.split_first() {
+            Some((verb, rest)) if verb == b"tool" => {
+                self.tool(&sandbox, rest, &mut ear, &mut mouth).await?
+            }
+            _ if words == [b"help"] || flags.any(|word| word == b"--help" || word == b"-h") => {
+                mouth.print(Output::Out, USAGE.as_bytes()).await.map(|()| 0)?
+            }
+            Some((verb, rest)) if verb == b"spawn" => {
+                let _counted = self.spawns.clone();
+                spawn::spawn(&sandbox, rest, &mut ear, &mut mouth).await?
+            }
+            _ => self.ask(words, &mut mouth).await?,
+        };
+        mouth.exit(status).await
+    }
+
+    async fn ask(&self, words: Vec<Vec<u8>>, mouth: &mut Mouth) -> io::Result<u8> {
+        let (turn, border) = (self.blocking.lock().await, self.border.clone());
+        let answer = tokio::task::spawn_blocking(move || border.command(&words)).await?;
+        drop(turn);
+        match answer {
+            Ok(out) => mouth.print(Output::Out, out.as_bytes()).await.map(|()| 0),
+            Err(Failure::Usage(cause)) => {
+                mouth.fail(2, &format!("{}\n{USAGE}", printable(&cause))).await
+            }
+            Err(Failure::Unrecorded(cause)) => mouth.fail(5, cause).await,
+            Err(Failure::SubAgent) => {
+                mouth.fail(4, "a sub-agent cannot speak for the computer; tell your parent").await
+            }
+        }
+    }
+
+    /// The first word is the tool's path, as JSON.
+    async fn tool(
+        &self,
+        sandbox: &Sandbox,
+        words: &[Vec<u8>],
+        ear: &mut Ear,
+        mouth: &mut Mouth,
+    ) -> io::Result<u8> {
+        let path = words.first().and_then(|path| serde_json::from_slice::<WorldPath>(path).ok());
+        let Some(path) = path else { return mouth.fail(2, "that file is not a tool").await };
+        let _turn = self.tools.acquire().await;
+        let input = match &words[1..] {
+            [input] => input.clone(),
+            [] => read_input(ear, mouth).await?,
+            _ => {
+                let cause = "a tool takes its input as one argument, or on standard input";
+                return mouth.fail(2, &format!("{cause}; try --help")).await;
+            }
+        };
+        let has_all = input.len() <= MAX_TOOL_BYTES;
+        let answer = tokio::select! {
+            biased;
+            answer = sandbox.view.call(&path, input) => answer,
+            gone = ear.silence(), if has_all => return Err(gone),
+        };
+        let (status, cause) = match answer {
+            Ok(out) => return mouth.print(Output::Out, &out).await.map(|()| 0),
+            Err(CallError::Failed(cause)) => (1, cause),
+            Err(CallError::Refused(Stop::Denied(denial))) => (4, refusal(denial)),
+            Err(CallError::Refused(stop)) => (5, stop.to_string()),
+        };
+        mouth.fail(status, &format!("{}: {cause}", printable(path.as_str()))).await
+    }
+}
+
+impl Callee for Switchboard {
+    fn called(self: Arc<Self>, stream: Stream) {
+        // A call that fails is cut, which its caller reports.
+        tokio::spawn(self.attend(stream));
+    }
+}
+
+/// All of the caller's input, or enough of it to know that it is too much.
+async fn read_input(ear: &mut Ear, mouth: &mut Mouth) -> io::Result<Vec<u8>> {
+    mouth.say(&ToCaller::Credit(u32::MAX)).await?;
+    let mut input = Vec::new();
+    while input.len() <= MAX_TOOL_BYTES {
+        match ear.hear().await? {
+            FromCaller::Input(bytes) if !bytes.is_empty() => input.extend(bytes),
+            FromCaller::InputEnd => break,
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+    Ok(input)
+}
+
+/// What is out of sight is refused alike, whatever the reason.
+fn refusal(denial: Denial) -> String {
+    match denial {
+        Denial::NotMounted | Denial::Hidden => Denial::NotGranted.to_string(),
+        Denial::ReadOnly => "no grant lets you run it".into(),
+        denial => denial.to_string(),
+    }
+}
