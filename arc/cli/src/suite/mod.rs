@@ -7,6 +7,7 @@ mod job;
 mod lab;
 mod lifecycle;
 mod limits;
+mod paths;
 mod processes;
 mod terminal;
 mod upstream;
@@ -41,8 +42,15 @@ enum Miss {
 type Tried<T = ()> = std::result::Result<T, Miss>;
 
 /// Those that leave the sandbox up come first, so that they share one boot.
-const GROUPS: [&[Row]; 6] =
-    [processes::ROWS, terminal::ROWS, world::ROWS, gateway::ROWS, lifecycle::ROWS, limits::ROWS];
+const GROUPS: [&[Row]; 7] = [
+    processes::ROWS,
+    terminal::ROWS,
+    world::ROWS,
+    paths::ROWS,
+    gateway::ROWS,
+    lifecycle::ROWS,
+    limits::ROWS,
+];
 
 pub(crate) fn check(args: &Check) -> Result<()> {
     let rows = chosen(&args.only, &args.skip)?;
