@@ -32,6 +32,8 @@ pub(crate) enum Error {
     TooLarge,
     #[error("too many files in use")]
     TooMany,
+    #[error("it was not closed, so nothing is stored")]
+    Unclosed,
     #[error("the world is closed")]
     Closed,
     #[error(transparent)]
@@ -40,4 +42,10 @@ pub(crate) enum Error {
 
 impl Error {
     pub(crate) const ABSENT: Self = Self::Refused(Refusal::Absent);
+
+    /// Whether the wait for a source was given up.
+    pub(crate) fn is_unanswered(&self) -> bool {
+        let kinds = [io::ErrorKind::TimedOut, io::ErrorKind::Interrupted];
+        matches!(self, Self::Provider(error) if kinds.contains(&error.kind()))
+    }
 }

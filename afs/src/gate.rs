@@ -24,6 +24,11 @@ pub trait Gate: Send + Sync {
     /// pay; that is where a refusal is recorded.
     fn extend(&self, ticket: &Ticket, bytes: u64) -> bool;
 
+    /// Makes the record of a change durable, before anything of it leaves the machine.
+    fn secure(&self, _ticket: &Ticket) -> Result<(), Refusal> {
+        Ok(())
+    }
+
     /// Records how a change ended.
     fn settle(&self, ticket: Ticket, settlement: Settlement);
 }

@@ -10,6 +10,7 @@ mod gate;
 mod path;
 pub mod provider;
 pub mod records;
+mod shelf;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -18,4 +19,5 @@ pub use folder::Folder;
 pub use gate::{Act, Change, Gate, Kind, Reach, Reading, Refusal, Settlement, Ticket};
 pub use path::Path;
 pub use provider::Provider;
+pub use shelf::Shelf;
 pub use world::{Document, World};

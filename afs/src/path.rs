@@ -35,12 +35,24 @@ impl Path {
         &self.0
     }
 
-    pub(crate) fn root() -> Self {
+    /// The path `/`.
+    pub fn root() -> Self {
         Self(b"/".as_slice().into())
     }
 
-    pub(crate) fn is_root(&self) -> bool {
+    /// Whether it has no names.
+    pub fn is_root(&self) -> bool {
         self.0.len() == 1
+    }
+
+    /// The path of `name` in this folder, if that is one name and fits.
+    pub fn child(&self, name: &[u8]) -> Option<Self> {
+        self.join(name).ok()
+    }
+
+    /// Its names, from the top.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.stem().split(|byte| *byte == b'/').skip(1)
     }
 
     pub(crate) fn join(&self, name: &[u8]) -> Result<Self> {
@@ -49,7 +61,7 @@ impl Path {
     }
 
     /// The folder above and the last name, unless this is the root.
-    pub(crate) fn split(&self) -> Option<(Self, &[u8])> {
+    pub fn split(&self) -> Option<(Self, &[u8])> {
         let slash = self.stem().iter().rposition(|byte| *byte == b'/')?;
         Some((Self(self.0[..slash.max(1)].into()), &self.0[slash + 1..]))
     }
@@ -60,7 +72,7 @@ impl Path {
     }
 
     /// Whether this is `folder`, or lies beneath it.
-    pub(crate) fn is_within(&self, folder: &Self) -> bool {
+    pub fn is_within(&self, folder: &Self) -> bool {
         self.after(folder).is_some()
     }
 
@@ -70,7 +82,7 @@ impl Path {
     }
 
     /// Where this is once `from` has become `to`, if it is within `from` and still fits.
-    pub(crate) fn rebase(&self, from: &Self, to: &Self) -> Option<Self> {
+    pub fn rebase(&self, from: &Self, to: &Self) -> Option<Self> {
         match self.after(from)? {
             [] => Some(to.clone()),
             rest => Self::concat(&[to.stem(), rest]),

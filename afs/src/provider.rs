@@ -11,7 +11,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Path};
+use crate::{Kind, Path, Shelf};
 
 /// A tree of files. Its paths start at its own top, `/`, which may be a single file.
 ///
@@ -34,6 +34,11 @@ pub trait Provider: Send + Sync {
 
     /// How much room there is.
     fn space(&self) -> io::Result<Space>;
+
+    /// Itself, if it is a shelf.
+    fn as_shelf(&self) -> Option<&Shelf> {
+        None
+    }
 }
 
 /// One file, folder or link, whatever becomes of its names.

@@ -1,14 +1,18 @@
 //! What a source implements whose files are read and written whole: rows, replies, notes, objects.
 
 use std::io;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::Path;
 
+/// The most bytes in one file.
+pub const MAX_RECORD: usize = 64 << 20;
+
 /// A tree of whole files. Its paths start at its own top, `/`.
 ///
-/// Calls may block. The text of an error is the reason that the agent is given, so it names no host
-/// path and no secret.
+/// Calls may block, and come from many threads. One that outlasts [`patience`](Self::patience) is
+/// left to run, so each needs a limit of its own. The text of an error is the reason that the agent
+/// is given, so it names no host path and no secret.
 pub trait Records: Send + Sync + 'static {
     /// What is at `path` now. Fails with [`io::ErrorKind::NotFound`] if nothing is.
     fn about(&self, path: &Path) -> io::Result<About>;
@@ -33,6 +37,37 @@ pub trait Records: Send + Sync + 'static {
     /// Removes a file, or an empty folder.
     fn delete(&self, _path: &Path, _is_folder: bool) -> io::Result<()> {
         Err(io::ErrorKind::ReadOnlyFilesystem.into())
+    }
+
+    /// Moves a file, over any other, or a folder. After [`io::ErrorKind::CrossesDevices`], `mv`
+    /// copies instead.
+    fn rename(&self, from: &Path, to: &Path, is_folder: bool) -> io::Result<()> {
+        if is_folder {
+            return Err(io::ErrorKind::CrossesDevices.into());
+        }
+        self.put(to, &self.get(from)?)?;
+        self.delete(from, false)
+    }
+
+    /// Fails if no file could have this name. It must not block.
+    ///
+    /// A file with such a name cannot be made. If the name is like those that `sed -i` and editors
+    /// write to before they rename, the file is kept in memory until then.
+    fn can_hold(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Fails if [`put`](Self::put) would refuse every file that begins with `start`.
+    ///
+    /// It is asked as a small file grows, and changes nothing. A shell ignores the result of
+    /// `close`, so this is the only way for `echo` to fail.
+    fn vet(&self, _path: &Path, _start: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// How long one call may take.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(30)
     }
 }
 

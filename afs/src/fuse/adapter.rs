@@ -1,7 +1,7 @@
 //! One world method for each request.
 //!
 //! The requests that are left out get `ENOSYS`, after which the kernel keeps locks, seeks and
-//! copies to itself, stops flushing, and refuses extended attributes and `O_TMPFILE`.
+//! copies to itself, and refuses extended attributes and `O_TMPFILE`.
 
 use std::ffi::OsStr;
 use std::io;
@@ -9,17 +9,18 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use fuser::{
     BsdFileFlags, Errno, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
     KernelConfig, LockOwner, OpenAccMode, OpenFlags, RenameFlags, ReplyAttr, ReplyCreate,
     ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
-    Request, TimeOrNow, WriteFlags,
+    Request, RequestId, TimeOrNow, WriteFlags,
 };
 use rustix::fs::{FileType, OFlags};
 
 use super::convert::{self, BLOCK, LIFETIME, Owner};
+use super::waiting::Waiting;
 use super::{Kernel, links};
 use crate::World;
 use crate::error::{Error, Result};
@@ -30,11 +31,16 @@ use crate::world::{Attributes, Caching, Listed, MAX_TRANSFER, NodeId, Opening, S
 const READER: FileHandle = FileHandle(0);
 const WRITER: FileHandle = FileHandle(1);
 
+/// A record's bytes are never cached, and closing it stores them.
+const WHOLE: FopenFlags = FopenFlags::FOPEN_DIRECT_IO;
+
 /// A node's number is never reused while a kernel knows it.
 const GENERATION: Generation = Generation(0);
 
+#[derive(Clone)]
 pub(super) struct Adapter {
     world: Arc<World>,
+    waiting: Arc<Waiting>,
     kernel: Arc<Kernel>,
     owner: Owner,
     /// Where it is mounted, if that is on the host.
@@ -50,11 +56,27 @@ impl Adapter {
         owner: Owner,
         mountpoint: Option<PathBuf>,
     ) -> Self {
-        Self { world, kernel, owner, mountpoint, transfer: MAX_TRANSFER }
+        Self { world, waiting: Arc::default(), kernel, owner, mountpoint, transfer: MAX_TRANSFER }
     }
 
     pub(super) fn with_transfers_of(self, transfer: u32) -> Self {
         Self { transfer, ..self }
+    }
+
+    /// Runs `job` at once, or for a node in a shelf on one of that shelf's threads.
+    fn serve(&self, req: &Request, ino: INodeNo, job: impl FnOnce(&Self) + Send + 'static) {
+        let Some(shelf) = self.world.shelf_of(node(ino)) else { return job(self) };
+        let adapter = self.clone();
+        self.waiting.hand_over(&shelf, req.unique(), move || job(&adapter));
+    }
+
+    fn edit(&self, ino: INodeNo, offset: Option<u64>, bytes: &[u8], reply: ReplyWrite) {
+        let edit = offset.map_or(Edit::Append(bytes), |offset| Edit::Write(offset, bytes));
+        let count = u32::try_from(bytes.len()).map_err(|_| Error::Invalid);
+        match count.and_then(|count| self.world.edit(node(ino), edit).map(|()| count)) {
+            Ok(count) => reply.written(count),
+            Err(error) => reply.error(error.into()),
+        }
     }
 
     fn entry(&self, found: Result<Attributes>, reply: ReplyEntry) {
@@ -91,20 +113,30 @@ impl Filesystem for Adapter {
         Ok(())
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(self.world.lookup(node(parent), name.as_bytes()), reply);
+    fn interrupt(&self, _: &Request, request: RequestId) -> std::result::Result<(), Errno> {
+        self.waiting.interrupt(request);
+        Ok(())
+    }
+
+    fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = name.to_owned();
+        self.serve(req, parent, move |it| {
+            it.entry(it.world.lookup(node(parent), name.as_bytes()), reply);
+        });
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
         self.world.forget(node(ino), count);
     }
 
-    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.attr(self.world.stat(node(ino)), reply);
+    fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.serve(req, ino, move |it| {
+            it.attr(it.world.stat(node(ino)), reply);
+        });
     }
 
     fn setattr(
-        &self, _: &Request, ino: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
+        &self, req: &Request, ino: INodeNo, mode: Option<u32>, uid: Option<u32>, gid: Option<u32>,
         size: Option<u64>, accessed: Option<TimeOrNow>, modified: Option<TimeOrNow>,
         _: Option<SystemTime>, handle: Option<FileHandle>, _: Option<SystemTime>,
         _: Option<SystemTime>, _: Option<SystemTime>, _: Option<BsdFileFlags>, _: bool,
@@ -121,7 +153,7 @@ impl Filesystem for Adapter {
                 || gid.is_some_and(|gid| gid != self.owner.gid),
             by_handle: handle.is_some(),
         };
-        self.attr(self.world.set(node(ino), settings), reply);
+        self.serve(req, ino, move |it| it.attr(it.world.set(node(ino), settings), reply));
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
@@ -135,113 +167,170 @@ impl Filesystem for Adapter {
     }
 
     fn mknod(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, _: u32,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, _: u32,
         _: fuser::Owner, reply: ReplyEntry,
     ) {
-        let place = (node(parent), name.as_bytes());
-        let made = match FileType::from_raw_mode(mode) {
-            FileType::RegularFile => self.world.make(place, New::File(mode)),
-            FileType::Fifo => self.world.make(place, New::Pipe(mode)),
-            FileType::Socket => self.world.make(place, New::Socket(mode)),
-            _ => self.world.make_device(place),
-        };
-        self.entry(made, reply);
+        let name = name.to_owned();
+        self.serve(req, parent, move |it| {
+            let place = (node(parent), name.as_bytes());
+            let made = match FileType::from_raw_mode(mode) {
+                FileType::RegularFile => it.world.make(place, New::File(mode)),
+                FileType::Fifo => it.world.make(place, New::Pipe(mode)),
+                FileType::Socket => it.world.make(place, New::Socket(mode)),
+                _ => it.world.make_device(place),
+            };
+            it.entry(made, reply);
+        });
     }
 
     fn mkdir(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, _: fuser::Owner,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, _: fuser::Owner,
         reply: ReplyEntry,
     ) {
-        self.entry(self.world.make((node(parent), name.as_bytes()), New::Folder(mode)), reply);
+        let name = name.to_owned();
+        self.serve(req, parent, move |it| {
+            it.entry(it.world.make((node(parent), name.as_bytes()), New::Folder(mode)), reply);
+        });
     }
 
     fn symlink(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, target: &Path, _: fuser::Owner,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, target: &Path, _: fuser::Owner,
         reply: ReplyEntry,
     ) {
-        let new = New::Symlink(target.as_os_str().as_bytes());
-        self.entry(self.world.make((node(parent), name.as_bytes()), new), reply);
+        let (name, target) = (name.to_owned(), target.to_owned());
+        self.serve(req, parent, move |it| {
+            let new = New::Symlink(target.as_os_str().as_bytes());
+            it.entry(it.world.make((node(parent), name.as_bytes()), new), reply);
+        });
     }
 
-    fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        self.entry(self.world.link(node(ino), (node(parent), name.as_bytes())), reply);
+    fn link(&self, req: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = name.to_owned();
+        self.serve(req, ino, move |it| {
+            it.entry(it.world.link(node(ino), (node(parent), name.as_bytes())), reply);
+        });
     }
 
-    fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        done(self.world.remove((node(parent), name.as_bytes()), false), reply);
+    fn unlink(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.to_owned();
+        self.serve(req, parent, move |it| {
+            done(it.world.remove((node(parent), name.as_bytes()), false), reply);
+        });
     }
 
-    fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
-        done(self.world.remove((node(parent), name.as_bytes()), true), reply);
+    fn rmdir(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = name.to_owned();
+        self.serve(req, parent, move |it| {
+            done(it.world.remove((node(parent), name.as_bytes()), true), reply);
+        });
     }
 
     fn rename(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, new_parent: INodeNo, new_name: &OsStr,
         flags: RenameFlags, _: Option<fuser::Owner>, reply: ReplyEmpty,
     ) {
-        let (from, to) = ((node(parent), name.as_bytes()), (node(new_parent), new_name.as_bytes()));
-        done(convert::rename(flags).and_then(|how| self.world.rename(from, to, how)), reply);
+        let (name, new_name) = (name.to_owned(), new_name.to_owned());
+        self.serve(req, parent, move |it| {
+            let from = (node(parent), name.as_bytes());
+            let to = (node(new_parent), new_name.as_bytes());
+            done(convert::rename(flags).and_then(|how| it.world.rename(from, to, how)), reply);
+        });
     }
 
     fn create(
-        &self, _: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, flags: i32, _: bool,
+        &self, req: &Request, parent: INodeNo, name: &OsStr, mode: u32, _: u32, flags: i32, _: bool,
         _: fuser::Owner, reply: ReplyCreate,
     ) {
-        match self.world.create((node(parent), name.as_bytes()), mode).map_err(Errno::from) {
-            Ok(made) => {
-                let attr = convert::attr(&made, self.owner);
-                reply.created(&LIFETIME, &attr, GENERATION, WRITER, FopenFlags::FOPEN_NOFLUSH);
+        let name = name.to_owned();
+        self.serve(req, parent, move |it| {
+            match it.world.create((node(parent), name.as_bytes()), mode).map_err(Errno::from) {
+                Ok(made) => {
+                    let attr = convert::attr(&made, it.owner);
+                    let is_whole = it.world.shelf_of(made.node).is_some();
+                    let flags = if is_whole { WHOLE } else { FopenFlags::FOPEN_NOFLUSH };
+                    reply.created(&convert::lifetime(&made), &attr, GENERATION, WRITER, flags);
+                }
+                // The host was quicker. This has the kernel look again, and open what it finds.
+                Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
+                Err(errno) => reply.error(errno),
             }
-            // The host was quicker. This has the kernel look again, and open what it finds.
-            Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
-            Err(errno) => reply.error(errno),
-        }
+        });
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        let (opening, handle) = match flags.acc_mode() {
-            _ if has(flags.0, OFlags::TRUNC) => (Opening::Overwrite, WRITER),
-            OpenAccMode::O_RDONLY => (Opening::Read, READER),
-            OpenAccMode::O_WRONLY | OpenAccMode::O_RDWR => (Opening::Write, WRITER),
-        };
-        let caching = match self.world.open(node(ino), opening) {
-            Ok(Caching::Keep) => FopenFlags::FOPEN_KEEP_CACHE,
-            Ok(Caching::DropPages) => FopenFlags::empty(),
-            Ok(Caching::DropAll) => {
-                // Or the new bytes would be cut to the old length.
-                self.kernel.drop_attributes(node(ino));
-                FopenFlags::empty()
-            }
-            Ok(Caching::Never) => FopenFlags::FOPEN_DIRECT_IO,
-            Err(error) => return reply.error(error.into()),
-        };
-        reply.opened(handle, caching | FopenFlags::FOPEN_NOFLUSH);
+    fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.serve(req, ino, move |it| {
+            let (opening, handle) = match flags.acc_mode() {
+                _ if has(flags.0, OFlags::TRUNC) => (Opening::Overwrite, WRITER),
+                OpenAccMode::O_RDONLY => (Opening::Read, READER),
+                OpenAccMode::O_WRONLY | OpenAccMode::O_RDWR => (Opening::Write, WRITER),
+            };
+            let caching = match it.world.open(node(ino), opening) {
+                Ok(Caching::Keep) => FopenFlags::FOPEN_KEEP_CACHE,
+                Ok(Caching::DropPages) => FopenFlags::empty(),
+                Ok(Caching::DropAll) => {
+                    // Or the new bytes would be cut to the old length.
+                    it.kernel.drop_attributes(node(ino));
+                    FopenFlags::empty()
+                }
+                Ok(Caching::Never) => FopenFlags::FOPEN_DIRECT_IO,
+                Ok(Caching::Whole) => {
+                    it.kernel.drop_attributes(node(ino));
+                    if handle == WRITER {
+                        return reply.opened(handle, WHOLE);
+                    }
+                    WHOLE
+                }
+                Err(error) => return reply.error(error.into()),
+            };
+            reply.opened(handle, caching | FopenFlags::FOPEN_NOFLUSH);
+        });
     }
 
     fn read(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, length: u32, _: OpenFlags,
+        &self, req: &Request, ino: INodeNo, _: FileHandle, offset: u64, length: u32, _: OpenFlags,
         _: Option<LockOwner>, reply: ReplyData,
     ) {
-        let mut reply = Some(reply);
-        let deliver = |bytes: &[u8]| reply.take().map(|reply| reply.data(bytes));
-        let outcome = self.world.read(node(ino), offset, length, deliver);
-        if let (Err(error), Some(reply)) = (outcome, reply) {
-            reply.error(error.into());
-        }
+        self.serve(req, ino, move |it| {
+            let mut reply = Some(reply);
+            let deliver = |bytes: &[u8]| reply.take().map(|reply| reply.data(bytes));
+            let outcome = it.world.read(node(ino), offset, length, deliver);
+            if let (Err(error), Some(reply)) = (outcome, reply) {
+                reply.error(error.into());
+            }
+        });
     }
 
     fn write(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, bytes: &[u8],
-        origin: WriteFlags, flags: OpenFlags, _: Option<LockOwner>, reply: ReplyWrite,
+        &self, req: &Request, ino: INodeNo, _: FileHandle, offset: u64, bytes: &[u8],
+        origin: WriteFlags, flags: OpenFlags, writer: Option<LockOwner>, reply: ReplyWrite,
     ) {
         // The kernel's idea of where the file ends may be out of date.
         let appends = has(flags.0, OFlags::APPEND) && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
-        let edit = if appends { Edit::Append(bytes) } else { Edit::Write(offset, bytes) };
-        let count = u32::try_from(bytes.len()).map_err(|_| Error::Invalid);
-        match count.and_then(|count| self.world.edit(node(ino), edit).map(|()| count)) {
-            Ok(count) => reply.written(count),
-            Err(error) => reply.error(error.into()),
+        let offset = (!appends).then_some(offset);
+        if self.world.shelf_of(node(ino)).is_none() {
+            return self.edit(ino, offset, bytes, reply);
         }
+        let bytes = bytes.to_vec();
+        self.serve(req, ino, move |it| {
+            it.world.note_writer(node(ino), writer.map(|writer| writer.0));
+            it.edit(ino, offset, &bytes, reply);
+        });
+    }
+
+    fn flush(
+        &self, req: &Request, ino: INodeNo, handle: FileHandle, closer: LockOwner, reply: ReplyEmpty,
+    ) {
+        // Before Linux 5.16, a kernel flushes every file.
+        if handle != WRITER {
+            return reply.ok();
+        }
+        self.serve(req, ino, move |it| {
+            let flushed = it.world.flush(node(ino), closer.0);
+            if it.world.shelf_of(node(ino)).is_some() {
+                it.kernel.drop_attributes(node(ino));
+            }
+            done(flushed, reply);
+        });
     }
 
     fn fallocate(
@@ -256,46 +345,67 @@ impl Filesystem for Adapter {
         &self, _: &Request, ino: INodeNo, handle: FileHandle, _: OpenFlags, _: Option<LockOwner>,
         _: bool, reply: ReplyEmpty,
     ) {
-        self.world.release(node(ino), if handle == WRITER { Access::Write } else { Access::Read });
+        let access = if handle == WRITER { Access::Write } else { Access::Read };
+        match self.world.shelf_of(node(ino)).filter(|_| access == Access::Write) {
+            // Unanswered, it would take up one of the few places that reading ahead needs too.
+            Some(shelf) => {
+                let it = self.clone();
+                shelf.attend(move || {
+                    it.world.release(node(ino), access);
+                    it.kernel.drop_attributes(node(ino));
+                });
+            }
+            None => self.world.release(node(ino), access),
+        }
         reply.ok();
     }
 
-    fn fsync(&self, _: &Request, ino: INodeNo, _: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        done(self.world.sync(node(ino), data_only), reply);
+    fn fsync(&self, req: &Request, ino: INodeNo, _: FileHandle, data_only: bool, reply: ReplyEmpty) {
+        self.serve(req, ino, move |it| {
+            done(it.world.sync(node(ino), data_only), reply);
+        });
     }
 
-    fn fsyncdir(&self, _: &Request, ino: INodeNo, _: FileHandle, data: bool, reply: ReplyEmpty) {
-        done(self.world.sync(node(ino), data), reply);
+    fn fsyncdir(&self, req: &Request, ino: INodeNo, _: FileHandle, data: bool, reply: ReplyEmpty) {
+        self.serve(req, ino, move |it| {
+            done(it.world.sync(node(ino), data), reply);
+        });
     }
 
     fn readdirplus(
-        &self, _: &Request, ino: INodeNo, _: FileHandle, after: u64, mut reply: ReplyDirectoryPlus,
+        &self, req: &Request, ino: INodeNo, _: FileHandle, after: u64, mut reply: ReplyDirectoryPlus,
     ) {
-        let mut any = false;
-        let outcome = self.world.list(node(ino), after, &mut |Listed { name, cursor, attributes }| {
-            let (attr, name) = (convert::attr(&attributes, self.owner), OsStr::from_bytes(name));
-            let life = convert::lifetime(&attributes);
-            if reply.add_with_ttls(attr.ino, cursor, name, &life, &LIFETIME, &attr, GENERATION) {
-                return ControlFlow::Break(());
+        self.serve(req, ino, move |it| {
+            let mut any = false;
+            let outcome = it.world.list(node(ino), after, &mut |listed| {
+                let Listed { name, cursor, attributes, is_remembered } = listed;
+                let (attr, name) = (convert::attr(&attributes, it.owner), OsStr::from_bytes(name));
+                let life = convert::lifetime(&attributes);
+                let named = if is_remembered { LIFETIME } else { Duration::ZERO };
+                if reply.add_with_ttls(attr.ino, cursor, name, &life, &named, &attr, GENERATION) {
+                    return ControlFlow::Break(());
+                }
+                any = true;
+                ControlFlow::Continue(())
+            });
+            match outcome {
+                Err(error) if !any => reply.error(error.into()),
+                // References were handed out, so the error waits for the next request.
+                _ => reply.ok(),
             }
-            any = true;
-            ControlFlow::Continue(())
         });
-        match outcome {
-            Err(error) if !any => reply.error(error.into()),
-            // References were handed out, so the error waits for the next request.
-            _ => reply.ok(),
-        }
     }
 
-    fn statfs(&self, _: &Request, ino: INodeNo, reply: ReplyStatfs) {
-        match self.world.space(node(ino)) {
-            Ok(room) => {
-                let [all, free] = [room.bytes, room.free_bytes].map(|n| n / u64::from(BLOCK));
-                reply.statfs(all, free, free, room.files, room.free_files, BLOCK, 255, BLOCK);
+    fn statfs(&self, req: &Request, ino: INodeNo, reply: ReplyStatfs) {
+        self.serve(req, ino, move |it| {
+            match it.world.space(node(ino)) {
+                Ok(room) => {
+                    let [all, free] = [room.bytes, room.free_bytes].map(|n| n / u64::from(BLOCK));
+                    reply.statfs(all, free, free, room.files, room.free_files, BLOCK, 255, BLOCK);
+                }
+                Err(error) => reply.error(error.into()),
             }
-            Err(error) => reply.error(error.into()),
-        }
+        });
     }
 }
 

@@ -5,6 +5,7 @@ mod buffers;
 mod convert;
 mod links;
 mod remote;
+mod waiting;
 
 use std::ffi::OsStr;
 use std::io;

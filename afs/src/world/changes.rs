@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::provider::Object;
 use crate::{Change, Path, Refusal, Settlement, Ticket};
 
-/// A change that has had no write for this long is settled.
+/// A change that has had no write for this long is settled, unless it is a draft.
 const QUIET: Duration = Duration::from_secs(1);
 
 /// The changes that are open, by the address of their item.
@@ -28,7 +28,8 @@ pub(super) struct Open {
     pub(super) path: Path,
     pub(super) bytes: u64,
     pub(super) written: Instant,
-    object: Arc<dyn Object>,
+    /// None for a draft, of which nothing is in the source yet.
+    object: Option<Arc<dyn Object>>,
 }
 
 /// An item's change, locked.
@@ -76,7 +77,7 @@ impl World {
         turn: &mut Turn,
         ticket: Ticket,
         path: Path,
-        object: Arc<dyn Object>,
+        object: Option<Arc<dyn Object>>,
     ) {
         self.finish(item, turn, None);
         *turn = Some(Box::new(Open { ticket, path, bytes: 0, written: Instant::now(), object }));
@@ -97,11 +98,33 @@ impl World {
     /// Settles an item's change, if it has one.
     pub(super) fn finish(&self, item: &Arc<Item>, turn: &mut Turn, failure: Option<&Error>) {
         let Some(open) = turn.take() else { return };
-        let content = open.object.stat().ok().and_then(|stat| content(&*open.object, &stat));
-        let failure = failure.map(Error::to_string);
-        self.gate.settle(open.ticket, Settlement { bytes: open.bytes, content, failure });
+        if let Some(object) = open.object {
+            let content = object.stat().ok().and_then(|stat| content(&*object, &stat));
+            let failure = failure.map(Error::to_string);
+            self.gate.settle(open.ticket, Settlement { bytes: open.bytes, content, failure });
+        } else {
+            self.fail(open.ticket, failure.unwrap_or(&Error::Unclosed));
+        }
         // Only now, so that whoever settles everything waits for this one too.
         self.changes.lock().items.remove(&Arc::as_ptr(item).addr());
+    }
+
+    /// Takes over the settling of an item's change.
+    pub(super) fn take_ticket(&self, item: &Arc<Item>) -> Option<Ticket> {
+        let mut turn = item.change.lock();
+        self.changes.lock().items.remove(&Arc::as_ptr(item).addr());
+        turn.take().map(|open| open.ticket)
+    }
+
+    /// The records that have an open change, with their paths.
+    pub(super) fn drafted(&self) -> Vec<(Path, Arc<Item>)> {
+        let records: Vec<_> =
+            self.changes.lock().items.values().filter(|item| item.is_record()).cloned().collect();
+        let with_path = |item: Arc<Item>| {
+            let path = item.change.lock().as_ref()?.path.clone();
+            Some((path, item))
+        };
+        records.into_iter().filter_map(with_path).collect()
     }
 
     /// Settles the open changes that are due, in one mount or in all.
@@ -135,7 +158,7 @@ fn settle_when_quiet(world: &Weak<World>) {
             if due > now {
                 next = next.min(due);
             }
-            due <= now
+            due <= now && open.object.is_some()
         });
         let mut changes = world.changes.lock();
         if changes.items.is_empty() {

@@ -12,7 +12,8 @@ use super::mount::{Mount, Version};
 use super::table::Key;
 use super::{Attributes, Node, NodeId, World};
 use crate::error::{Error, Result};
-use crate::provider::{Form, Found, Identity, Object, Stat};
+use crate::provider::{Access, Form, Found, Identity, Object, Stat};
+use crate::shelf::Sheet;
 use crate::{Path, Provider, Reach};
 
 /// How many objects a world holds to save finding them again, and how many it holds in all.
@@ -39,6 +40,11 @@ pub(super) struct Usage {
     pub(super) orphaned: bool,
     /// The version of which the kernel may have pages.
     pub(super) cached: Option<Version>,
+    /// What is in memory of a shelf's file, while it is open.
+    pub(super) sheet: Option<Arc<Sheet>>,
+    pub(super) last_writer: Option<u64>,
+    /// It was open for writing when its machine was hibernated, and a draft does not outlast that.
+    pub(super) has_lost_draft: bool,
 }
 
 /// Counts a world's pins, each of which may be a descriptor.
@@ -183,7 +189,9 @@ impl World {
         }));
         let key = Key::new(&mount.path, &stat);
         let (id, node) = self.table.lock().remember(key, path, &stat, fresh)?;
-        Ok((Attributes { node: id, stat, lasting: true }, node))
+        // A shelf calls a file empty if only a fetch can tell its size.
+        let lasting = mount.shelf.is_none() || stat.form == Form::Folder || stat.size > 0;
+        Ok((Attributes { node: id, stat, lasting }, node))
     }
 }
 
@@ -192,8 +200,33 @@ impl Item {
         self.form != Form::Folder && self.usage.try_lock().is_some_and(|usage| usage.handles == 0)
     }
 
+    pub(super) fn is_record(&self) -> bool {
+        self.form == Form::File && self.mount.shelf.is_some()
+    }
+
+    /// In a shelf, a node is whatever has its name.
     fn is(&self, stat: &Stat) -> bool {
-        (stat.identity, stat.form) == (self.identity, self.form)
+        stat.form == self.form && (stat.identity == self.identity || self.mount.shelf.is_some())
+    }
+}
+
+impl Usage {
+    pub(super) fn take(&mut self, access: Access) {
+        self.handles = self.handles.saturating_add(1);
+        self.writers = self.writers.saturating_add((access == Access::Write).into());
+    }
+
+    pub(super) fn let_go(&mut self, access: Access) {
+        self.handles = self.handles.saturating_sub(1);
+        self.writers = self.writers.saturating_sub((access == Access::Write).into());
+    }
+
+    pub(super) fn hold_sheet(&mut self, sheet: &Arc<Sheet>, access: Access) {
+        self.take(access);
+        self.sheet = Some(sheet.clone());
+        if access == Access::Write {
+            (self.has_lost_draft, self.last_writer) = (false, None);
+        }
     }
 }
 

@@ -3,16 +3,18 @@
 //! Operations name nodes, as a kernel does, and each one finds its node anew: by a name that the
 //! gate still shows, and that still leads to the same object. Opening and closing are only hints.
 //!
-//! Locks nest in this order: a mount's barrier, an item's change, and then any one other. The gate
-//! is called under none but the first two, and a kernel is notified under none at all.
+//! Locks nest in this order: a mount's barrier, a record's turn, an item's change, and then any
+//! other. The gate is called under none but the first three, and a kernel is notified under none.
 
 mod changes;
+mod drafts;
 mod frame;
 mod item;
 mod mount;
 mod naming;
 mod reading;
 mod saved;
+mod shelved;
 mod table;
 mod watch;
 mod writing;
@@ -39,7 +41,7 @@ use self::watch::Watchers;
 pub(crate) use self::writing::{Caching, Opening, Settings};
 use crate::error::{Error, Result};
 use crate::provider::Stat;
-use crate::{Gate, Path, Provider};
+use crate::{Gate, Path, Provider, Reach};
 
 /// All that one sandbox can reach beyond its disk.
 ///
@@ -132,7 +134,9 @@ impl World {
     pub fn narrowed(&self) {
         let mounts: Vec<_> = self.layout.read().mounts.values().cloned().collect();
         for mount in mounts {
-            mount.drain();
+            mount.drain(|path| {
+                self.gate.reach(path, false).max(self.gate.reach(path, true)) < Reach::Write
+            });
         }
         self.settle_where(None, |open| !self.gate.extend(&open.ticket, open.bytes));
         self.sweep();
@@ -140,16 +144,19 @@ impl World {
 
     /// Puts in force that the gate now allows more.
     pub fn widened(&self) {
-        // No kernel is allowed to cache a listing or a missing name, so there is nothing to undo.
+        // No kernel is allowed to cache a listing or a missing name, so none has to be told.
+        self.shelves().iter().for_each(|(mount, _)| mount.forgive());
     }
 
     /// Settles every open change.
     pub fn settle(&self) {
+        self.finish_sending();
         self.settle_where(None, |_| true);
     }
 
     /// Settles every open change, and refuses everything from now on.
     pub fn close(&self) {
+        self.finish_sending();
         self.closed.store(true, Ordering::SeqCst);
         let layout = std::mem::take(&mut *self.layout.write());
         for mount in layout.mounts.values() {

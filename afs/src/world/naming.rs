@@ -10,7 +10,7 @@ use super::{Attributes, Node, NodeId, World};
 use crate::error::{Error, Result};
 use crate::path::MAX_PATH;
 use crate::provider::{Access, Form, Found, New, Rename};
-use crate::{Act, Change, Kind, Path, Provider, Refusal};
+use crate::{Act, Change, Kind, Path, Provider, Refusal, shelf};
 
 /// A name in a folder.
 pub(crate) type Place<'a> = (NodeId, &'a [u8]);
@@ -23,6 +23,9 @@ impl World {
         };
         let (mount, provider) = (&folder.mount, folder.mount.enter()?);
         let path = self.path_in(&*provider, parent, &folder, name)?;
+        if mount.shelf.is_some() {
+            return self.create_record(mount, path);
+        }
         let ticket = self.begin(&writing(&path, 0))?;
         let made = || {
             let found = provider.make(&mount.inner(&path)?, New::File(tame(mode, Form::File)))?;
@@ -37,7 +40,7 @@ impl World {
         match made() {
             Ok((attributes, item, object)) => {
                 let mut turn = item.change.lock();
-                self.keep_open(&item, &mut turn, ticket, path, object);
+                self.keep_open(&item, &mut turn, ticket, path, Some(object));
                 if self.is_crowded(&item) {
                     self.finish(&item, &mut turn, None);
                 }
@@ -67,7 +70,7 @@ impl World {
         let (mount, provider) = (&folder.mount, folder.mount.enter()?);
         let path = self.path_in(&*provider, parent, &folder, name)?;
         let hash = content.map(|bytes| blake3::hash(bytes).into());
-        let found = self.once(&change(act, &path, None, form.kind()), hash, || {
+        let found = self.send(mount, &change(act, &path, None, form.kind()), hash, || {
             Ok(provider.make(&mount.inner(&path)?, new)?)
         })?;
         mount.see(&found.stat);
@@ -119,7 +122,7 @@ impl World {
         let path = self.path_in(&**provider, parent, &folder, name)?;
         let found = self.find(&**provider, mount, &path)?;
         self.settle_where(Some(mount), |open| open.path == path);
-        self.once(&change(Act::Delete, &path, None, found.stat.form.kind()), None, || {
+        self.send(mount, &change(Act::Delete, &path, None, found.stat.form.kind()), None, || {
             Ok(provider.remove(&mount.inner(&path)?, is_folder)?)
         })?;
         self.note_removal(mount, &path, &found);
@@ -156,10 +159,14 @@ impl World {
             Some(other) if exchange && other.stat.form == Form::Folder => Kind::Folder,
             _ => moved.stat.form.kind(),
         };
+        let named = mount.shelf.as_ref().and_then(|_| self.table.lock().named(&from));
+        if let Some(id) = named.filter(|_| kind == Kind::File) {
+            self.sync(id, false)?;
+        }
         self.settle_where(Some(mount), |open| {
             open.path.is_within(&from) || open.path.is_within(&to)
         });
-        self.once(&change(act, &from, Some(&to), kind), None, || {
+        self.send(mount, &change(act, &from, Some(&to), kind), None, || {
             Ok(provider.rename(&mount.inner(&from)?, &mount.inner(&to)?, how)?)
         })?;
         match &other {
@@ -170,7 +177,13 @@ impl World {
             None => {}
         }
         note_move(mount, &moved);
-        self.table.lock().rename(&from, &to, exchange);
+        let mut table = self.table.lock();
+        table.rename(&from, &to, exchange);
+        if mount.shelf.is_some() {
+            table.rekey(&to, |path, form| {
+                Some(Key::of(&mount.path, shelf::identity(&mount.inner(path).ok()?), form))
+            });
+        }
         Ok(())
     }
 
@@ -203,7 +216,7 @@ impl World {
         if let Some(Node::Item(item)) = orphan {
             let mut usage = item.usage.lock();
             usage.orphaned = true;
-            if usage.pin.is_none() {
+            if usage.pin.is_none() && mount.shelf.is_none() {
                 usage.pin = self.pins.take(&found.object, PINS_IN_ALL);
             }
         }

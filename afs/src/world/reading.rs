@@ -4,9 +4,10 @@ use std::ops::ControlFlow;
 
 use super::item::{Item, Spot, Standing};
 use super::mount::Version;
+use super::table::Key;
 use super::{Attributes, Node, NodeId, World};
 use crate::error::{Error, Result};
-use crate::provider::{Form, Object, Space, Stat};
+use crate::provider::{Entry, Form, Object, Space, Stat};
 use crate::{Path, Reach, Reading};
 
 /// The most bytes in one read or write.
@@ -14,6 +15,9 @@ pub(crate) const MAX_TRANSFER: u32 = 1 << 20;
 
 /// The largest file whose hash is recorded. Each `fsync` of a changed file hashes all of it.
 pub(crate) const MAX_HASHED: u64 = 16 << 20;
+
+/// Past this many nodes, a listing of a shelf adds none for its files.
+const MAX_LISTED: usize = 20_000;
 
 /// The cursors of `.` and `..` come before a provider's.
 const DOTS: u64 = 2;
@@ -24,6 +28,8 @@ pub(crate) struct Listed<'a> {
     /// Where the listing goes on after it.
     pub(crate) cursor: u64,
     pub(crate) attributes: Attributes,
+    /// Whether the node can be used without looking its name up.
+    pub(crate) is_remembered: bool,
 }
 
 /// What a symbolic link says, and from where.
@@ -48,6 +54,10 @@ impl World {
                 let provider = folder.mount.enter()?;
                 let path = self.path_in(&*provider, parent, &folder, name)?;
                 let found = self.find(&*provider, &folder.mount, &path)?;
+                // No revocation has waited for a shelf's answer.
+                if folder.mount.shelf.is_some() {
+                    self.shown(&path, found.stat.form == Form::Folder).ok_or(Error::ABSENT)?;
+                }
                 Ok(self.remember(&folder.mount, path, found.stat)?.0)
             }
         }
@@ -57,6 +67,7 @@ impl World {
         match self.node(id)? {
             Node::Frame(frame) => self.stat_frame(id, &frame),
             Node::Document(path) => self.stat_document(id, &path),
+            Node::Item(item) if item.is_record() => self.stat_record(&self.record(id, &item)?),
             Node::Item(item) => {
                 let provider = item.mount.enter()?;
                 let stat = self.locate(&*provider, id, &item)?.stat;
@@ -79,6 +90,9 @@ impl World {
             Node::Document(path) => {
                 let bytes = self.page(&path)?.document.read_at(offset, length)?;
                 Ok(deliver(bytes.get(..length).unwrap_or(&bytes)))
+            }
+            Node::Item(item) if item.is_record() => {
+                self.read_record(&self.record(id, &item)?, offset, length, deliver)
             }
             Node::Item(item) if item.form == Form::File => {
                 let provider = item.mount.enter()?;
@@ -107,7 +121,7 @@ impl World {
     }
 
     /// Offers `take` the entries beyond the cursor `after`, until it breaks, which declines that
-    /// entry. Each one that it takes, but for `.` and `..`, hands out a reference.
+    /// entry. Each one that it takes, but for `.` and `..`, hands out a reference if it is remembered.
     pub(crate) fn list(&self, id: NodeId, after: u64, take: &mut Take<'_>) -> Result<()> {
         let start = after.saturating_sub(DOTS);
         match self.node(id)? {
@@ -178,12 +192,12 @@ impl World {
         take: &mut Take<'_>,
     ) -> ControlFlow<()> {
         if after < 1 {
-            take(Listed { name: b".", cursor: 1, attributes: own })?;
+            take(Listed { name: b".", cursor: 1, attributes: own, is_remembered: true })?;
         }
         if after < DOTS {
             let above = path.split().and_then(|(parent, _)| self.table.lock().named(&parent));
             let attributes = Attributes { node: above.unwrap_or(NodeId::ROOT), ..own };
-            take(Listed { name: b"..", cursor: DOTS, attributes })?;
+            take(Listed { name: b"..", cursor: DOTS, attributes, is_remembered: true })?;
         }
         ControlFlow::Continue(())
     }
@@ -202,8 +216,17 @@ impl World {
             let Some(path) = spot.path.join(entry.name).ok().filter(is_shown) else {
                 return ControlFlow::Continue(());
             };
-            match self.remember(&folder.mount, path, entry.stat) {
-                Ok((attributes, _)) => self.offer(entry.name, entry.cursor, attributes, take),
+            let Entry { name, cursor, stat } = entry;
+            if folder.mount.shelf.is_some()
+                && stat.form == Form::File
+                && let Some(node) = self.number_of_surplus(&folder.mount.path, &stat)
+            {
+                let attributes = Attributes { node, stat, lasting: false };
+                let cursor = cursor.saturating_add(DOTS);
+                return take(Listed { name, cursor, attributes, is_remembered: false });
+            }
+            match self.remember(&folder.mount, path, stat) {
+                Ok((attributes, _)) => self.offer(name, cursor, attributes, take),
                 Err(error) => {
                     outcome = Err(error);
                     ControlFlow::Break(())
@@ -213,6 +236,10 @@ impl World {
         outcome
     }
 
+    fn number_of_surplus(&self, mount: &Path, stat: &Stat) -> Option<NodeId> {
+        self.table.lock().overflow(Key::new(mount, stat), MAX_LISTED)
+    }
+
     fn offer(
         &self,
         name: &[u8],
@@ -220,7 +247,8 @@ impl World {
         attributes: Attributes,
         take: &mut Take<'_>,
     ) -> ControlFlow<()> {
-        let flow = take(Listed { name, cursor: cursor.saturating_add(DOTS), attributes });
+        let cursor = cursor.saturating_add(DOTS);
+        let flow = take(Listed { name, cursor, attributes, is_remembered: true });
         if flow.is_break() {
             self.forget(attributes.node, 1);
         }

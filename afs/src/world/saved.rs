@@ -57,12 +57,17 @@ impl World {
                 What::Document(path) => Node::Document(path),
                 What::Item { mount, identity, form, handles, writers } => {
                     let gone = |path: &Path| Arc::new(Mount::retired(path.clone()));
+                    let mount = mounts.entry(mount).or_insert_with_key(gone).clone();
+                    let usage = match mount.shelf {
+                        Some(_) => Usage { has_lost_draft: writers > 0, ..Usage::default() },
+                        None => Usage { handles, writers, ..Usage::default() },
+                    };
                     Node::Item(Arc::new(Item {
-                        mount: mounts.entry(mount).or_insert_with_key(gone).clone(),
+                        mount,
                         identity,
                         form,
                         change: Mutex::default(),
-                        usage: Mutex::new(Usage { handles, writers, ..Usage::default() }),
+                        usage: Mutex::new(usage),
                     }))
                 }
             };

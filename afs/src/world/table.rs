@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::item::Item;
 use super::mount::Version;
 use super::{Node, NodeId};
 use crate::Path;
 use crate::error::{Error, Result};
-use crate::provider::{Form, Stat};
+use crate::provider::{Form, Identity, Stat};
 
 /// How many hard links of one file are remembered.
 const MAX_NAMES: usize = 64;
@@ -54,9 +55,13 @@ struct Slot {
 impl Key {
     /// `place` is the path of the mount, or of the frame or document itself.
     pub(super) fn new(place: &Path, stat: &Stat) -> Self {
+        Self::of(place, stat.identity, stat.form)
+    }
+
+    pub(super) fn of(place: &Path, identity: Identity, form: Form) -> Self {
         let mut hasher = blake3::Hasher::new();
-        hasher.update(stat.identity.0.map(u64::to_le_bytes).as_flattened());
-        hasher.update(&[stat.form as u8]).update(place.as_bytes());
+        hasher.update(identity.0.map(u64::to_le_bytes).as_flattened());
+        hasher.update(&[form as u8]).update(place.as_bytes());
         let mut halves = [[0; 8]; 2];
         hasher.finalize_xof().fill(halves.as_flattened_mut());
         Self(halves.map(u64::from_le_bytes))
@@ -80,6 +85,15 @@ impl Table {
 
     pub(super) fn node(&self, id: NodeId) -> Result<Node> {
         self.slots.get(&id).map(|slot| slot.node.clone()).ok_or(Error::Stale)
+    }
+
+    pub(super) fn item(&self, id: NodeId) -> Option<&Item> {
+        if let Node::Item(item) = &self.slots.get(&id)?.node { Some(item) } else { None }
+    }
+
+    /// The number that `key` would get, if it has none and `most` nodes are remembered already.
+    pub(super) fn overflow(&self, key: Key, most: usize) -> Option<NodeId> {
+        (self.slots.len() >= most && !self.by_key.contains_key(&key)).then(|| self.free_id(key))
     }
 
     pub(super) fn names(&self, id: NodeId) -> Result<Names> {
@@ -193,6 +207,18 @@ impl Table {
         self.put_subtree(moved, from, to);
         if exchange {
             self.put_subtree(displaced, to, from);
+        }
+    }
+
+    /// Gives all within `top` the key that its name has, where names are all that there is.
+    pub(super) fn rekey(&mut self, top: &Path, key_of: impl Fn(&Path, Form) -> Option<Key>) {
+        for (path, id) in self.take_subtree(top) {
+            let key = self.item(id).and_then(|item| key_of(&path, item.form));
+            if let (Some(key), Some(slot)) = (key, self.slots.get_mut(&id)) {
+                self.by_key.remove(&std::mem::replace(&mut slot.key, key));
+                self.by_key.insert(key, id);
+            }
+            self.bind(id, path);
         }
     }
 

@@ -72,8 +72,9 @@ impl World {
                 nodes.push(id);
                 if let Node::Item(item) = &node {
                     item.mount.unsee(item.identity);
-                    let is_detached = item.mount.enter().is_err();
-                    item.usage.lock().pin.take_if(|_| is_detached);
+                    item.usage.lock().pin.take_if(|_| item.mount.is_retired());
+                    // A kernel drops no name while a request in its folder is unanswered.
+                    item.mount.shelf.iter().for_each(|shelf| shelf.line().hurry());
                 }
             } else if every_node && matches!(node, Node::Item(_)) {
                 nodes.push(id);
@@ -99,8 +100,7 @@ impl World {
             Node::Frame(_) => self.frame_shows(path),
             Node::Document(_) => self.page(path).is_ok(),
             Node::Item(item) => {
-                let is_attached = item.mount.enter().is_ok();
-                is_attached && self.shown(path, item.form == Form::Folder).is_some()
+                !item.mount.is_retired() && self.shown(path, item.form == Form::Folder).is_some()
             }
         }
     }

@@ -36,6 +36,8 @@ pub(crate) enum Caching {
     /// Its attributes are out of date too.
     DropAll,
     Never,
+    /// As `Never`, with its attributes out of date. What is written is stored when it is flushed.
+    Whole,
 }
 
 /// Attributes to set.
@@ -64,6 +66,9 @@ impl World {
             Node::Document(_) if opening == Opening::Read => return Ok(Caching::Never),
             node => file(node)?,
         };
+        if item.is_record() {
+            return self.open_record(&self.record(id, &item)?, opening);
+        }
         let provider = item.mount.enter()?;
         let spot = self.locate(&*provider, id, &item)?;
         if spot.standing == Standing::Replaced {
@@ -100,12 +105,14 @@ impl World {
     /// Hints that a use of a file is over.
     pub(crate) fn release(&self, id: NodeId, access: Access) {
         let Ok(Node::Item(item)) = self.node(id) else { return };
+        if item.is_record() {
+            return self.release_record(id, &item, access);
+        }
         if access == Access::Write {
             self.finish(&item, &mut item.change.lock(), None);
         }
         let mut usage = item.usage.lock();
-        usage.handles = usage.handles.saturating_sub(1);
-        usage.writers = usage.writers.saturating_sub((access == Access::Write).into());
+        usage.let_go(access);
         if usage.handles == 0 && !usage.orphaned {
             usage.pin = None;
         } else if let (Some(pin), Access::Write, 0) = (&usage.pin, access, usage.writers) {
@@ -116,6 +123,9 @@ impl World {
 
     pub(crate) fn edit(&self, id: NodeId, edit: Edit<'_>) -> Result<()> {
         let item = file(self.node(id)?)?;
+        if item.is_record() {
+            return self.edit_record(id, &item, edit);
+        }
         let provider = item.mount.enter()?;
         let outcome =
             self.locate(&*provider, id, &item).and_then(|spot| self.apply(&item, &spot, edit));
@@ -130,6 +140,9 @@ impl World {
         let Settings { size, by_handle, .. } = settings;
         let sets_more = settings != Settings { size, by_handle, ..Settings::default() };
         let item = match self.node(id)? {
+            Node::Item(item) if item.is_record() => {
+                return self.set_record(&self.record(id, &item)?, settings);
+            }
             Node::Item(item) => item,
             Node::Frame(path) => return self.refuse(&setting(&path, Kind::Folder), Error::Fixed),
             Node::Document(_) => return Err(Error::Fixed),
@@ -162,6 +175,9 @@ impl World {
     /// Makes a file or a folder durable, and settles its change.
     pub(crate) fn sync(&self, id: NodeId, data_only: bool) -> Result<()> {
         let Node::Item(item) = self.node(id)? else { return Ok(()) };
+        if item.is_record() {
+            return self.save(id, &item);
+        }
         // The disk may take long and no byte crosses, so the barrier is left before the wait.
         let spot = self.locate(&*item.mount.enter()?, id, &item)?;
         let outcome = spot.object.sync(data_only).map_err(Error::from);
@@ -183,8 +199,7 @@ impl World {
         if usage.pin.is_none() {
             usage.pin = self.pins.take(object, limit);
         }
-        usage.handles = usage.handles.saturating_add(1);
-        usage.writers = usage.writers.saturating_add((access == Access::Write).into());
+        usage.take(access);
         Ok(())
     }
 
@@ -200,7 +215,7 @@ impl World {
         if !goes_on {
             self.finish(item, &mut turn, None);
             let ticket = self.begin(&writing(&spot.path, cost))?;
-            self.keep_open(item, &mut turn, ticket, spot.path.clone(), spot.object.clone());
+            self.keep_open(item, &mut turn, ticket, spot.path.clone(), Some(spot.object.clone()));
         }
         let outcome = disarm(&*spot.object, &before).and_then(|()| Ok(spot.object.edit(edit)?));
         let after = spot.object.stat().ok();
@@ -236,7 +251,7 @@ pub(super) fn writing(path: &Path, bytes: u64) -> Change<'_> {
     Change { act: Act::Write, path, to: None, kind: Kind::File, bytes }
 }
 
-fn setting(path: &Path, kind: Kind) -> Change<'_> {
+pub(super) fn setting(path: &Path, kind: Kind) -> Change<'_> {
     Change { act: Act::Attr, path, to: None, kind, bytes: 0 }
 }
 

@@ -208,6 +208,10 @@ impl Gate for Door {
         self.monitor.books.lock().extend(ticket.0, Meter::Write, bytes).is_ok()
     }
 
+    fn secure(&self, _: &Ticket) -> Result<(), Refusal> {
+        self.monitor.sync().map_err(|_| Refusal::Unrecorded)
+    }
+
     fn settle(&self, ticket: Ticket, settlement: Settlement) {
         let Settlement { bytes, content, failure } = settlement;
         let outcome = if failure.is_some() { Outcome::Failed } else { Outcome::Ok };

@@ -122,6 +122,15 @@ impl Monitor {
         Ok(())
     }
 
+    /// Makes all entries so far survive a power cut. It blocks.
+    fn sync(&self) -> Result<()> {
+        let file = self.books.lock().log.file();
+        let synced = file.sync_data().cannot("sync", self.store.log().display());
+        let mut books = self.books.lock();
+        synced.inspect_err(|error| books.log.break_with(error.clone()))?;
+        books.log.check_sound()
+    }
+
     /// Has every request in flight, and every one that waits, look at its grant again.
     pub(crate) fn narrow(&self) {
         self.books.lock().narrowed.send_replace(());

@@ -6,7 +6,7 @@ use std::fmt::Write;
 use std::io;
 use std::sync::Arc;
 
-use arc_afs::Document;
+use arc_afs::{Document, World};
 use arc_spec::{Cost, Held, Meter, Mount, Site, State, Subject, Time, printable};
 use serde_json::{Value, json};
 
@@ -16,7 +16,7 @@ const GUIDE: &str = include_str!("guide.md");
 
 type Render = fn(&State, Subject<'_>) -> String;
 
-struct Rendered(Arc<Door>, Render);
+struct Rendered(Box<dyn Fn() -> String + Send + Sync>);
 
 /// As much of a grant as its holder is told, as JSON.
 pub fn describe_grant(held: &Held, now: Time) -> Value {
@@ -39,7 +39,19 @@ pub fn describe_grant(held: &Held, now: Time) -> Value {
 
 /// A document that is rendered anew for each read.
 pub(super) fn document(door: &Arc<Door>, render: Render) -> Arc<dyn Document> {
-    Arc::new(Rendered(door.clone(), render))
+    let door = door.clone();
+    Arc::new(Rendered(Box::new(move || door.read(render))))
+}
+
+/// Why sources lately refused or failed: an errno cannot say.
+pub(super) fn errors(world: &Arc<World>) -> Arc<dyn Document> {
+    let world = Arc::downgrade(world);
+    let line = |(path, reason): (arc_afs::Path, String)| {
+        let path = String::from_utf8_lossy(path.as_bytes());
+        format!("{}\n", printable(&format!("/world{path}: {reason}")))
+    };
+    let render = move || world.upgrade().iter().flat_map(|it| it.failures()).map(line).collect();
+    Arc::new(Rendered(Box::new(render)))
 }
 
 pub(super) fn did(_: &State, subject: Subject<'_>) -> String {
@@ -132,11 +144,11 @@ fn amount(meter: Meter, amount: u64) -> Value {
 
 impl Document for Rendered {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.read(self.1).len() as u64)
+        Ok(self.0().len() as u64)
     }
 
     fn read_at(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         let offset = usize::try_from(offset).unwrap_or(usize::MAX);
-        Ok(self.0.read(self.1).bytes().skip(offset).take(length).collect())
+        Ok(self.0().bytes().skip(offset).take(length).collect())
     }
 }

@@ -84,9 +84,10 @@ impl Worlds {
     pub(crate) fn behind(&self, door: Arc<Door>, uplink: Uplink) -> Arc<View> {
         let world = World::new(door.clone());
         let history = history::History::new(self.store.clone(), door.clone());
-        let documents: [(&str, Arc<dyn Document>); 4] = [
+        let documents: [(&str, Arc<dyn Document>); 5] = [
             ("/README.md", about::document(&door, about::readme)),
             ("/.self/did", about::document(&door, about::did)),
+            ("/.self/errors", about::errors(&world)),
             ("/.self/grants.json", about::document(&door, about::grants)),
             ("/.self/history.jsonl", Arc::new(history)),
         ];

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use arc_afs::Shelf;
 use arc_spec::WorldPath;
 
 use super::View;
@@ -49,6 +50,7 @@ impl View {
                 return Err(fail(format!("it gave no answer in {} seconds", PATIENCE.as_secs())));
             }
         };
+        source.files().as_shelf().into_iter().for_each(Shelf::outdate);
         let said = answer.as_deref().unwrap_or_else(|reason| reason.as_bytes());
         if said.len() > MAX_TOOL_BYTES {
             return Err(fail(too_much("answer")));

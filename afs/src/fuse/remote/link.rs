@@ -173,7 +173,7 @@ impl Link {
                 self.queued.notify_one();
                 traffic.queue(screen::unsupported(unique)).map(|()| false)
             }
-            Request::Interrupt => Ok(false),
+            Request::Interrupt(unique) => Ok(traffic.serving.contains(&unique)),
             Request::Echo(number) => {
                 traffic.echoed = traffic.echoed.max(number);
                 self.changed.notify_all();

@@ -18,8 +18,8 @@ const NOTIFY_REPLY: u32 = 41;
 const BATCH_FORGET: u32 = 42;
 const READDIRPLUS: u32 = 44;
 /// The other requests that the adapter serves. fuser refuses one that is too short.
-const PLAIN: [u32; 21] =
-    [1, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 17, 18, 20, 27, 29, 30, 35, 43, 45];
+const PLAIN: [u32; 22] =
+    [1, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13, 14, 17, 18, 20, 25, 27, 29, 30, 35, 43, 45];
 
 /// A request that is well formed, with the number that its answer must carry.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -29,7 +29,8 @@ pub(super) enum Request {
     /// It is served, and has no answer.
     Forget,
     Unsupported(u64),
-    Interrupt,
+    /// It has no answer, and names another request.
+    Interrupt(u64),
     /// The answer to a [`question`].
     Echo(u64),
 }
@@ -40,7 +41,9 @@ pub(super) fn check(message: &[u8]) -> Option<Request> {
     let (fits, request) = match opcode {
         FORGET => (body.len() == 8, Request::Forget),
         BATCH_FORGET => (body.len() as u64 == 8 + 16 * u64::from(word(body, 0)?), Request::Forget),
-        INTERRUPT => (true, Request::Interrupt),
+        INTERRUPT => {
+            (body.len() == 8, Request::Interrupt(u64::from_ne_bytes(*body.first_chunk()?)))
+        }
         NOTIFY_REPLY => (true, Request::Echo(unique)),
         // Its answer would pass for a notification.
         _ if unique == 0 => return None,

@@ -225,6 +225,7 @@ impl Sandbox {
 
     /// Ends every process, and does not wait for them.
     pub(super) fn kill(&self) {
+        self.view.world.wind_down();
         if let Some(hold) = self.hold.lock().as_mut() {
             hold.sandbox.kill();
             hold.frozen = None;
@@ -233,6 +234,7 @@ impl Sandbox {
 
     /// Ends every process, then settles what they left unsettled. It blocks.
     pub(super) fn destroy(&self) {
+        self.view.world.wind_down();
         // The world serves until the last process is gone, so that mapped pages are written back.
         drop(self.hold.lock().take());
         let runtime = tokio::runtime::Handle::current();
