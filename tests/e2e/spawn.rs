@@ -61,6 +61,7 @@ fn asking_for_more_fails_before_anything_starts() {
     assert!(
         lab.log("").iter().all(|entry| entry["parent"].is_null() && entry["delegated"].is_null())
     );
+    assert_eq!(lab.log("--action grant.issue --outcome denied")[0]["path"], "/p");
     // A grandparent's limits count, though the parent states none of its own.
     let nested = "arc spawn --grant /p/a -- arc spawn --grant /world/p/a --budget";
     lab.run("c", &format!("{nested} read=101/day -- true")).fails(125, "larger");

@@ -53,16 +53,25 @@ impl Door {
         let blank = giver.blank(Action::GrantIssue);
         let mut books = self.monitor.books.lock();
         let (state, time) = (books.state(), books.now());
-        let issue = |wanted: &Terms| {
-            let subject = Subject { actor: giver.actor(), session: self.session(), time };
-            let terms = state.derive(subject, wanted).map_err(Error::input)?;
+        let subject = Subject { actor: giver.actor(), session: self.session(), time };
+        let derive = |wanted: &Terms| {
+            state.derive(subject, wanted).map_err(|why| (wanted.path.clone(), why))
+        };
+        let derived = match wanted.iter().map(derive).collect::<Result<Vec<_>, _>>() {
+            Ok(derived) => derived,
+            Err((path, why)) => {
+                books.refuse(Entry { path: Some(path), ..blank }, "more than it holds");
+                return Err(Error::input(why));
+            }
+        };
+        let issue = |terms: Terms| {
             let (owner, nonce) = (&state.identity().owner, ambient::random()?);
             let grant = Grant::issue(&terms, owner, giver.actor(), &did, signer, nonce);
             let grant = grant.map_err(Error::input)?;
             let (path, id) = (Some(terms.path), Some(grant.id()));
             Ok(Entry { path, grant: id, delegated: Some(grant), ..blank.clone() })
         };
-        let grants = wanted.iter().map(issue).collect::<Result<Vec<_>>>()?;
+        let grants = derived.into_iter().map(issue).collect::<Result<Vec<_>>>()?;
         for entry in grants.iter().chain([&start]) {
             state.check(state.place(entry.clone(), time, [0; 16])).map_err(Error::input)?;
         }

@@ -166,6 +166,13 @@ impl State {
                 | Action::DiskSnapshot
                 | Action::DiskRestore
                 | Action::FileSign => self.check_custody(&entry)?,
+                Action::GrantIssue if entry.outcome == Outcome::Denied => {
+                    ensure!(
+                        self.is_agent(&entry.actor),
+                        "its actor is neither the computer nor a did:key"
+                    );
+                    Effect::None
+                }
                 Action::ComputerMark => self.check_mark(&entry)?,
                 Action::ApprovalRequest | Action::GrantRequest => self.check_question(&entry)?,
                 Action::SandboxPause

@@ -3,6 +3,7 @@
 
 mod gateway;
 mod moving;
+mod spawn;
 mod startup;
 mod vm;
 
@@ -13,8 +14,9 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 4] = [
+const BENCHMARKS: [(&str, Benchmark); 5] = [
     ("startup", startup::run),
+    ("spawn", spawn::run),
     ("gateway", gateway::run),
     ("moving", moving::run),
     ("vm", vm::run),

@@ -11,15 +11,10 @@ const ROUNDS: usize = 300;
 const WARM_UP: usize = 10;
 /// Lets the kernel finish tearing one sandbox down before the next is timed.
 const PAUSE: Duration = Duration::from_millis(20);
-const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/bin /bin \
+pub(crate) const BUBBLEWRAP: &str = "--unshare-all --die-with-parent --new-session --ro-bind /usr /usr --symlink usr/bin /bin \
     --symlink usr/lib /lib --symlink usr/lib64 /lib64 --proc /proc --dev /dev --tmpfs /tmp true";
 
 pub(crate) fn run(lab: &Lab) {
-    let time = |program: &Path, arguments: &str| {
-        let start = Instant::now();
-        lab.run(program, arguments);
-        start.elapsed()
-    };
     let arc = lab.arc.as_path();
     // As a user has, and as a cold start must read.
     std::fs::write(
@@ -31,22 +26,29 @@ pub(crate) fn run(lab: &Lab) {
         lab.run(arc, arguments);
     }
     let cases = [
-        ("bubblewrap", Path::new("bwrap"), BUBBLEWRAP, None),
-        ("arc run, cold", arc, "run cold -- true", Some(3.0)),
-        ("arc run --write ., cold", arc, "run cold --write . -- true", None),
-        ("arc run, started", arc, "run warm -- true", Some(1.0)),
+        ("bubblewrap", (Path::new("bwrap"), BUBBLEWRAP), None),
+        ("arc run, cold", (arc, "run cold -- true"), Some(3.0)),
+        ("arc run --write ., cold", (arc, "run cold --write . -- true"), None),
+        ("arc run, started", (arc, "run warm -- true"), Some(1.0)),
     ];
-    let mut samples = cases.map(|_| Vec::new());
+    compare(cases, |(program, arguments)| lab.run(program, arguments));
+    lab.run(arc, "stop warm");
+}
+
+/// Times each case, which has a name and may have a target, and prints its ratio to the first.
+pub(crate) fn compare<T, const N: usize>(
+    cases: [(&str, T, Option<f64>); N],
+    mut run: impl FnMut(&T),
+) {
+    let mut samples = [(); N].map(|()| Vec::new());
     for round in 0..WARM_UP + ROUNDS {
-        for ((_, program, arguments, _), samples) in cases.iter().zip(&mut samples) {
+        for ((_, case, _), samples) in cases.iter().zip(&mut samples) {
             std::thread::sleep(PAUSE);
-            samples.extend(
-                Some(time(program, arguments).as_secs_f64() * 1000.0).filter(|_| round >= WARM_UP),
-            );
+            let start = Instant::now();
+            run(case);
+            samples.extend((round >= WARM_UP).then(|| start.elapsed().as_secs_f64() * 1000.0));
         }
     }
-    lab.run(arc, "stop warm");
-
     samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
     println!(
         "{:<25}{:>10}{:>18}{:>8}  target",
@@ -55,7 +57,7 @@ pub(crate) fn run(lab: &Lab) {
         "10th to 90th",
         "ratio"
     );
-    for ((name, _, _, target), own) in cases.iter().zip(&samples) {
+    for ((name, _, target), own) in cases.iter().zip(&samples) {
         let [low, median, high] = [1, 5, 9].map(|tenth| own[ROUNDS * tenth / 10]);
         let ratio = median / samples[0][ROUNDS / 2];
         let verdict = target.map_or(String::new(), |target| {
