@@ -12,6 +12,7 @@ mod reference;
 mod remote;
 mod revocation;
 mod scene;
+mod shelves;
 
 use std::io::Write;
 

@@ -113,6 +113,9 @@ impl World {
         if let Some(size) = settings.size {
             let _turn = record.shelf.turn(&record.sheet)?;
             let is_open = record.item.usage.lock().writers > 0;
+            if !is_open {
+                record.sheet.state.lock().forget_offer();
+            }
             let drafted = self.draft(record, Edit::Resize(size));
             let done = drafted.and_then(|()| if is_open { Ok(()) } else { self.commit(record) });
             if !is_open {

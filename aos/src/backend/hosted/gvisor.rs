@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::backend::{Backend, Booted, Limits, Outfit, Plan, Probe, Refusal, image};
 
-const ARGUMENTS: [&str; 9] = [
+const ARGUMENTS: [&str; 10] = [
     "--root=/tmp/runsc",
     // The jail has one user, and already has its limits.
     "--rootless",
@@ -16,6 +16,8 @@ const ARGUMENTS: [&str; 9] = [
     "--network=none",
     // Every use of a file asks the host, so that revocations and the host's edits hold.
     "--file-access=shared",
+    // Or it would keep a closed file open on the host, where a record is stored at its close.
+    "--dcache=0",
     // Later versions would keep changes to the root to themselves.
     "--overlay2=none",
     "run",
