@@ -20,6 +20,8 @@ pub struct Store {
 }
 
 impl Store {
+    pub(crate) const NOTES: &str = "notes";
+
     /// The computer `name` in the canonical folder `home`. It need not exist.
     pub fn new(home: &Path, name: &str) -> Self {
         Self { home: home.into(), name: name.into() }
@@ -98,6 +100,11 @@ impl Store {
     /// Where a payload is, if its mount kept it.
     pub fn kept(&self, content: Digest) -> PathBuf {
         self.folder().join("kept").join(content.to_string())
+    }
+
+    /// The folder of its notes, which every mount of `memory:` shows. It need not exist.
+    pub fn notes(&self) -> PathBuf {
+        self.folder().join("memory").join(Self::NOTES)
     }
 
     /// Where a request that waits for approval is, whole.

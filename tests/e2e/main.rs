@@ -21,6 +21,7 @@ mod network;
 mod ports;
 mod processes;
 mod proofs;
+mod providers;
 mod readme;
 mod roots;
 mod s3;

@@ -14,6 +14,7 @@ use arc_spec::{Mount, SourceKind, Text, WorldPath};
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 
+pub use self::memory::copy_notes;
 use crate::backend::COMMANDS;
 use crate::keeper::child::Children;
 use crate::monitor::Door;

@@ -48,7 +48,7 @@ impl Computer {
             .map(|()| id)
     }
 
-    /// Gives `fork` the same lasting mounts, grants and secrets. Its budgets start anew.
+    /// Gives `fork` the same lasting mounts, grants, secrets and notes. Its budgets start anew.
     pub fn share_grants(&self, fork: &Computer, launcher: Launcher) -> Result<Vec<Error>> {
         let history = self.history(launcher)?;
         let state = history.state();
@@ -59,6 +59,7 @@ impl Computer {
         for (name, secret) in self.secrets(state)? {
             Secrets::of(fork.store()).set(&name, secret)?;
         }
+        arc_aos::copy_notes(self.store(), &fork.store().notes())?;
         let (now, revoked) =
             (state.clock(ambient::now()), self.home().known(&state.identity().did)?.revoked);
         let copy = |signer: &mut Signer| {

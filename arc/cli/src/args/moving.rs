@@ -68,7 +68,7 @@ pub(crate) struct Fork {
     pub from: String,
     /// The new computer's name
     pub new: String,
-    /// Give it the same mounts, grants and secrets, with its budgets full
+    /// Give it the same mounts, grants, secrets and notes, with its budgets full
     #[arg(long)]
     pub with_grants: bool,
     /// Go ahead although the disk seems to hold a secret

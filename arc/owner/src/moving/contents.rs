@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use arc_aos::client::Launcher;
 use arc_aos::keeper::Memory;
 use arc_aos::log::{self, History};
-use arc_aos::{Context, Error, ErrorKind, Result, files, witnesses};
+use arc_aos::{Context, Error, ErrorKind, Result, copy_notes, files, witnesses};
 use arc_exports::bundle::{self, Part, Size, Writer};
 use arc_spec::{Action, Entry, Outcome, SecretKey, State, manifest};
 
 use super::carried::{Carried, FileId};
-use super::{About, CHECKPOINT, DISKS, Export, IMAGE, LOG};
+use super::{About, CHECKPOINT, DISKS, Export, IMAGE, LOG, NOTES};
 use crate::computer::{quiesce, remove_tree};
 use crate::faults::of_exports;
 use crate::snapshots::LEFT_OUT;
@@ -29,6 +29,7 @@ pub(super) struct Contents<'a> {
     disks: &'a Disks,
     mounts: Vec<Carried<'a>>,
     image: Option<PathBuf>,
+    notes: Option<PathBuf>,
     about: serde_json::Value,
     key: SecretKey,
 }
@@ -61,11 +62,11 @@ impl Computer {
                 .for_each(|name| Memory::of(self.store(), name).discard());
         }
         let mut disks = self.disks()?;
-        let write = |disks: &Disks| {
-            write(&self.contents(&History::open(self.store())?, disks, how, output)?)
+        let write = |disks: &Disks, notes| {
+            write(&self.contents(&History::open(self.store())?, disks, notes, how, output)?)
         };
         if lock.is_some() {
-            return write(&disks);
+            return write(&disks, self.notes());
         }
         let (mut snapshots, copies) =
             (self.snapshots(launcher)?, self.store().folder().join("exporting"));
@@ -74,7 +75,10 @@ impl Computer {
             *disk = copies.join(session);
             snapshots.take(session, None).and_then(|snapshot| snapshots.unpack(&snapshot, disk))
         });
-        let written = copied.and_then(|()| write(&disks));
+        // No session has this name.
+        let notes = copies.join(".notes");
+        let copied = copied.and_then(|()| copy_notes(self.store(), &notes));
+        let written = copied.and_then(|has_notes| write(&disks, has_notes.then_some(notes)));
         remove_tree(&copies).and(written)
     }
 
@@ -83,10 +87,15 @@ impl Computer {
         self.store().sessions().into_iter().map(disk).collect()
     }
 
+    pub(super) fn notes(&self) -> Option<PathBuf> {
+        Some(self.store().notes()).filter(|notes| notes.exists())
+    }
+
     fn contents<'a>(
         &self,
         history: &'a History,
         disks: &'a Disks,
+        notes: Option<PathBuf>,
         how: &Export,
         output: Option<FileId>,
     ) -> Result<Contents<'a>> {
@@ -109,8 +118,9 @@ impl Computer {
         let mounts = if how.with_mounts { Carried::all(home, state, output)? } else { Vec::new() };
         let image = self.packed_image(how)?;
         Ok(Contents {
-            size: measure(history, disks, &mounts, image.as_deref())?,
+            size: measure(history, disks, &mounts, [&image, &notes])?,
             image,
+            notes,
             history,
             log: File::open(self.store().log()).cannot("read", self.store().log().display())?,
             checkpoint,
@@ -140,6 +150,7 @@ impl Contents<'_> {
         for (session, disk) in self.disks {
             writer.tree(part(&format!("{DISKS}{session}")), disk, &[LEFT_OUT.into()])?;
         }
+        self.notes.iter().try_for_each(|notes| writer.tree(part(NOTES), notes, &[]).map(drop))?;
         self.mounts.iter().try_for_each(|mount| mount.write(&mut writer))?;
         self.image.iter().try_for_each(|layout| writer.tree(part(IMAGE), layout, &[]).map(drop))?;
         writer.finish(self.about.clone(), |manifest| manifest::sign(manifest, &self.key))
@@ -150,13 +161,13 @@ pub(super) fn measure(
     history: &History,
     disks: &Disks,
     mounts: &[Carried<'_>],
-    image: Option<&Path>,
+    trees: [&Option<PathBuf>; 2],
 ) -> Result<Size> {
     let own =
         Size { bytes: history.length() + arc_spec::checkpoint::MAX_CHECKPOINT as u64, entries: 2 };
     let disks = disks.values().map(|disk| bundle::measure(disk, &[LEFT_OUT.into()]));
-    let image = image.map(|layout| bundle::measure(layout, &[]));
-    let mut all = disks.chain(mounts.iter().map(Carried::measure)).chain(image);
+    let trees = trees.into_iter().flatten().map(|tree| bundle::measure(tree, &[]));
+    let mut all = disks.chain(mounts.iter().map(Carried::measure)).chain(trees);
     all.try_fold(own, |sum, more| more.map(|more| sum + more)).map_err(of_packing)
 }
 

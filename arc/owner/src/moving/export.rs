@@ -9,7 +9,7 @@ use arc_aos::log::{Custody, History};
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::{Error, ErrorKind, Result};
 use arc_exports::bundle::{Lock, Writer};
-use arc_spec::{State, WorldPath};
+use arc_spec::{SourceKind, State, WorldPath};
 use zeroize::Zeroizing;
 
 use super::Card;
@@ -37,7 +37,7 @@ pub struct Export {
 /// What a bundle of a computer holds, and what it does not.
 #[derive(Debug)]
 pub struct Packing {
-    /// The bytes of its disks, its log and the mounts that go with it.
+    /// The bytes of its disks, its log, its notes and the mounts that go with it.
     pub bytes: u64,
     /// The names of the secrets that go with it.
     pub secrets: Vec<String>,
@@ -65,13 +65,14 @@ impl Computer {
         let folders = state
             .mounts()
             .iter()
+            .filter(|mounted| mounted.mount.kind() != SourceKind::Memory)
             .filter(|mounted| !mounted.mount.is_site() && !carried.contains(&mounted.mount.path));
         left.extend(folders.filter_map(|mounted| {
             Some(format!("{}, which is {}", mounted.bound.as_ref()?, mounted.mount.path))
         }));
         left.extend((!self.list_snapshots()?.is_empty()).then(|| "its snapshots".into()));
         // A running computer may delete a folder just as it is opened.
-        let size = || measure(&history, &self.disks()?, &mounts, image.as_deref());
+        let size = || measure(&history, &self.disks()?, &mounts, [&image, &self.notes()]);
         let bytes = size().or_else(|_| size()).or_else(|_| size())?.bytes;
         Ok(Packing { bytes, secrets: self.secrets(state)?.into_keys().collect(), carried, left })
     }

@@ -13,13 +13,13 @@ use zeroize::Zeroizing;
 
 use super::arrival::Arrival;
 use super::draft::Draft;
-use super::{CHECKPOINT, DISKS, IMAGE, LOG, MOUNTS};
+use super::{CHECKPOINT, DISKS, IMAGE, LOG, MOUNTS, NOTES};
 use crate::faults::of_exports;
 use crate::{Computer, Home, Source};
 
 /// The parts that this arc knows, with the highest version of each.
 pub(super) const PARTS: &[(&str, u32)] =
-    &[(LOG, 1), (CHECKPOINT, 1), (DISKS, 1), (MOUNTS, 1), (IMAGE, 1)];
+    &[(LOG, 1), (CHECKPOINT, 1), (DISKS, 1), (MOUNTS, 1), (IMAGE, 1), (NOTES, 1)];
 
 /// How to install a bundle.
 #[derive(Default)]

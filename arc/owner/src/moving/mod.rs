@@ -39,6 +39,7 @@ const CHECKPOINT: &str = "checkpoint";
 const MOUNTS: &str = "mounts/";
 const DISKS: &str = "disks/";
 const IMAGE: &str = "image";
+const NOTES: &str = "notes";
 
 /// A host's public keys, for an owner to lease to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
