@@ -67,7 +67,7 @@ impl Adapter {
     fn serve(&self, req: &Request, ino: INodeNo, job: impl FnOnce(&Self) + Send + 'static) {
         let Some(shelf) = self.world.shelf_of(node(ino)) else { return job(self) };
         let adapter = self.clone();
-        self.waiting.hand_over(&shelf, req.unique(), move || job(&adapter));
+        self.waiting.hand_over(&shelf, req.request_id(), move || job(&adapter));
     }
 
     fn edit(&self, ino: INodeNo, offset: Option<u64>, bytes: &[u8], reply: ReplyWrite) {

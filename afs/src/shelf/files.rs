@@ -8,6 +8,7 @@ use std::time::{Instant, SystemTime};
 use parking_lot::MutexGuard;
 
 use super::Shelf;
+use super::line::Errand;
 use super::sheet::{Bytes, Copy, Draft, Home, MAX_HELD, Sheet, Stage, too_large};
 use crate::Path;
 use crate::provider::Edit;
@@ -38,7 +39,12 @@ impl Shelf {
 
     /// Waits for whoever else is fetching or storing the file.
     pub(crate) fn turn<'a>(&self, sheet: &'a Sheet) -> io::Result<MutexGuard<'a, ()>> {
-        self.line().wait("", |patience| sheet.turn.try_lock_for(patience))
+        self.line().wait(Errand::Look, |patience| sheet.turn.try_lock_for(patience))
+    }
+
+    /// As [`turn`](Self::turn), for a draft that its last close will store if this gives up.
+    pub(crate) fn turn_to_store<'a>(&self, sheet: &'a Sheet) -> io::Result<MutexGuard<'a, ()>> {
+        self.line().wait(Errand::Change, |patience| sheet.turn.try_lock_for(patience))
     }
 
     /// As [`turn`](Self::turn), for what must not be given up.

@@ -17,6 +17,8 @@ use crate::records::Records;
 /// How long a source still has once nobody wants to wait. A kernel reports every signal as an
 /// interruption, even one that its program handles, and a healthy source should outrun those.
 pub(crate) const GRACE: Duration = Duration::from_secs(1);
+/// The same for a change, which cannot simply be made again.
+const LONG_GRACE: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(50);
 
 /// How many failures are remembered, and how many characters of each.
@@ -37,6 +39,13 @@ pub(crate) struct Failure {
     pub(crate) time: Instant,
     pub(crate) path: Path,
     pub(crate) reason: String,
+}
+
+/// What a wait is for.
+#[derive(Clone, Copy)]
+pub(super) enum Errand {
+    Look,
+    Change,
 }
 
 pub(crate) struct Line {
@@ -110,7 +119,7 @@ impl Line {
         path: &Path,
         call: impl FnOnce(&dyn Records, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        self.call(path, "", call).map_err(|error| match error.kind() {
+        self.call(path, Errand::Look, call).map_err(|error| match error.kind() {
             ErrorKind::NotFound => error,
             _ => self.note(path, error),
         })
@@ -122,7 +131,7 @@ impl Line {
         path: &Path,
         call: impl FnOnce(&dyn Records, &Path) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
-        self.call(path, ", and may still make the change", call)
+        self.call(path, Errand::Change, call)
     }
 
     /// Keeps the reason for the agent to read, and returns it as one short line.
@@ -142,9 +151,14 @@ impl Line {
     /// Repeats `attempt`, which waits for as long as it is told, until it succeeds or time is up.
     pub(super) fn wait<T>(
         &self,
-        doubt: &str,
+        errand: Errand,
         mut attempt: impl FnMut(Duration) -> Option<T>,
     ) -> io::Result<T> {
+        // Most languages take `EINTR` from `close` for success.
+        let (grace, kind, doubt) = match errand {
+            Errand::Look => (GRACE, ErrorKind::Interrupted, ""),
+            Errand::Change => (LONG_GRACE, ErrorKind::TimedOut, ", and may still make the change"),
+        };
         let began = Instant::now();
         let mut end = began + if self.is_ending() { GRACE } else { self.patience };
         loop {
@@ -155,9 +169,9 @@ impl Line {
                 end = end.min(hurried + GRACE);
             }
             let interrupted = SERVING.with_borrow(|serving| serving.as_ref()?.0.get().copied());
-            if interrupted.is_some_and(|time| time.elapsed() >= GRACE) {
+            if interrupted.is_some_and(|time| time.elapsed() >= grace) {
                 let reason = format!("interrupted: the source had not answered{doubt}");
-                return Err(io::Error::new(ErrorKind::Interrupted, reason));
+                return Err(io::Error::new(kind, reason));
             }
             if Instant::now() >= end {
                 let seconds = began.elapsed().as_secs();
@@ -170,7 +184,7 @@ impl Line {
     fn call<T: Send + 'static>(
         &self,
         path: &Path,
-        doubt: &str,
+        errand: Errand,
         call: impl FnOnce(&dyn Records, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
         let (records, path) = (self.records()?, path.clone());
@@ -184,7 +198,7 @@ impl Line {
             }
         });
         let busy = || io::Error::new(ErrorKind::ResourceBusy, "too many calls wait for the source");
-        self.wait(doubt, |patience| match answer.recv_timeout(patience) {
+        self.wait(errand, |patience| match answer.recv_timeout(patience) {
             Ok(answer) => Some(answer),
             Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => Some(Err(busy())),

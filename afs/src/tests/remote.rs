@@ -1,18 +1,22 @@
 //! A virtual machine's kernel, played by the test, which may send anything at all.
 
 use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
-use super::scene::Scene;
+use super::scene::{Scene, eventually};
+use super::shelves::{FOREVER, Rows};
 use crate::fuse::{Conversation, Fault, Remote};
 
 const LOOKUP: u32 = 1;
 const OPEN: u32 = 14;
 const READ: u32 = 15;
 const WRITE: u32 = 16;
+const FLUSH: u32 = 25;
 const INIT: u32 = 26;
+const INTERRUPT: u32 = 36;
 const NOTIFY_REPLY: u32 = 41;
 
 struct Kernel {
@@ -51,8 +55,13 @@ impl Kernel {
 
     /// The body of the answer, or its error. It is 0 if the kernel was cut off.
     fn ask(&mut self, opcode: u32, node: u64, body: &[u8]) -> Result<Vec<u8>, i32> {
-        let (message, mut buffer) = (self.message(opcode, node, body), vec![0; 256 << 10]);
+        let message = self.message(opcode, node, body);
         self.send(&message);
+        self.answer(&message)
+    }
+
+    fn answer(&self, message: &[u8]) -> Result<Vec<u8>, i32> {
+        let mut buffer = vec![0; 256 << 10];
         loop {
             let length = rustix::io::read(&self.socket, &mut buffer).unwrap_or(0);
             let Some((header, body)) = buffer[..length].split_first_chunk::<16>() else {
@@ -139,4 +148,39 @@ fn whatever_a_kernel_sends_it_is_answered_or_cut_off() {
         }
     }
     assert!(served > 1000 && cut > 100, "{served} and {cut}");
+}
+
+#[test]
+fn a_wait_for_a_dead_source_can_be_interrupted() {
+    let scene = Scene::new();
+    let rows = Rows::in_scene(&scene, FOREVER);
+    let (mut kernel, _remote) = Kernel::connect(&scene, None);
+    rows.set_down(true);
+    let lookup = kernel.message(LOOKUP, scene.node("/s").0, b"a.row\0");
+    kernel.send(&lookup);
+    eventually(|| rows.waiting.load(Ordering::SeqCst) == 1);
+    let interrupt = kernel.message(INTERRUPT, 0, &lookup[8..16]);
+    kernel.send(&interrupt);
+    assert_eq!(kernel.answer(&lookup), Err(libc::EINTR));
+    rows.set_down(false);
+}
+
+#[test]
+fn a_draft_does_not_outlast_hibernation() {
+    let mut scene = Scene::new();
+    let before = Rows::in_scene(&scene, FOREVER);
+    let (mut kernel, remote) = Kernel::connect(&scene, None);
+    let (node, _) = kernel.open(&["s", "a.row"]);
+    let flags = u64::from((libc::O_WRONLY | libc::O_TRUNC).cast_unsigned());
+    let handle = kernel.ask(OPEN, node, &flags.to_ne_bytes()).unwrap();
+    let write = [&handle[..8], &[0; 8], &3u32.to_ne_bytes(), &[0; 20], b"{a}"].concat();
+    kernel.ask(WRITE, node, &write).unwrap();
+    drop(kernel);
+    let conversation = remote.save();
+    scene.reopen();
+    let after = Rows::in_scene(&scene, FOREVER);
+    let (mut kernel, _remote) = Kernel::connect(&scene, conversation);
+    assert_eq!(kernel.ask(WRITE, node, &write), Err(libc::ESTALE));
+    assert_eq!(kernel.ask(FLUSH, node, &[&handle[..8], &[0; 16]].concat()), Err(libc::ESTALE));
+    assert_eq!([before, after].map(|rows| rows.text("/a.row").unwrap()), ["{old}"; 2]);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -19,22 +19,22 @@ use crate::{Path, Reach, Shelf};
 
 const MANY: usize = 30_000;
 /// Longer than any test, so that one which ends shows that nothing waited for it.
-const FOREVER: Duration = Duration::from_secs(3600);
+pub(super) const FOREVER: Duration = Duration::from_secs(3600);
 
 /// Rows in braces, named `*.row`, and a folder of [`MANY`] more. Only a fetch sizes those in `/u*`.
 #[derive(Default)]
-struct Rows {
+pub(super) struct Rows {
     rows: Mutex<BTreeMap<Path, Vec<u8>>>,
     patience: Duration,
     gets: AtomicUsize,
     puts: Mutex<Vec<String>>,
     is_down: Mutex<bool>,
     is_up: Condvar,
-    waiting: AtomicUsize,
+    pub(super) waiting: AtomicUsize,
 }
 
 impl Rows {
-    fn in_scene(scene: &Scene, patience: Duration) -> Arc<Self> {
+    pub(super) fn in_scene(scene: &Scene, patience: Duration) -> Arc<Self> {
         let rows = Arc::new(Self { patience, ..Self::default() });
         rows.set("/a.row", "{old}");
         scene.world.attach(path("/s"), Arc::new(Shelf::new(rows.clone())));
@@ -46,11 +46,11 @@ impl Rows {
         self.rows.lock().insert(path(name), text.into());
     }
 
-    fn text(&self, name: &str) -> Option<String> {
+    pub(super) fn text(&self, name: &str) -> Option<String> {
         self.rows.lock().get(&path(name)).map(|row| String::from_utf8_lossy(row).into())
     }
 
-    fn set_down(&self, is_down: bool) {
+    pub(super) fn set_down(&self, is_down: bool) {
         *self.is_down.lock() = is_down;
         self.is_up.notify_all();
     }
@@ -135,7 +135,13 @@ fn unmounted(patience: Duration) -> (Scene, Arc<Rows>) {
 /// Readers of as many names, which all wait for the source.
 fn stuck_readers(scene: &Scene, rows: &Rows, count: usize) -> Vec<Child> {
     rows.set_down(true);
-    let read = |n| Command::new("cat").arg(scene.host(&format!("mnt/s/{n}.row"))).spawn().unwrap();
+    let read = |n| {
+        Command::new("cat")
+            .arg(scene.host(&format!("mnt/s/{n}.row")))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
     let readers = (0..count).map(read).collect();
     eventually(|| rows.waiting.load(SeqCst) == count);
     readers

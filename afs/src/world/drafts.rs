@@ -54,7 +54,7 @@ impl World {
     /// Stores a file's draft, if it has one.
     pub(super) fn save(&self, id: NodeId, item: &Arc<Item>) -> Result<()> {
         let record = self.record(id, item)?;
-        let _turn = record.shelf.turn(&record.sheet)?;
+        let _turn = record.shelf.turn_to_store(&record.sheet)?;
         // It may have been renamed meanwhile.
         self.commit(&self.record(id, item)?)
     }
