@@ -27,6 +27,7 @@ conda_tools age 'age>=1.3' || [ -z "${CI:-}" ]
 page/setup.sh
 tests/interop/setup.sh
 tests/agents/setup.sh
+tests/mcp/setup.sh
 
 if [ ! -d "$tools/debian/root" ]; then
     mkdir -p "$tools/debian/packages"

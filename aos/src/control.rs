@@ -17,6 +17,7 @@ use serde_bytes::ByteBuf;
 use crate::Error;
 use crate::backend::{Author, Limits, Outfit, Tool};
 use crate::secrets::Secret;
+use crate::visit::{Task, Yield};
 
 /// Raised whenever a message changes.
 pub(crate) const VERSION: u32 = 3;
@@ -197,6 +198,10 @@ pub(crate) enum Request {
     Kill(String, i32),
     /// Mounts a session's world on this host folder.
     World(String, OsString, Uplink),
+    /// Opens a session's world for an agent outside, until the connection ends.
+    Visit(Box<Machine>),
+    /// Does one thing in the world of this visit, unless the connection ends first.
+    Task(u64, Task),
     /// Keeps a session's disk from changing until the connection ends: by stopping its sandbox if
     /// so told, or else by holding it still. Notes may follow.
     Hold(String, bool),
@@ -229,6 +234,10 @@ pub(crate) enum Reply {
     Noted(u64),
     /// The host's port that is forwarded.
     Listening(u16),
+    /// The number of a visit.
+    Visiting(u64),
+    /// What a task came to, or the reason to give the agent.
+    Performed(Result<Yield, String>),
     Joined(Joined),
     Output(Stream, ByteBuf),
     /// The client may send this many more bytes of input.

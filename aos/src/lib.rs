@@ -17,6 +17,7 @@ mod outside;
 pub mod secrets;
 mod sources;
 mod store;
+pub mod visit;
 pub mod witnesses;
 pub mod words;
 mod worlds;

@@ -6,6 +6,7 @@
 //! Locks nest in this order: a mount's barrier, a record's turn, an item's change, and then any
 //! other. The gate is called under none but the first three, and a kernel is notified under none.
 
+mod by_path;
 mod changes;
 mod drafts;
 mod frame;
@@ -26,6 +27,7 @@ use std::time::SystemTime;
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
+pub use self::by_path::Child;
 use self::changes::Changes;
 pub use self::frame::Document;
 use self::frame::{Layout, Page};

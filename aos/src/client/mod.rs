@@ -17,6 +17,7 @@ pub use self::attached::{Attached, Controls, Input};
 pub use self::launch::Launcher;
 use crate::backend::Author;
 use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, Uplink, VERSION};
+use crate::visit::{Task, Yield};
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 /// How long a keeper may take to greet, which includes replaying a log that has no summary.
@@ -160,6 +161,23 @@ impl Connection {
         caller: &mut dyn Caller,
     ) -> Result<()> {
         self.ask(&Request::World(session.into(), mountpoint.into(), uplink), Some(caller)).map(drop)
+    }
+
+    /// Opens a session's world for an agent outside, until the keeper sees this connection end.
+    /// Returns the visit's number.
+    pub fn visit(&mut self, machine: Machine, caller: &mut dyn Caller) -> Result<u64> {
+        match self.ask(&Request::Visit(Box::new(machine)), Some(caller))? {
+            Reply::Visiting(number) => Ok(number),
+            _ => Err(self.lost()),
+        }
+    }
+
+    /// Does one thing in the world of a visit. The inner error is the reason to give the agent.
+    pub fn perform(mut self, visit: u64, task: Task) -> Result<Result<Yield, String>> {
+        match self.ask(&Request::Task(visit, task), None)? {
+            Reply::Performed(outcome) => Ok(outcome),
+            _ => Err(self.lost()),
+        }
     }
 
     /// A call that tells the keeper, from any thread, that this client is done.

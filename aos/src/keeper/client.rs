@@ -108,6 +108,19 @@ impl Client {
             Request::World(session, mountpoint, uplink) => {
                 self.mount_world(keeper, &session, mountpoint.into(), uplink).await?
             }
+            Request::Visit(machine) => {
+                let (visit, notices) = keeper.begin_visit(*machine).await;
+                self.notify(notices).await;
+                self.tell(&Reply::Visiting(visit)).await;
+                self.until_done(keeper).await;
+                keeper.end_visit(visit).await;
+            }
+            Request::Task(visit, task) => {
+                return tokio::select! {
+                    outcome = keeper.perform(visit, task) => Ok(Some(Reply::Performed(outcome))),
+                    () = self.until_done(keeper) => Ok(None),
+                };
+            }
             Request::Hold(name, stop) => {
                 let session = keeper.session(&name);
                 let _held = session.hold(keeper, &name, stop).await?;

@@ -14,6 +14,7 @@ mod run;
 mod sandbox;
 mod session;
 mod supervisor;
+mod visits;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -58,6 +59,7 @@ struct Keeper {
     /// The sandboxes that others have started, at any depth, and the folder of their disks.
     children: Mutex<Vec<Weak<Session>>>,
     nursery: OnceLock<PathBuf>,
+    visits: Mutex<visits::Visits>,
     /// Held by the one client that is signing orders.
     turn: tokio::sync::Mutex<()>,
     /// Told when a sandbox has stopped.
@@ -90,6 +92,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
         sessions: Mutex::default(),
         children: Mutex::default(),
         nursery: OnceLock::new(),
+        visits: Mutex::default(),
         turn: tokio::sync::Mutex::default(),
         stopped: Notify::new(),
         granted: Notify::new(),

@@ -6,12 +6,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use arc_afs::Document;
-use arc_spec::{Entry, Outcome};
+use arc_spec::{Action, Entry};
 use parking_lot::Mutex;
 
-use crate::Store;
 use crate::log::Lines;
 use crate::monitor::Door;
+use crate::{Store, visit};
 
 pub(super) struct History {
     store: Store,
@@ -42,11 +42,10 @@ impl History {
 
     fn extend(&self, index: &mut Index) -> crate::Result<()> {
         let actor = self.door.read(|_, subject| subject.actor.clone());
+        let is_visitor = self.door.blank(Action::FileRead).via.as_deref() == Some(visit::VIA);
         let is_own = |entry: Entry| {
-            entry.actor == actor
-                && entry.outcome != Outcome::Denied
-                && entry.via.is_none()
-                && entry.session.as_deref() == Some(self.door.session())
+            visit::may_know(&entry, &actor, self.door.session())
+                && (is_visitor || entry.via.is_none())
         };
         let mut lines = Lines::open(&self.store, index.scanned)?;
         while let Some(line) = lines.next_line()? {

@@ -85,6 +85,8 @@ pub(crate) enum Command {
     /// Mount a computer's world on this machine, until interrupted
     #[command(override_usage = "arc world [OPTIONS] [NAME] <DIR>")]
     World(world::World),
+    /// Serve a computer over MCP on standard input and output, to an agent that lives outside
+    Mcp(world::Mcp),
     /// Store, list and delete secrets
     #[command(subcommand)]
     Secret(outside::Secret),

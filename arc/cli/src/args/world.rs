@@ -119,6 +119,14 @@ pub(crate) struct World {
     pub session: Session,
 }
 
+#[derive(Args)]
+pub(crate) struct Mcp {
+    /// The computer
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub session: Session,
+}
+
 impl Mount {
     /// Puts these flags on a mount, over what it has.
     pub(crate) fn apply(&self, mut mount: Attachment) -> Result<Attachment> {

@@ -12,6 +12,7 @@ pub(crate) mod identity;
 pub(crate) mod kernel;
 pub(crate) mod lifecycle;
 pub(crate) mod log;
+pub(crate) mod mcp;
 pub(crate) mod moving;
 pub(crate) mod presets;
 pub(crate) mod requests;

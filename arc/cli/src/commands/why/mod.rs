@@ -4,10 +4,11 @@ mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use arc_aos::{Error, Result, describe_cost};
+use arc_aos::log::History;
+use arc_aos::{Error, Result, describe_cost, visit};
 use arc_owner::{Wish, words};
 use arc_spec::why::Why;
-use arc_spec::{Digest, Grant, Meter, Outcome, Text, Time, Usage, proof};
+use arc_spec::{Digest, Entry, Grant, Meter, Outcome, Text, Time, Usage, proof};
 use serde_json::{Value, json};
 
 use self::record::Answer;
@@ -44,6 +45,16 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
             report(record::in_log(&history, &subject)?, &|hash| history.payload(hash))
         }
     }
+}
+
+/// The same as `why --json`, for the agent of `session`: only of its own permitted actions in the
+/// world, and from nothing but what its history and its grants tell it.
+pub(super) fn for_agent(history: &History, session: &str, subject: &str) -> Result<Option<Value>> {
+    let agent = &history.state().identity().did;
+    let shown = |entry: &Entry| entry.action.is_in_world() && visit::may_know(entry, agent, session);
+    let Some(seq) = record::among(history, subject.as_ref(), shown)? else { return Ok(None) };
+    let answer = record::in_log(history, seq.to_string().as_ref())?;
+    Ok(shown(&answer.why.entry).then(|| describe(&answer, |_| None)))
 }
 
 fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Value {

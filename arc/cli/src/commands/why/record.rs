@@ -57,6 +57,24 @@ pub(super) fn in_log(history: &History, subject: &OsStr) -> Result<Answer> {
     Ok(Answer { why, owner: owner.clone(), scope: proof::HISTORY, entries: state.size() })
 }
 
+/// The entry that `subject` means, if the log had only those that are `shown`.
+pub(super) fn among(
+    history: &History,
+    subject: &OsStr,
+    shown: impl Fn(&Entry) -> bool,
+) -> Result<Option<u64>> {
+    let mut search = Search { best: None, ..Search::new(subject)? };
+    history.each_line(|line| {
+        let entry = Entry::parse(line).map_err(broken)?;
+        if shown(&entry) {
+            search.best = search.best.max(search.number.filter(|seq| *seq == entry.seq).map(|seq| (0, seq)));
+            search.note(&entry);
+        }
+        Ok(())
+    })?;
+    Ok(search.best.map(|(_, seq)| seq))
+}
+
 /// The answer from a proof, and if they are `wanted`, the payloads that it discloses.
 pub(super) fn in_proof(
     path: &Path,
