@@ -117,6 +117,11 @@ impl Store {
         self.folder().join(format!("authority-{epoch}.json"))
     }
 
+    /// Where the reason goes that a mount's server last failed for.
+    pub(crate) fn server_errors(&self) -> PathBuf {
+        self.folder().join("mcp.err")
+    }
+
     /// Where a keeper's standard error goes.
     pub(crate) fn keeper_errors(&self) -> PathBuf {
         self.folder().join("keeper.err")

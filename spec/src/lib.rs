@@ -18,6 +18,7 @@ mod net;
 mod order;
 mod path;
 pub mod proof;
+mod server;
 mod site;
 mod source;
 mod state;
@@ -38,6 +39,7 @@ pub use key::{PublicKey, SecretKey};
 pub use net::{Net, Plea, Usage};
 pub use order::{Lease, Mount, Options, Order, SignedOrder};
 pub use path::WorldPath;
+pub use server::{Loan, Tool};
 pub use site::{Scheme, Site, Url};
 pub use source::SourceKind;
 pub use state::{

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Did, Digest, Grant, GrantId, Invalid, PublicKey, SecretKey, Site, SourceKind, Text, Tree,
+    Did, Digest, Grant, GrantId, Invalid, Loan, Tool, PublicKey, SecretKey, Site, SourceKind, Text, Tree,
     WorldPath,
 };
 
@@ -126,6 +126,12 @@ pub struct Options {
     /// Variables that runs get while it is granted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    /// All of the world that its server sees, if it starts one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub with: Vec<Loan>,
+    /// The host programs that this server sees.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Tool>,
 }
 
 /// An order, bound to one computer and to one place in the sequence of its owner's orders, so

@@ -16,6 +16,7 @@ mod interruptions;
 mod lab;
 mod layers;
 mod manifests;
+mod mcp;
 mod moving;
 mod network;
 mod ports;

@@ -8,6 +8,9 @@ mkdir -p "$tools"
 exec 9>"$tools/lock"
 flock 9
 
+# Node looks for packages beside a script, so the client runs from a copy.
+cmp -s "$here/client.mjs" "$tools/client.mjs" || cp "$here/client.mjs" "$tools/"
+
 # The last copy is made after the install, so one that was interrupted is done again.
 if ! cmp -s "$here/package-lock.json" "$tools/installed-package-lock.json"; then
   cp "$here/package.json" "$here/package-lock.json" "$tools/"

@@ -10,7 +10,6 @@ pub(crate) mod tests;
 mod trust;
 mod vm;
 
-use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -19,6 +18,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub use arc_guest::setup::WORLD;
+pub use arc_spec::Tool;
 
 pub use self::image::in_image;
 pub use self::outfit::{Accel, Image, Outfit};
@@ -232,23 +232,6 @@ pub struct Author {
     pub name: Option<String>,
     /// `user.email`.
     pub email: Option<String>,
-}
-
-/// A host program's install, shown read-only at the paths that it has on the host.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tool {
-    /// What the user asked for.
-    pub name: String,
-    /// The files and folders to show. They are canonical.
-    pub shown: Vec<PathBuf>,
-    /// Symbolic links to make, each with its target.
-    pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Files and folders within `shown` to cover, since they may hold credentials.
-    pub covered: Vec<PathBuf>,
-    /// Folders to put at the front of `PATH`.
-    pub path: Vec<PathBuf>,
-    /// Other variables that it needs.
-    pub env: BTreeMap<String, String>,
 }
 
 /// What a backend cannot do on this machine.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Keeper;
+use super::child::Children;
 use crate::Error;
+use crate::backend::Author;
 use crate::control::Machine;
 use crate::visit::{Task, VIA, Yield};
 use crate::worlds::View;
@@ -19,7 +21,10 @@ pub(super) struct Visits {
 impl Keeper {
     /// Returns the visit's number, and which sources could not be opened.
     pub(super) async fn begin_visit(self: &Arc<Self>, machine: Machine) -> (u64, Vec<Error>) {
-        let view = self.worlds.open(&machine.session, Some(VIA), machine.uplink);
+        let view = self.worlds.open(&machine.session, Some(VIA), machine.uplink.clone());
+        view.children.get_or_init(|| {
+            Children::new(self, (machine, Author::default()), view.door.clone(), None)
+        });
         let number = {
             let mut visits = self.visits.lock();
             // A task that was meant for an earlier keeper must not find another's visit.
@@ -40,6 +45,9 @@ impl Keeper {
         let Some(view) = self.visits.lock().open.remove(&visit) else { return };
         let world = view.world.clone();
         self.blocking(move |_| world.close()).await;
+        if let Some(children) = view.children.get() {
+            children.end().await;
+        }
         view.border.drain().await;
     }
 }

@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use tokio::runtime::Handle;
 
 pub use self::memory::copy_notes;
+pub use self::mcp::ServerCommand;
 use crate::backend::COMMANDS;
 use crate::keeper::child::Children;
 use crate::monitor::Door;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arc_afs::Shelf;
-use arc_spec::WorldPath;
+use arc_spec::{Denial, WorldPath};
 
 use super::View;
 use crate::monitor::Stop;
@@ -20,6 +20,19 @@ pub(crate) enum CallError {
     Refused(Stop),
     #[error("{0}")]
     Failed(String),
+}
+
+impl CallError {
+    /// What the caller is told. What is out of sight is refused alike, whatever the reason.
+    pub(crate) fn told(&self) -> String {
+        match self {
+            Self::Refused(Stop::Denied(Denial::NotMounted | Denial::Hidden)) => {
+                Denial::NotGranted.to_string()
+            }
+            Self::Refused(Stop::Denied(Denial::ReadOnly)) => "no grant lets you run it".into(),
+            other => other.to_string(),
+        }
+    }
 }
 
 impl View {

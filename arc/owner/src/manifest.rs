@@ -72,6 +72,8 @@ pub(crate) struct MountKeys {
     #[serde(default)]
     keep: bool,
     env: Option<Spanned<Pairs>>,
+    with: Option<Spanned<List>>,
+    tool: Option<Spanned<List>>,
 }
 
 impl Manifest {
@@ -121,8 +123,13 @@ pub(crate) fn read_mounts(
             cleared: keys.cleared,
             keep: keys.keep,
             env: variables(file, &keys.env)?,
+            ..Options::default()
         };
-        let attachment = Attachment { wish: wish(file, keys, &source)?, source, options };
+        let mut attachment = Attachment { wish: wish(file, keys, &source)?, source, options };
+        let [with, tools] = [&keys.with, &keys.tool]
+            .map(|list| list.as_ref().map_or(&[][..], |list| &list.get_ref().0));
+        let there = Host { cwd: folder.into(), ..host.clone() };
+        file.check(name, |_| attachment.equip(with, tools, home, &there))?;
         file.check(name, |_| attachment.check())?;
         mounts.insert(path, attachment);
     }

@@ -69,7 +69,7 @@ pub fn show_budget(budget: &Budget) -> String {
 
 /// How a mount's options are shown, after its source. All are, since each can send a secret astray.
 pub fn show_options(options: &Options) -> String {
-    let Options { secret, ca, connect_to, sensitive, cleared, keep, env } = options;
+    let Options { secret, ca, connect_to, sensitive, cleared, keep, env, with, tools } = options;
     let flags = [
         (ca.is_some(), "its own CA"),
         (*sensitive, "sensitive"),
@@ -84,6 +84,8 @@ pub fn show_options(options: &Options) -> String {
         parts.chain(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| (*flag).into()));
     parts
         .chain(env.iter().map(|(name, value)| format!("{name}={value}")))
+        .chain(with.iter().map(|loan| format!("with {}:{}", loan.path, loan.allow().names().join(","))))
+        .chain(tools.iter().flat_map(|tool| &tool.shown).map(|path| format!("shows {}", path.display())))
         .map(|part| format!("; {part}"))
         .collect()
 }

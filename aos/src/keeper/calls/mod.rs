@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use arc_guest::calls::{self, FromCaller, ToCaller};
 use arc_guest::protocol::Stream as Output;
-use arc_spec::{Denial, WorldPath, printable};
+use arc_spec::{WorldPath, printable};
 use tokio::sync::{Mutex, Semaphore};
 
 use self::line::{Ear, Mouth};
@@ -126,7 +126,7 @@ impl Switchboard {
         let (status, cause) = match answer {
             Ok(out) => return mouth.print(Output::Out, &out).await.map(|()| 0),
             Err(CallError::Failed(cause)) => (1, cause),
-            Err(CallError::Refused(Stop::Denied(denial))) => (4, refusal(denial)),
+            Err(error @ CallError::Refused(Stop::Denied(_))) => (4, error.told()),
             Err(CallError::Refused(stop)) => (5, stop.to_string()),
         };
         mouth.fail(status, &format!("{}: {cause}", printable(path.as_str()))).await
@@ -152,13 +152,4 @@ async fn read_input(ear: &mut Ear, mouth: &mut Mouth) -> io::Result<Vec<u8>> {
         }
     }
     Ok(input)
-}
-
-/// What is out of sight is refused alike, whatever the reason.
-fn refusal(denial: Denial) -> String {
-    match denial {
-        Denial::NotMounted | Denial::Hidden => Denial::NotGranted.to_string(),
-        Denial::ReadOnly => "no grant lets you run it".into(),
-        denial => denial.to_string(),
-    }
 }

@@ -35,6 +35,12 @@ pub(crate) struct Mount {
     keep: bool,
     #[command(flatten)]
     upstream: Upstream,
+    /// Give an mcp: server this part of the computer's grants, such as /docs:write
+    #[arg(long, value_name = "/PATH:ACTIONS")]
+    pub with: Vec<String>,
+    /// Show an mcp: server this host program, toolchain or folder, read-only
+    #[arg(long, value_name = "T")]
+    pub tool: Vec<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -36,7 +36,11 @@ pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
     };
     let mounts = mounts
         .into_iter()
-        .map(|(path, mount)| Ok((path, args.apply(mount)?)))
+        .map(|(path, mut mount)| {
+            let notice = mount.equip(&args.with, &args.tool, &context.home, &context.host)?;
+            notice.iter().for_each(output::warn);
+            Ok((path, args.apply(mount)?))
+        })
         .collect::<Result<Mounts>>()?;
     if args.secret.is_some() && mounts.values().all(|mount| mount.options.secret.is_none()) {
         return Err(Error::input(

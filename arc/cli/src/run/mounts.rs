@@ -60,7 +60,8 @@ pub(super) fn gather(
     narrow(&mut mounts, &no_model, args, defaults)?;
     // The same grant twice would double its budget.
     let mut unique = Named::new();
-    for mount in mounts {
+    for mut mount in mounts {
+        mount.1.equip(&[], &[], &context.home, &context.host)?.iter().for_each(crate::output::warn);
         mount.1.check()?;
         unique.extend((!unique.contains(&mount)).then_some(mount));
     }

@@ -1,0 +1,129 @@
+//! Servers that misbehave, and mounts that make no sense.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use super::{Started, awkward_server, mount};
+use crate::lab::{Lab, eventually};
+
+fn mounted(arguments: &str) -> Lab {
+    let lab = Lab::with_computer();
+    mount(&lab, "/s", &format!("mcp:{} {arguments}", awkward_server(&lab)), "--allow exec").ok();
+    lab
+}
+
+#[test]
+fn any_name_is_one_harmless_file_and_lists_are_paged_and_kept_up() {
+    let lab = mounted("");
+    let mut shell = lab.shell("c");
+    let names = shell.ask("cd /world/s; ls -A tools");
+    assert_eq!(names.lines().count(), 18, "{names}");
+    assert!(names.chars().all(|c| c.is_ascii_alphanumeric() || "%+._-\n".contains(c)), "{names}");
+    let odd = shell.ask("for t in %2E.%2Fup a%2Fb a%252Fb % %2Drf; do tools/$t {}; done");
+    assert_eq!(odd, "\"../up\"\n\"a/b\"\n\"a%2Fb\"\n\"\"\n\"-rf\"");
+    assert_eq!(shell.ask("for t in tools/xx*; do $t {} | wc -c; done | sort"), "303\n304");
+    assert!(!shell.ask("cat tools/name").contains('\x1b'));
+
+    let files = shell.ask("cd resources/t/h; cat a/@self a/b %2E./%2E./up; cd /world/s");
+    assert_eq!(files, "t://h/at://h/a/bt://h/../../up");
+    assert_eq!(shell.ask("od -An -tx1 resources/file/blob; ls prompts"), " 00 ff");
+    assert!(shell.ask("tools/fail {}; echo $?").ends_with("\"fail\"\n1"));
+    assert_eq!(shell.ask("tools/grow {} >/dev/null; tools/grown {}"), "\"grown\"");
+}
+
+#[test]
+fn a_call_can_be_interrupted_and_a_dead_or_frozen_server_is_started_again() {
+    let lab = mounted("");
+    let mut shell = lab.shell("c");
+    let mut interrupt = |tool: &str| {
+        shell.ask(&format!("cd /world/s/tools; ./{tool} {{}} &"));
+        let entries = |outcome| lab.log(&format!("--path /s/tools/{tool} --action tool.call --outcome {outcome}"));
+        eventually("it is called", || !entries("pending").is_empty());
+        assert!(shell.ask("ls /world; kill $!; wait").contains("README.md"));
+        eventually("that is recorded", || !entries("failed").is_empty());
+    };
+    interrupt("wait");
+    eventually("the server is told", || shell.ask("./cancelled {}") == "1");
+
+    assert!(shell.ask("./huge {}").contains("over the limit"));
+    let death = shell.ask("./die {}; echo $?");
+    assert!(death.contains("its server ended") && !death.contains("dying") && death.ends_with("\n1"), "{death}");
+    assert!(lab.read("../arc/computers/c/mcp.err").contains("dying words"));
+    assert_eq!(shell.ask("./cancelled {}"), "0");
+
+    shell.ask("./freeze {} &");
+    eventually("it is called", || !lab.log("--path /s/tools/freeze --outcome pending").is_empty());
+    eventually("it is frozen", || shell.ask("timeout 1 ./name {}; echo $?") == "124");
+    assert_eq!(shell.ask("./name {}; kill $!"), "\"name\"");
+    shell.end();
+    lab.verify();
+}
+
+#[test]
+fn a_server_may_know_only_the_newest_protocol() {
+    assert_eq!(mounted("modern").run("c", "/world/s/tools/name {}").ok(), "\"name\"");
+}
+
+#[test]
+fn a_server_gets_no_more_than_the_computer_holds_and_a_moved_one_arrives_unbound() {
+    let lab = Lab::with_computer();
+    let source = format!("mcp:{}", awkward_server(&lab));
+    lab.arc("mount c /p .").ok();
+    mount(&lab, "/s", &source, "--allow exec --with /p:write").ok();
+    assert_ne!(lab.run("c", "ls /world/s/tools").status, 0);
+    assert!(lab.read("../arc/computers/c/mcp.err").contains("/p"));
+    lab.arc("grant c /p --allow write").ok();
+    lab.run("c", "/world/s/tools/name {}").ok();
+
+    lab.host("ARC_PASSPHRASE=made-up arc export c --move --with-owner --passphrase -o ../c.arc").ok();
+    let arrival = lab.at("far", "arc import ../c.arc; arc run c -- ls /world; arc rm c --yes");
+    assert!(arrival.err.contains("/s is not bound") && arrival.err.contains("shows /"), "{arrival:?}");
+    assert!(!arrival.ok().lines().any(|name| name == "s"));
+}
+
+#[test]
+fn https_is_verified_and_its_token_never_shows() {
+    let lab = Lab::with_computer();
+    lab.host("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.pem \
+        -subj /CN=test -addext subjectAltName=DNS:tools.test -addext basicConstraints=CA:FALSE").ok();
+    let mut python = lab.command(awkward_server(&lab));
+    let mut server = Started(python.arg("https").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    lab.host("echo made-up-token | arc secret set c TOKEN").ok();
+    for (path, flags) in [("/s", "--ca server.pem --secret TOKEN"), ("/keyless", "--ca server.pem"), ("/unverified", "--secret TOKEN")] {
+        let flags = format!("--allow exec --connect-to 127.0.0.1:{port} {flags}");
+        mount(&lab, path, "mcp+https://tools.test/mcp", &flags).ok();
+    }
+    let mut shell = lab.shell("c");
+    assert_eq!(shell.ask("/world/s/tools/token {}"), "Bearer *************");
+    assert!(shell.ask("/world/s/tools/huge {}").contains("over the limit"));
+    let mut through = |top| shell.ask(&format!("sed s,/s/,/{top}/, /world/s/tools/name >/tmp/t; chmod +x /tmp/t; /tmp/t {{}}"));
+    assert!(through("keyless").contains("HTTP 401"));
+    let refusal = through("unverified");
+    assert!(refusal.contains("certificate"), "{refusal}");
+    shell.end();
+    assert!(!lab.arc("log c --json").ok().contains("made-up-token"));
+}
+
+#[test]
+fn mounts_that_make_no_sense_are_refused() {
+    let lab = Lab::with_computer();
+    for (source, flags, said) in [
+        ("mcp:", "", "names no program"),
+        ("mcp:A=b", "", "names no program"),
+        ("mcp:cat 'a", "", "quote"),
+        ("mcp:cat", "--secret KEY", "--with"),
+        ("mcp:cat", "--with docs", "not a path"),
+        ("mcp:cat", "--tool no-such-tool", "cannot find"),
+        ("mcp+https://user:word@a.test/mcp", "", "no user"),
+        ("mcp+https://a.test/mcp?key=1", "", "no query"),
+        ("mcp+https://*.a.test/mcp", "", "one server"),
+        ("mcp+https://a.test/mcp", "--with /p", "mcp: server"),
+        (".", "--tool node", "mcp: server"),
+    ] {
+        mount(&lab, "/s", source, flags).fails(2, said);
+    }
+    mount(&lab, "/s", "mcp:no-such-server", "--allow exec").fails(0, "this host has no no-such-server");
+    assert_ne!(lab.run("c", "ls /world/s/tools").status, 0);
+    assert!(lab.read("../arc/computers/c/mcp.err").contains("127"));
+}
