@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
-    Did, Digest, Grant, GrantId, Invalid, Loan, Tool, PublicKey, SecretKey, Site, SourceKind, Text, Tree,
-    WorldPath,
+    Did, Digest, Grant, GrantId, Invalid, Loan, PublicKey, SecretKey, Site, SourceKind, Text, Tool,
+    Tree, WorldPath,
 };
 
 /// Keeps an order's signature from meaning anything in another protocol.

@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
 
-use super::{Attributes, MAX_TRANSFER, NodeId, Opening, World};
+use super::{Attributes, MAX_TRANSFER, Node, NodeId, Opening, World};
 use crate::error::{Error, Result};
 use crate::provider::{Access, Edit, Form, New, Stat};
 use crate::{Kind, Path, Refusal};
@@ -51,7 +51,9 @@ impl World {
                     executable: form == Form::File && mode & 0o111 != 0,
                     cursor: entry.cursor,
                 });
-                self.forget(node, 1);
+                if entry.is_remembered {
+                    self.forget(node, 1);
+                }
             }
             ControlFlow::Continue(())
         })?;
@@ -67,8 +69,12 @@ impl World {
             while bytes.len() < length {
                 let step =
                     u32::try_from(length - bytes.len()).unwrap_or(u32::MAX).min(MAX_TRANSFER);
-                let piece =
-                    self.read(file, offset.saturating_add(bytes.len() as u64), step, <[u8]>::to_vec)?;
+                let piece = self.read(
+                    file,
+                    offset.saturating_add(bytes.len() as u64),
+                    step,
+                    <[u8]>::to_vec,
+                )?;
                 bytes.extend_from_slice(&piece);
                 if piece.len() < step as usize {
                     break;
@@ -91,12 +97,16 @@ impl World {
             }
         }
         if walk.follow_if_there(name)? {
-            self.open(walk.file()?, Opening::Write)?;
+            // A record is emptied only in its draft, and then need not be fetched.
+            let is_record = matches!(self.node(walk.here())?, Node::Item(item) if item.is_record());
+            let opening = if is_record && !append { Opening::Overwrite } else { Opening::Write };
+            self.open(walk.file()?, opening)?;
         } else {
             walk.held.push(self.create((walk.here(), name), 0o644)?);
         }
         // The file is cut to length last, so one whose new bytes are refused keeps its old ones.
-        let (file, replace) = (walk.here(), [Edit::Write(0, bytes), Edit::Resize(bytes.len() as u64)]);
+        let (file, replace) =
+            (walk.here(), [Edit::Write(0, bytes), Edit::Resize(bytes.len() as u64)]);
         let edits: &[Edit<'_>] = if append { &[Edit::Append(bytes)] } else { &replace };
         let written = edits.iter().try_for_each(|edit| self.edit(file, *edit));
         let written = written.and_then(|()| self.sync(file, false));

@@ -84,8 +84,16 @@ pub fn show_options(options: &Options) -> String {
         parts.chain(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| (*flag).into()));
     parts
         .chain(env.iter().map(|(name, value)| format!("{name}={value}")))
-        .chain(with.iter().map(|loan| format!("with {}:{}", loan.path, loan.allow().names().join(","))))
-        .chain(tools.iter().flat_map(|tool| &tool.shown).map(|path| format!("shows {}", path.display())))
+        .chain(
+            with.iter()
+                .map(|loan| format!("with {}:{}", loan.path, loan.allow().names().join(","))),
+        )
+        .chain(
+            tools
+                .iter()
+                .flat_map(|tool| &tool.shown)
+                .map(|path| format!("shows {}", path.display())),
+        )
         .map(|part| format!("; {part}"))
         .collect()
 }

@@ -37,7 +37,9 @@ fn a_call_can_be_interrupted_and_a_dead_or_frozen_server_is_started_again() {
     let mut shell = lab.shell("c");
     let mut interrupt = |tool: &str| {
         shell.ask(&format!("cd /world/s/tools; ./{tool} {{}} &"));
-        let entries = |outcome| lab.log(&format!("--path /s/tools/{tool} --action tool.call --outcome {outcome}"));
+        let entries = |outcome| {
+            lab.log(&format!("--path /s/tools/{tool} --action tool.call --outcome {outcome}"))
+        };
         eventually("it is called", || !entries("pending").is_empty());
         assert!(shell.ask("ls /world; kill $!; wait").contains("README.md"));
         eventually("that is recorded", || !entries("failed").is_empty());
@@ -47,7 +49,10 @@ fn a_call_can_be_interrupted_and_a_dead_or_frozen_server_is_started_again() {
 
     assert!(shell.ask("./huge {}").contains("over the limit"));
     let death = shell.ask("./die {}; echo $?");
-    assert!(death.contains("its server ended") && !death.contains("dying") && death.ends_with("\n1"), "{death}");
+    assert!(
+        death.contains("its server ended") && !death.contains("dying") && death.ends_with("\n1"),
+        "{death}"
+    );
     assert!(lab.read("../arc/computers/c/mcp.err").contains("dying words"));
     assert_eq!(shell.ask("./cancelled {}"), "0");
 
@@ -75,9 +80,13 @@ fn a_server_gets_no_more_than_the_computer_holds_and_a_moved_one_arrives_unbound
     lab.arc("grant c /p --allow write").ok();
     lab.run("c", "/world/s/tools/name {}").ok();
 
-    lab.host("ARC_PASSPHRASE=made-up arc export c --move --with-owner --passphrase -o ../c.arc").ok();
+    lab.host("ARC_PASSPHRASE=made-up arc export c --move --with-owner --passphrase -o ../c.arc")
+        .ok();
     let arrival = lab.at("far", "arc import ../c.arc; arc run c -- ls /world; arc rm c --yes");
-    assert!(arrival.err.contains("/s is not bound") && arrival.err.contains("shows /"), "{arrival:?}");
+    assert!(
+        arrival.err.contains("/s is not bound") && arrival.err.contains("shows /"),
+        "{arrival:?}"
+    );
     assert!(!arrival.ok().lines().any(|name| name == "s"));
 }
 
@@ -87,17 +96,26 @@ fn https_is_verified_and_its_token_never_shows() {
     lab.host("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.pem \
         -subj /CN=test -addext subjectAltName=DNS:tools.test -addext basicConstraints=CA:FALSE").ok();
     let mut python = lab.command(awkward_server(&lab));
-    let mut server = Started(python.arg("https").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let mut server =
+        Started(python.arg("https").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
     let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     lab.host("echo made-up-token | arc secret set c TOKEN").ok();
-    for (path, flags) in [("/s", "--ca server.pem --secret TOKEN"), ("/keyless", "--ca server.pem"), ("/unverified", "--secret TOKEN")] {
+    for (path, flags) in [
+        ("/s", "--ca server.pem --secret TOKEN"),
+        ("/keyless", "--ca server.pem"),
+        ("/unverified", "--secret TOKEN"),
+    ] {
         let flags = format!("--allow exec --connect-to 127.0.0.1:{port} {flags}");
         mount(&lab, path, "mcp+https://tools.test/mcp", &flags).ok();
     }
     let mut shell = lab.shell("c");
     assert_eq!(shell.ask("/world/s/tools/token {}"), "Bearer *************");
     assert!(shell.ask("/world/s/tools/huge {}").contains("over the limit"));
-    let mut through = |top| shell.ask(&format!("sed s,/s/,/{top}/, /world/s/tools/name >/tmp/t; chmod +x /tmp/t; /tmp/t {{}}"));
+    let mut through = |top| {
+        shell.ask(&format!(
+            "sed s,/s/,/{top}/, /world/s/tools/name >/tmp/t; chmod +x /tmp/t; /tmp/t {{}}"
+        ))
+    };
     assert!(through("keyless").contains("HTTP 401"));
     let refusal = through("unverified");
     assert!(refusal.contains("certificate"), "{refusal}");
@@ -123,7 +141,8 @@ fn mounts_that_make_no_sense_are_refused() {
     ] {
         mount(&lab, "/s", source, flags).fails(2, said);
     }
-    mount(&lab, "/s", "mcp:no-such-server", "--allow exec").fails(0, "this host has no no-such-server");
+    mount(&lab, "/s", "mcp:no-such-server", "--allow exec")
+        .fails(0, "this host has no no-such-server");
     assert_ne!(lab.run("c", "ls /world/s/tools").status, 0);
     assert!(lab.read("../arc/computers/c/mcp.err").contains("127"));
 }

@@ -21,8 +21,12 @@ impl Agent {
         let mut client = node.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut agent = Self { results: BufReader::new(client.stdout.take().unwrap()), client };
         let server = agent.next();
-        let names: Value = server["tools"].as_array().unwrap().iter().map(|tool| tool["name"].clone()).collect();
-        assert_eq!(names, json!(["list", "read", "write", "search", "delete", "execute", "explain", "run"]));
+        let names: Value =
+            server["tools"].as_array().unwrap().iter().map(|tool| tool["name"].clone()).collect();
+        assert_eq!(
+            names,
+            json!(["list", "read", "write", "search", "delete", "execute", "explain", "run"])
+        );
         assert!(server["instructions"].as_str().unwrap().contains("/world/README.md"));
         Some(agent)
     }
@@ -83,7 +87,11 @@ fn an_agent_outside_uses_files_under_the_same_grants_and_log() {
     lab.arc("mount c /fixed notes").ok();
     let Some(mut agent) = Agent::visit(&lab) else { return };
 
-    assert!(agent.ok("read", json!({"path": "/world/README.md"})).contains("`/world/p`: read and write"));
+    assert!(
+        agent
+            .ok("read", json!({"path": "/world/README.md"}))
+            .contains("`/world/p`: read and write")
+    );
     let listing = agent.ok("list", json!({"path": "/world/p"}));
     assert!(listing.contains("notes") && !listing.contains("key.pem"), "{listing}");
     let first = agent.json("list", json!({"path": "/p/many"}));
@@ -97,38 +105,66 @@ fn an_agent_outside_uses_files_under_the_same_grants_and_log() {
     assert_eq!(piece["content"][1]["text"], "[It has 80000 bytes. Go on with offset 4.]");
     let mut unread = |path| agent.refused("read", json!({"path": path}));
     assert_eq!(unread("/p/key.pem"), unread("/p/missing"));
-    for (path, said) in [("/p/far", "leads out"), ("/p/loop", "too many"), ("/p/../..", "not a path"), ("/p", "a folder")] {
+    for (path, said) in [
+        ("/p/far", "leads out"),
+        ("/p/loop", "too many"),
+        ("/p/../..", "not a path"),
+        ("/p", "a folder"),
+    ] {
         assert!(unread(path).contains(said), "{path}");
     }
 
     let found = agent.json("search", json!({"path": "/p", "text": "needle", "name": "*.[mp]*"}));
-    assert_eq!(found["matches"], json!([{"path": "/world/p/notes/a.md", "line": 2, "text": "A Needle here"}]));
+    assert_eq!(
+        found["matches"],
+        json!([{"path": "/world/p/notes/a.md", "line": 2, "text": "A Needle here"}])
+    );
     assert_eq!(agent.json("search", json!({"name": "*"}))["truncated"], true);
 
     agent.ok("write", json!({"path": "/p/new/deep/f", "content": "a longer text"}));
     agent.ok("write", json!({"path": "/p/new/deep/f", "content": "short"}));
     agent.ok("write", json!({"path": "/p/new/deep/f", "content": "er", "append": true}));
-    assert!(agent.refused("write", json!({"path": "/p/new/deep/f", "content": "x".repeat(1000)})).contains("budget"));
+    assert!(
+        agent
+            .refused("write", json!({"path": "/p/new/deep/f", "content": "x".repeat(1000)}))
+            .contains("budget")
+    );
     assert_eq!(lab.read("new/deep/f"), "shorter");
     agent.ok("write", json!({"path": "/p/bin", "content": "AP8=", "base64": true}));
     assert_eq!(std::fs::read(lab.path("bin")).unwrap(), [0, 255]);
     assert_eq!(agent.ok("read", json!({"path": "/p/bin"})), "AP8=");
     agent.ok("delete", json!({"path": "/p/near"}));
     assert!(lab.path("notes/a.md").exists() && !lab.path("near").is_symlink());
-    assert!(agent.refused("write", json!({"path": "/fixed/a.md", "content": ""})).contains("read-only"));
+    assert!(
+        agent.refused("write", json!({"path": "/fixed/a.md", "content": ""})).contains("read-only")
+    );
     assert!(agent.refused("delete", json!({"path": "/fixed/a.md"})).contains("read-only"));
-    assert!(agent.refused("write", json!({"path": "/p/f", "content": "x".repeat(2 << 20)})).contains("at most"));
+    assert!(
+        agent
+            .refused("write", json!({"path": "/p/f", "content": "x".repeat(2 << 20)}))
+            .contains("at most")
+    );
     assert!(agent.refused("read", json!({"file": "/p/f"})).contains("unknown field"));
 
     let why = agent.json("explain", json!({"path": "/world/p/new/deep/f"}));
     assert_eq!((&why["entry"]["via"], &why["entry"]["outcome"]), (&json!("mcp"), &json!("ok")));
-    assert_eq!((&why["on_behalf_of"], &why["permitted_by"][0]["grant"]), (&lab.show()["owner"], &json!(grant)));
+    assert_eq!(
+        (&why["on_behalf_of"], &why["permitted_by"][0]["grant"]),
+        (&lab.show()["owner"], &json!(grant))
+    );
     let private = lab.path("").display().to_string();
-    assert!(!why.to_string().contains(private.trim_end_matches('/')) && !why.to_string().contains("pem"), "{why}");
+    assert!(
+        !why.to_string().contains(private.trim_end_matches('/'))
+            && !why.to_string().contains("pem"),
+        "{why}"
+    );
     assert_eq!(agent.json("explain", json!({"seq": why["entry"]["seq"]}))["entry"], why["entry"]);
     let nothing = agent.refused("explain", json!({"seq": 999_999}));
     assert_eq!(agent.refused("explain", json!({"path": "/p/key.pem"})), nothing);
-    for entry in [lab.log("--outcome denied"), lab.log("--action grant.issue"), lab.log("--action mount")].concat() {
+    for entry in
+        [lab.log("--outcome denied"), lab.log("--action grant.issue"), lab.log("--action mount")]
+            .concat()
+    {
         assert_eq!(agent.refused("explain", json!({"seq": entry["seq"]})), nothing);
     }
     assert!(agent.ok("read", json!({"path": "/.self/history.jsonl"})).contains("/p/new/deep/f"));
@@ -149,21 +185,33 @@ fn an_agent_outside_calls_tools_and_runs_commands_and_can_cancel_both() {
     lab.arc("mount c /notes memory: --allow write,exec").ok();
     let Some(mut agent) = Agent::visit(&lab) else { return };
 
-    assert_eq!(agent.ok("execute", json!({"path": "/world/s/tools/name", "input": {}})), "\"name\"\n");
+    assert_eq!(
+        agent.ok("execute", json!({"path": "/world/s/tools/name", "input": {}})),
+        "\"name\"\n"
+    );
     assert_eq!(agent.refused("execute", json!({"path": "/s/tools/fail"})), "\"fail\"");
     for unseen in ["/s/tools/token", "/nowhere"] {
         assert_eq!(agent.refused("execute", json!({"path": unseen})), "not granted");
     }
-    assert_eq!(agent.json("explain", json!({"path": "/s/tools/name"}))["entry"]["action"], "tool.call");
+    assert_eq!(
+        agent.json("explain", json!({"path": "/s/tools/name"}))["entry"]["action"],
+        "tool.call"
+    );
     agent.ok("write", json!({"path": "/notes/n.md", "content": "walruses and more"}));
     agent.ok("write", json!({"path": "/notes/n.md", "content": "walruses"}));
     assert_eq!(agent.ok("read", json!({"path": "/notes/n.md"})), "walruses");
-    assert!(agent.ok("execute", json!({"path": "/notes/search", "input": "walruses"})).contains("n.md"));
+    assert!(
+        agent.ok("execute", json!({"path": "/notes/search", "input": "walruses"})).contains("n.md")
+    );
     agent.ok("delete", json!({"path": "/notes/n.md"}));
     assert!(!agent.ok("list", json!({"path": "/notes"})).contains("n.md"));
 
-    let ran = agent.json("run", json!({"command": "pwd; cat >/world/p/f; echo e >&2", "stdin": "in"}));
-    assert_eq!(ran, json!({"status": 0, "stdout": "/home/agent\n", "stderr": "e\n", "cause": null}));
+    let ran =
+        agent.json("run", json!({"command": "pwd; cat >/world/p/f; echo e >&2", "stdin": "in"}));
+    assert_eq!(
+        ran,
+        json!({"status": 0, "stdout": "/home/agent\n", "stderr": "e\n", "cause": null})
+    );
     assert_eq!(lab.read("f"), "in");
     let why = agent.json("explain", json!({"path": "/p/f"}));
     assert_eq!(why["produced_by"]["command"][0], "sh");
@@ -173,8 +221,16 @@ fn an_agent_outside_calls_tools_and_runs_commands_and_can_cancel_both() {
 
     let count = |flags| lab.log(flags).len();
     for (call, began, ended) in [
-        (json!({"name": "execute", "arguments": {"path": "/s/tools/wait"}}), "--action tool.call --outcome pending", "--action tool.call --outcome failed"),
-        (json!({"name": "run", "arguments": {"command": "sleep 999"}}), "--action run.start", "--action run.end"),
+        (
+            json!({"name": "execute", "arguments": {"path": "/s/tools/wait"}}),
+            "--action tool.call --outcome pending",
+            "--action tool.call --outcome failed",
+        ),
+        (
+            json!({"name": "run", "arguments": {"command": "sleep 999"}}),
+            "--action run.start",
+            "--action run.end",
+        ),
     ] {
         let before = (count(began), count(ended));
         agent.send(call);

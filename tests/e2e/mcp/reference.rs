@@ -21,7 +21,11 @@ fn use_everything(shell: &mut Shell) {
     assert!(shell.ask("cat prompts/simple-prompt").contains("simple prompt"));
     assert!(shell.ask(r#"prompts/args-prompt '{"city": "Oslo"}'"#).contains("Oslo"));
     let file = "resources/demo/resource/static/document/architecture.md";
-    assert!(shell.ask(&format!("cp {file} /tmp/copy; cat {file} | cmp - /tmp/copy; head -1 /tmp/copy")).starts_with("# Everything"));
+    assert!(
+        shell
+            .ask(&format!("cp {file} /tmp/copy; cat {file} | cmp - /tmp/copy; head -1 /tmp/copy"))
+            .starts_with("# Everything")
+    );
 }
 
 #[test]
@@ -99,7 +103,10 @@ fn filesystem_has_a_sandbox_of_its_own_with_only_what_its_mount_names() {
         ),
     );
     let plan = lab.arc("apply --yes");
-    assert!(format!("{}{}", plan.out, plan.err).contains("with /docs:read,write; shows"), "{plan:?}");
+    assert!(
+        format!("{}{}", plan.out, plan.err).contains("with /docs:read,write; shows"),
+        "{plan:?}"
+    );
 
     let mut shell = lab.shell("c");
     shell.ask("echo mine >~/own; cd /world/fs/tools");
@@ -124,11 +131,17 @@ fn filesystem_has_a_sandbox_of_its_own_with_only_what_its_mount_names() {
 #[test]
 fn skills_are_folders_that_the_guide_points_to() {
     let lab = Lab::with_computer();
-    lab.write("skills/count/SKILL.md", "---\nname: count\ndescription: Counts words\n---\nRun count.sh");
+    lab.write(
+        "skills/count/SKILL.md",
+        "---\nname: count\ndescription: Counts words\n---\nRun count.sh",
+    );
     lab.write("skills/count/count.sh", "wc -w");
     lab.write("skills/deploy/SKILL.md", "---\nname: deploy\ndescription: Deploys\n---");
     lab.arc("mount c /skills skills --hide deploy").ok();
     let follow = r#"eval "$(grep -o 'grep [^`]*SKILL.md' /world/README.md)"; echo a b | sh /world/skills/count/count.sh"#;
-    assert_eq!(lab.run("c", follow).ok(), "/world/skills/count/SKILL.md:description: Counts words\n2");
+    assert_eq!(
+        lab.run("c", follow).ok(),
+        "/world/skills/count/SKILL.md:description: Counts words\n2"
+    );
     assert!(!lab.log("--action file.read --path /skills/count/SKILL.md").is_empty());
 }

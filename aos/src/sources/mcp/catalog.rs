@@ -43,7 +43,10 @@ pub(super) struct Catalog {
 pub(super) enum Item {
     Folder,
     /// A tool, or a prompt that takes arguments.
-    Program { name: String, file: Vec<u8> },
+    Program {
+        name: String,
+        file: Vec<u8>,
+    },
     Prompt(String),
     Resource(String),
 }
@@ -70,7 +73,12 @@ impl Section {
 impl Catalog {
     /// Adds one entry of a server's list, for the mount at `top`. One with no name is left out, and
     /// so is the later of two with the same.
-    pub(super) fn add(&mut self, section: Section, entry: &Value, top: &WorldPath) -> Result<(), String> {
+    pub(super) fn add(
+        &mut self,
+        section: Section,
+        entry: &Value,
+        top: &WorldPath,
+    ) -> Result<(), String> {
         let folder = format!("/{}", section.name());
         let has_arguments = entry["arguments"].as_array().is_some_and(|all| !all.is_empty());
         match (section, entry["name"].as_str(), entry["uri"].as_str()) {
@@ -89,7 +97,9 @@ impl Catalog {
         }
         if self.items.len() > MAX_ITEMS || self.bytes > MAX_BYTES {
             let name = section.name();
-            return Err(format!("its {name} take more than {MAX_ITEMS} names or {MAX_BYTES} bytes"));
+            return Err(format!(
+                "its {name} take more than {MAX_ITEMS} names or {MAX_BYTES} bytes"
+            ));
         }
         Ok(())
     }

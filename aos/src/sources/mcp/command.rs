@@ -21,11 +21,16 @@ impl ServerCommand {
                 .fix("write it like 'mcp:mcp-server-filesystem /world/docs'")
         };
         let text = source.strip_prefix("mcp:").filter(|text| !text.contains('\0'));
-        let words = text.and_then(shlex::split).ok_or_else(|| wrong("has a quote that does not end"))?;
+        let words =
+            text.and_then(shlex::split).ok_or_else(|| wrong("has a quote that does not end"))?;
         let env: Vec<_> = words.iter().map_while(|word| variable(word)).collect();
         let mut rest = words.into_iter().skip(env.len());
         let program = rest.next().filter(|program| !program.is_empty());
-        Ok(Self { env, program: program.ok_or_else(|| wrong("names no program"))?, arguments: rest.collect() })
+        Ok(Self {
+            env,
+            program: program.ok_or_else(|| wrong("names no program"))?,
+            arguments: rest.collect(),
+        })
     }
 
     /// Its one spelling as a source.

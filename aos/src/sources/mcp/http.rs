@@ -42,7 +42,12 @@ pub(super) struct Http {
 impl Http {
     pub(super) fn new(border: &Arc<Border>, mount: &Mount, url: &str) -> crate::Result<Self> {
         let upstream = border.upstream(mount, url)?;
-        Ok(Self { border: border.clone(), mount: Arc::new(mount.clone()), url: url.into(), upstream })
+        Ok(Self {
+            border: border.clone(),
+            mount: Arc::new(mount.clone()),
+            url: url.into(),
+            upstream,
+        })
     }
 
     /// Connections belong to the thread that made them, so each transport has a pool of its own.
@@ -90,18 +95,25 @@ impl StreamableHttpClient for Http {
         let (status, had_session) = (reply.status(), session.is_some());
         let session = reply.headers().get(SESSION).and_then(|id| Some(id.to_str().ok()?.into()));
         let JsonRpcMessage::Request(asked) = message else {
-            return status.is_success().then_some(StreamableHttpPostResponse::Accepted).ok_or_else(|| refusal(status));
+            return status
+                .is_success()
+                .then_some(StreamableHttpPostResponse::Accepted)
+                .ok_or_else(|| refusal(status));
         };
         if status.is_success() && is_events(&reply) {
             return Ok(StreamableHttpPostResponse::Sse(events(reply), session));
         }
         let body = Limited::new(reply.into_body(), MAX_TOOL_BYTES).collect().await;
-        let cut = |_| failure(format!("its answer broke off, or is over the limit of {MAX_TOOL_BYTES} bytes"));
+        let cut = |_| {
+            failure(format!("its answer broke off, or is over the limit of {MAX_TOOL_BYTES} bytes"))
+        };
         let answer = match serde_json::from_slice(&body.map_err(cut)?.to_bytes()) {
             Ok(answer) if status.is_success() => answer,
             Err(_) if status.is_success() => return Err(failure("its server's answer is not MCP")),
             // In a session, this may mean that the server has forgotten it, so it counts as a break.
-            Ok(JsonRpcMessage::Error(said)) if status == StatusCode::BAD_REQUEST && !had_session => {
+            Ok(JsonRpcMessage::Error(said))
+                if status == StatusCode::BAD_REQUEST && !had_session =>
+            {
                 ServerJsonRpcMessage::error(said.error, Some(asked.id))
             }
             _ => return Err(refusal(status)),
@@ -128,7 +140,8 @@ impl StreamableHttpClient for Http {
         headers: Headers,
     ) -> Result<BoxedSseResponse> {
         let request = self.request(Method::GET, session.as_deref(), headers);
-        let request = last_event.into_iter().fold(request, |request, id| request.header("last-event-id", id));
+        let request =
+            last_event.into_iter().fold(request, |request, id| request.header("last-event-id", id));
         match self.send(request, Vec::new()).await? {
             reply if reply.status().is_success() && is_events(&reply) => Ok(events(reply)),
             _ => Err(StreamableHttpError::ServerDoesNotSupportSse),

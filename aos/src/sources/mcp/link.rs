@@ -136,9 +136,10 @@ fn introduce(greeting: Greeting) -> (ClientConfig, ClientLifecycleMode) {
         .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
     match greeting {
         Greeting::Handshake => (client, ClientLifecycleMode::Initialize),
-        Greeting::Discovery => {
-            (client, ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] })
-        }
+        Greeting::Discovery => (
+            client,
+            ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] },
+        ),
     }
 }
 

@@ -10,6 +10,7 @@ mod server;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_afs::records::{About, Named, Records};
 use arc_afs::{Path, Provider, Shelf};
@@ -61,7 +62,9 @@ impl Source for Mcp {
         };
         let request = json!({"name": name, "arguments": arguments});
         match section {
-            Section::Tools => content::of_call(&self.server.ask("tools/call", request, None).await?),
+            Section::Tools => {
+                content::of_call(&self.server.ask("tools/call", request, None).await?)
+            }
             _ => content::of_prompt(&self.server.ask("prompts/get", request, None).await?),
         }
     }
@@ -101,12 +104,18 @@ impl Records for Files {
         let bytes = match self.catalog(path)?.get(path).ok_or(ErrorKind::NotFound)? {
             Item::Folder => return Err(ErrorKind::IsADirectory.into()),
             Item::Program { file, .. } => Ok(file.clone()),
-            Item::Prompt(name) => content::of_prompt(&self.ask("prompts/get", json!({"name": name}))?),
+            Item::Prompt(name) => {
+                content::of_prompt(&self.ask("prompts/get", json!({"name": name}))?)
+            }
             Item::Resource(uri) => {
                 content::of_resource(&self.ask("resources/read", json!({"uri": uri}))?)
             }
         };
         bytes.map_err(io::Error::other)
+    }
+
+    fn patience(&self) -> Duration {
+        2 * PATIENCE
     }
 
     fn page(&self, folder: &Path, after: Option<&[u8]>, limit: usize) -> io::Result<Vec<Named>> {

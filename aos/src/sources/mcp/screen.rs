@@ -67,7 +67,8 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Screen<T> {
                     _ => continue,
                 },
                 JsonRpcMessage::Request(_) => {
-                    return (self.owed.fetch_add(1, Ordering::Relaxed) < MAX_OWED).then_some(message);
+                    return (self.owed.fetch_add(1, Ordering::Relaxed) < MAX_OWED)
+                        .then_some(message);
                 }
                 JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => return Some(message),
             };

@@ -98,7 +98,8 @@ impl Server {
                 return Ok(old.catalog.clone());
             }
             let made = timeout(PATIENCE, self.list(&life.link, section)).await;
-            let catalog = Arc::new(self.explain(&life, made.unwrap_or_else(|_| Err(late()))).await?);
+            let catalog =
+                Arc::new(self.explain(&life, made.unwrap_or_else(|_| Err(late()))).await?);
             *listed = Some(Listed { catalog: catalog.clone(), edition, time: Instant::now() });
             Ok(catalog)
         };
@@ -157,7 +158,11 @@ impl Server {
         }
     }
 
-    async fn start(&self, greeting: Greeting, complaint: &mut Option<Complaint>) -> Result<Link, Fault> {
+    async fn start(
+        &self,
+        greeting: Greeting,
+        complaint: &mut Option<Complaint>,
+    ) -> Result<Link, Fault> {
         let ServerCommand { env, program, arguments } = match &self.way {
             Way::Stdio(command) => command,
             Way::Http(http) => {
@@ -166,10 +171,15 @@ impl Server {
             }
         };
         let children = self.opening.children.as_ref();
-        let no_way = || Fault::Broken("its server needs a sandbox; use `arc run` or `arc mcp`".into());
+        let no_way =
+            || Fault::Broken("its server needs a sandbox; use `arc run` or `arc mcp`".into());
         let options = &self.opening.mount.options;
         let order = Order {
-            grants: options.with.iter().map(|loan| child::wish(loan.path.clone(), loan.allow())).collect(),
+            grants: options
+                .with
+                .iter()
+                .map(|loan| child::wish(loan.path.clone(), loan.allow()))
+                .collect(),
             from_computer: true,
             command: [program].into_iter().chain(arguments).map(Into::into).collect(),
             env: env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
@@ -217,12 +227,16 @@ impl Server {
         if !words.is_empty() {
             // It is a note for a person, and not worth a wait for the disk.
             let opened = files::options().create(true).truncate(true).open(file);
-            let _ = opened.and_then(|mut file| std::io::Write::write_all(&mut file, text.as_bytes()));
+            let _ =
+                opened.and_then(|mut file| std::io::Write::write_all(&mut file, text.as_bytes()));
         }
     }
 
     fn referral(&self, what: &str) -> String {
-        format!("{what}. The owner has the reason in $ARC_HOME/computers/{}/mcp.err", self.opening.store.name())
+        format!(
+            "{what}. The owner has the reason in $ARC_HOME/computers/{}/mcp.err",
+            self.opening.store.name()
+        )
     }
 }
 

@@ -20,11 +20,16 @@ pub(super) fn find(kind: SourceKind, typed: &str, base: &Path, _: &Home) -> Resu
 
 pub(super) fn name(source: &str) -> &str {
     let first = match source.strip_prefix("mcp:") {
-        Some(command) => command.split(' ').find(|word| !word.contains('=')).and_then(|program| program.rsplit('/').next()),
+        Some(command) => command
+            .split(' ')
+            .find(|word| !word.contains('='))
+            .and_then(|program| program.rsplit('/').next()),
         None => source.split('/').nth(2).and_then(|host| host.split(':').next()),
     };
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    first.filter(|name| name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain)).unwrap_or("mcp")
+    first
+        .filter(|name| name.starts_with(char::is_alphanumeric) && name.chars().all(is_plain))
+        .unwrap_or("mcp")
 }
 
 pub(super) fn check(kind: SourceKind, attachment: &Attachment) -> Result<()> {
@@ -67,7 +72,8 @@ impl Attachment {
         }
         let ServerCommand { program, .. } = ServerCommand::parse(self.source.text().as_str())?;
         if let Some(tool) = Settings::tool_for(program.as_ref(), &options.tools, home, host)? {
-            let notice = format!("{program} is not in the image, so its server has `--tool {}`", tool.name);
+            let notice =
+                format!("{program} is not in the image, so its server has `--tool {}`", tool.name);
             options.tools.push(tool);
             return Ok(Some(Error::failed(notice)));
         }
@@ -75,7 +81,8 @@ impl Attachment {
         let is_found = program.starts_with("/world/")
             || folders.any(|folder| folder.join(&program).exists())
             || tool::resolve(&program, host).is_ok();
-        let notice = Error::failed(format!("this host has no {program}, so the computer's image must"));
+        let notice =
+            Error::failed(format!("this host has no {program}, so the computer's image must"));
         Ok((!is_found).then(|| notice.fix("else unmount it, and give the program's path")))
     }
 }

@@ -1,9 +1,9 @@
 //! Each tool's arguments, and its answer as a model reads it.
 
+use arc_aos::Error;
 use arc_aos::backend::WORLD;
 use arc_aos::client::Connection;
 use arc_aos::visit::{Deed, MAX_BYTES, Query, Task, Yield};
-use arc_aos::Error;
 use arc_owner::words;
 use arc_spec::{Text, WorldPath};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -67,7 +67,9 @@ impl Visit {
             }
             Call::Write { path, content, base64, append } => {
                 let bytes = match base64 {
-                    Some(true) => BASE64_STANDARD.decode(content).map_err(|_| told("the content is not base64"))?,
+                    Some(true) => BASE64_STANDARD
+                        .decode(content)
+                        .map_err(|_| told("the content is not base64"))?,
                     _ => content.into(),
                 };
                 let deed = if append == Some(true) { Deed::Append } else { Deed::Write };
@@ -111,8 +113,10 @@ impl Visit {
         };
         let history = self.computer.history(keeper::launcher)?;
         let account = why::for_agent(&history, &self.session.session, &subject)?;
-        let mut account = account.ok_or_else(|| told("you did nothing in the world that this could mean"))?;
-        for (list, name) in [("/produced_by/inputs", "inputs"), ("/left_boundary", "left_boundary")] {
+        let mut account =
+            account.ok_or_else(|| told("you did nothing in the world that this could mean"))?;
+        for (list, name) in [("/produced_by/inputs", "inputs"), ("/left_boundary", "left_boundary")]
+        {
             let Some(Value::Array(items)) = account.pointer_mut(list) else { continue };
             let cut = items.drain(..items.len().saturating_sub(EXPLAINED)).count() as u64;
             let omitted = &mut account["omitted"][name];
@@ -140,10 +144,12 @@ pub(super) fn bounded<T: AsRef<[u8]>>(bytes: T) -> Result<T, Failure> {
 /// A path as a sandbox spells it, or as a grant does.
 fn in_world(typed: Option<Text>) -> Result<WorldPath, Failure> {
     let typed = typed.map_or(Vec::new(), |typed| typed.to_bytes());
-    let beneath = typed.strip_prefix(WORLD.as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]));
+    let beneath =
+        typed.strip_prefix(WORLD.as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]));
     let path = [b"/", beneath.unwrap_or(&typed)].concat();
-    words::world_path(std::os::unix::ffi::OsStrExt::from_bytes(&path))
-        .map_err(|_| told("that is not a path in the world: write it like /world/repo/README.md, with no `..`"))
+    words::world_path(std::os::unix::ffi::OsStrExt::from_bytes(&path)).map_err(|_| {
+        told("that is not a path in the world: write it like /world/repo/README.md, with no `..`")
+    })
 }
 
 /// Bytes of a whole of `size`: a file's from `start`, or else the first of an answer's. The first

@@ -138,7 +138,8 @@ impl ServerHandler for Server {
             Some(Err(Failure::Told(reason))) => reason,
             Some(Err(Failure::Private(error))) => {
                 output::warn(&error);
-                "arc itself failed. Your owner has the reason, in this server's standard error".into()
+                "arc itself failed. Your owner has the reason, in this server's standard error"
+                    .into()
             }
             None => "it was cancelled".into(),
         };

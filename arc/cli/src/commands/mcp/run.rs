@@ -48,8 +48,14 @@ impl Visit {
         if !(1..=MAX_TIMEOUT).contains(&timeout) {
             return Err(told(format!("a timeout is from 1 to {MAX_TIMEOUT} seconds")));
         }
-        if workdir.iter().chain([&command]).any(|text| text.len() > MAX_COMMAND || text.contains('\0')) {
-            return Err(told(format!("a command and a folder have at most {MAX_COMMAND} bytes, and no NUL")));
+        if workdir
+            .iter()
+            .chain([&command])
+            .any(|text| text.len() > MAX_COMMAND || text.contains('\0'))
+        {
+            return Err(told(format!(
+                "a command and a folder have at most {MAX_COMMAND} bytes, and no NUL"
+            )));
         }
         // The owner may have changed the settings since the visit began.
         let computer = self.context.computer(Some(self.computer.name()))?;
@@ -59,7 +65,8 @@ impl Visit {
             timeout: Some(Duration::from_secs(timeout)),
             ..run::job(&self.context, &computer, vec!["sh".into(), "-c".into(), command.into()])?
         };
-        let attached = run::launch(&computer, self.context.machine(&computer, &self.session)?, job, &[])?;
+        let attached =
+            run::launch(&computer, self.context.machine(&computer, &self.session)?, job, &[])?;
         let (controls, mut input) = (attached.controls(), attached.controls().input());
         brake.add(move || controls.detach());
         let feed = move || input.write_all(stdin.as_bytes());

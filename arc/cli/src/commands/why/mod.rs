@@ -51,7 +51,8 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
 /// world, and from nothing but what its history and its grants tell it.
 pub(super) fn for_agent(history: &History, session: &str, subject: &str) -> Result<Option<Value>> {
     let agent = &history.state().identity().did;
-    let shown = |entry: &Entry| entry.action.is_in_world() && visit::may_know(entry, agent, session);
+    let shown =
+        |entry: &Entry| entry.action.is_in_world() && visit::may_know(entry, agent, session);
     let Some(seq) = record::among(history, subject.as_ref(), shown)? else { return Ok(None) };
     let answer = record::in_log(history, seq.to_string().as_ref())?;
     Ok(shown(&answer.why.entry).then(|| describe(&answer, |_| None)))

@@ -67,7 +67,8 @@ pub(super) fn among(
     history.each_line(|line| {
         let entry = Entry::parse(line).map_err(broken)?;
         if shown(&entry) {
-            search.best = search.best.max(search.number.filter(|seq| *seq == entry.seq).map(|seq| (0, seq)));
+            search.best =
+                search.best.max(search.number.filter(|seq| *seq == entry.seq).map(|seq| (0, seq)));
             search.note(&entry);
         }
         Ok(())
