@@ -14,8 +14,8 @@ use arc_spec::{Mount, SourceKind, Text, WorldPath};
 use async_trait::async_trait;
 use tokio::runtime::Handle;
 
-pub use self::memory::copy_notes;
 pub use self::mcp::ServerCommand;
+pub use self::memory::copy_notes;
 use crate::backend::COMMANDS;
 use crate::keeper::child::Children;
 use crate::monitor::Door;

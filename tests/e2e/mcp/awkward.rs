@@ -72,9 +72,9 @@ fn a_server_may_know_only_the_newest_protocol() {
 #[test]
 fn a_server_gets_no_more_than_the_computer_holds_and_a_moved_one_arrives_unbound() {
     let lab = Lab::with_computer();
-    let source = format!("mcp:{}", awkward_server(&lab));
+    awkward_server(&lab);
     lab.arc("mount c /p .").ok();
-    mount(&lab, "/s", &source, "--allow exec --with /p:write").ok();
+    mount(&lab, "/s", "mcp:../server/awkward.py", "--allow exec --with /p:write").ok();
     assert_ne!(lab.run("c", "ls /world/s/tools").status, 0);
     assert!(lab.read("../arc/computers/c/mcp.err").contains("/p"));
     lab.arc("grant c /p --allow write").ok();
@@ -145,4 +145,15 @@ fn mounts_that_make_no_sense_are_refused() {
         .fails(0, "this host has no no-such-server");
     assert_ne!(lab.run("c", "ls /world/s/tools").status, 0);
     assert!(lab.read("../arc/computers/c/mcp.err").contains("127"));
+}
+
+#[test]
+fn a_sub_agent_can_be_given_one_tool_without_what_its_server_has() {
+    let lab = Lab::with_computer();
+    lab.arc("mount c /p .").ok();
+    mount(&lab, "/s", &format!("mcp:{}", awkward_server(&lab)), "--allow exec --with /p").ok();
+    let script = "ls /world; find /world/s -type f; /world/s/tools/name {}";
+    let said = lab.run("c", &format!("arc spawn --grant /s/tools/name:exec -- sh -c '{script}'"));
+    assert_eq!(said.ok(), "README.md\ns\n/world/s/tools/name\n\"name\"");
+    lab.verify();
 }

@@ -4,14 +4,22 @@ mod awkward;
 mod outside;
 mod reference;
 
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::process::Child;
+use std::process::{Child, Stdio};
 
-use crate::lab::{Done, Lab};
+use crate::lab::{Done, Lab, eventually};
 use crate::tools::tool;
 
 /// A server on the host, which ends with the test.
-struct Started(Child);
+pub(crate) struct Started(Child);
+
+/// `server-everything` over streamable HTTP, on a port of loopback.
+pub(crate) struct Http<'a> {
+    lab: &'a Lab,
+    program: PathBuf,
+    port: u16,
+}
 
 /// A program of the reference servers', if they are installed.
 pub(crate) fn reference_server(name: &str) -> Option<PathBuf> {
@@ -27,6 +35,32 @@ fn mount(lab: &Lab, path: &str, source: &str, flags: &str) -> Done {
 fn awkward_server(lab: &Lab) -> String {
     lab.write("../server/awkward.py", include_str!("../../mcp/awkward.py"));
     lab.host("chmod +x ../server/awkward.py; realpath ../server/awkward.py").ok()
+}
+
+impl<'a> Http<'a> {
+    pub(crate) fn new(lab: &'a Lab) -> Option<Self> {
+        // It has no setting for its address, and would listen on every one.
+        lab.write(
+            "loopback.cjs",
+            "const { prototype } = require('net').Server, { listen } = prototype;
+            prototype.listen = function (port, then) { return listen.call(this, port, '127.0.0.1', then) }",
+        );
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        Some(Self { lab, program: reference_server("everything")?, port })
+    }
+
+    pub(crate) fn source(&self) -> String {
+        format!("mcp+http://127.0.0.1:{}/mcp", self.port)
+    }
+
+    pub(crate) fn start(&self) -> Started {
+        let mut node = self.lab.command("node");
+        node.args(["-r", "./loopback.cjs"]).arg(&self.program).arg("streamableHttp");
+        node.env("PORT", self.port.to_string()).stdout(Stdio::null()).stderr(Stdio::null());
+        let started = Started(node.spawn().unwrap());
+        eventually("the server listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+        started
+    }
 }
 
 impl Drop for Started {

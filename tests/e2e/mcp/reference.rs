@@ -1,9 +1,6 @@
 //! The reference servers, as sources.
 
-use std::net::{TcpListener, TcpStream};
-use std::process::Stdio;
-
-use super::{Started, mount, reference_server};
+use super::{Http, mount, reference_server};
 use crate::lab::{Lab, Shell, eventually};
 
 /// What `server-everything` at `/e` does on any transport.
@@ -57,32 +54,17 @@ fn everything_serves_on_stdio_and_each_tool_is_granted_alone() {
 
 #[test]
 fn everything_serves_over_http_and_is_dialled_again_after_it_has_died() {
-    let Some(server) = reference_server("everything") else { return };
     let lab = Lab::with_computer();
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    // It has no setting for its address, and would listen on every one.
-    lab.write(
-        "loopback.cjs",
-        "const { prototype } = require('net').Server, { listen } = prototype;
-        prototype.listen = function (port, then) { return listen.call(this, port, '127.0.0.1', then) }",
-    );
-    let start = || {
-        let mut node = lab.command("node");
-        node.args(["-r", "./loopback.cjs"]).arg(&server).arg("streamableHttp");
-        node.env("PORT", port.to_string()).stdout(Stdio::null()).stderr(Stdio::null());
-        let started = Started(node.spawn().unwrap());
-        eventually("the server listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        started
-    };
-    let first = start();
-    mount(&lab, "/e", &format!("mcp+http://127.0.0.1:{port}/mcp"), "--allow exec").ok();
+    let Some(server) = Http::new(&lab) else { return };
+    let first = server.start();
+    mount(&lab, "/e", &server.source(), "--allow exec").ok();
     let mut shell = lab.shell("c");
     use_everything(&mut shell);
 
     drop(first);
     let echo = r#"tools/echo '{"message": "a"}'; echo $?"#;
     assert!(!shell.ask(echo).ends_with("\n0"));
-    let _second = start();
+    let _second = server.start();
     eventually("it is used again", || shell.ask(echo) == "Echo: a\n0");
 }
 

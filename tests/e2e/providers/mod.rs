@@ -2,6 +2,7 @@
 //! [`Sample`], and calls [`Sample::passes`].
 
 mod folder;
+mod mcp;
 mod memory;
 
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! How MCP servers are typed, and what the sandbox of one is given.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arc_aos::{Error, Result, ServerCommand};
 use arc_spec::{Loan, Site, SourceKind, Text};
@@ -9,12 +9,18 @@ use crate::attachment::refuse;
 use crate::tool::{self, Host};
 use crate::{Attachment, Home, Settings, words};
 
-pub(super) fn find(kind: SourceKind, typed: &str, base: &Path, _: &Home) -> Result<Text> {
+pub(super) fn find(kind: SourceKind, typed: &str, base: &Path, home: &Home) -> Result<Text> {
     if kind == SourceKind::McpHttp {
         return check_url(typed).map(|()| Text::from_bytes(typed.as_bytes()));
     }
     let mut command = ServerCommand::parse(typed)?;
-    command.program = Settings::tool_name(&command.program, base);
+    // Its own name stays, as it may be a link. The folders that a `..` passes are in no sandbox.
+    let program = PathBuf::from(Settings::tool_name(&command.program, base));
+    let folder = program.parent().filter(|_| program.iter().any(|part| part == ".."));
+    let direct =
+        folder.and_then(|folder| Some(folder.canonicalize().ok()?.join(program.file_name()?)));
+    direct.iter().try_for_each(|_| home.check_links(&program))?;
+    command.program = direct.unwrap_or(program).to_string_lossy().into();
     Ok(Text::from_bytes(command.source().as_bytes()))
 }
 

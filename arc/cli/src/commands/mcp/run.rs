@@ -29,7 +29,6 @@ pub(super) struct Command {
     command: String,
     #[serde(default)]
     stdin: String,
-    workdir: Option<String>,
     timeout: Option<u64>,
 }
 
@@ -43,25 +42,18 @@ struct Ends {
 
 impl Visit {
     pub(super) fn run(&self, command: Command, brake: &Brake) -> Result<CallToolResult, Failure> {
-        let Command { command, stdin, workdir, timeout } = command;
+        let Command { command, stdin, timeout } = command;
         let (stdin, timeout) = (bounded(stdin)?, timeout.unwrap_or(USUAL_TIMEOUT));
         if !(1..=MAX_TIMEOUT).contains(&timeout) {
             return Err(told(format!("a timeout is from 1 to {MAX_TIMEOUT} seconds")));
         }
-        if workdir
-            .iter()
-            .chain([&command])
-            .any(|text| text.len() > MAX_COMMAND || text.contains('\0'))
-        {
-            return Err(told(format!(
-                "a command and a folder have at most {MAX_COMMAND} bytes, and no NUL"
-            )));
+        if command.len() > MAX_COMMAND || command.contains('\0') {
+            return Err(told(format!("a command has at most {MAX_COMMAND} bytes, and no NUL")));
         }
         // The owner may have changed the settings since the visit began.
         let computer = self.context.computer(Some(self.computer.name()))?;
         let job = Job {
             caller_folder: None,
-            workdir: workdir.map(Into::into),
             timeout: Some(Duration::from_secs(timeout)),
             ..run::job(&self.context, &computer, vec!["sh".into(), "-c".into(), command.into()])?
         };
