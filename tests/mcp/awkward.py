@@ -61,7 +61,9 @@ def result(method: str, params: Json, token: str) -> Json | None:
         return {"resources": [{"uri": uri, "name": "n"} for uri in URIS]}
     if method == "resources/read":
         uri = params["uri"]
-        return {"contents": [{"uri": uri, **({"blob": "AP8="} if "blob" in uri else {"text": uri})}]}
+        return {
+            "contents": [{"uri": uri, **({"blob": "AP8="} if "blob" in uri else {"text": uri})}]
+        }
     raise LookupError
 
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arc_spec::{Action, Cost, Digest, Entry, Meter, Outcome, WorldPath};
+use arc_spec::{Action, Cost, Denial, Digest, Entry, Meter, Outcome, WorldPath};
 
 use super::{Door, Price, Stop};
 
@@ -19,19 +19,29 @@ impl Door {
         self: &Arc<Self>,
         tool: &WorldPath,
         input: &[u8],
+        approval: Option<u64>,
     ) -> Result<Calling, Stop> {
-        let entry = Entry {
-            outcome: Outcome::Pending,
-            path: Some(tool.clone()),
-            content: Some(Digest::of(input)),
-            ..self.blank(Action::ToolCall)
-        };
-        let cost = Cost::of(Meter::Calls, 1).plus(Cost::of(Meter::Write, input.len() as u64));
+        let (entry, cost) = self.call_of(tool, input);
+        let entry = Entry { content: Some(Digest::of(input)), approval, ..entry };
         let price = Price { sure: cost, least: cost, ..Price::default() };
         let (began, _) = self.monitor.books.lock().admit(entry, price)?;
         let calling = Calling { door: self.clone(), began, cost };
         self.monitor.durable(began).await.map_err(|_| Stop::Unrecorded)?;
         Ok(calling)
+    }
+
+    /// Whether all is well with a call but for the owner's approval.
+    pub(crate) fn lacks_approval(&self, tool: &WorldPath, input: &[u8]) -> bool {
+        let (entry, cost) = self.call_of(tool, input);
+        let mut books = self.monitor.books.lock();
+        let now = books.now();
+        books.decide(&entry, cost, now) == Err(Denial::Unapproved)
+    }
+
+    fn call_of(&self, tool: &WorldPath, input: &[u8]) -> (Entry, Cost) {
+        let (outcome, path) = (Outcome::Pending, Some(tool.clone()));
+        let cost = Cost::of(Meter::Calls, 1).plus(Cost::of(Meter::Write, input.len() as u64));
+        (Entry { outcome, path, ..self.blank(Action::ToolCall) }, cost)
     }
 }
 

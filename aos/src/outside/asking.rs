@@ -13,7 +13,7 @@ use super::{Border, Network};
 use crate::{ErrorKind, Result, files};
 
 /// How long a request is held. After that, an approval serves its retry.
-const PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const PATIENCE: Duration = Duration::from_secs(300);
 /// Headers that differ between two tries of one request, and say nothing of what it does.
 const INCIDENTAL: [&str; 8] = [
     "content-length",
@@ -45,9 +45,7 @@ impl Asked {
     /// Has `action` use the approval up.
     pub(super) fn spend(&self, border: &Border, action: &mut Entry) {
         (action.content, action.approval) = (Some(self.content), Some(self.seq));
-        let mut spent = border.network.asking.lock();
-        spent.truncate(MAX_QUESTIONS);
-        spent.push_front(self.seq);
+        border.network.spend(self.seq);
     }
 
     /// Asks, unless that is done, and waits until the owner has given any order.
@@ -59,7 +57,7 @@ impl Asked {
         mut narrowed: watch::Receiver<()>,
     ) -> Result<(), Reason> {
         // If a twin of this request got the approval, this one needs another.
-        asked.take_if(|asked| border.network.asking.lock().contains(&asked.seq));
+        asked.take_if(|asked| border.network.is_spent(asked.seq));
         let Some(Self { seq, deadline, .. }) = *asked else {
             return Self::ask(border, request, action).await.map(|new| *asked = Some(new));
         };
@@ -71,7 +69,6 @@ impl Asked {
     }
 
     async fn ask(border: &Border, request: &mut Request, action: &Entry) -> Result<Self, Reason> {
-        let Border { network, door, .. } = border;
         let whole = spell_out(request, action).await?;
         let content = Digest::of(&whole);
         let question = Entry {
@@ -80,14 +77,8 @@ impl Asked {
             content: Some(content),
             ..action.clone()
         };
-        let earlier = door.question(|asked| asked.is_about(&question));
-        let put = || {
-            let (path, _one_at_a_time) = (network.store.asked(content), network.asking.lock());
-            path.parent().map_or(Ok(()), files::make_folder)?;
-            files::write(&path, &whole).and_then(|()| door.put(question))
-        };
-        let seq = earlier.map_or_else(put, |asked| Ok(asked.entry.seq));
-        network.forget_answered();
+        let earlier = border.door.question(|asked| asked.is_about(&question));
+        let seq = earlier.map_or_else(|| border.put(question, &whole), |asked| Ok(asked.entry.seq));
         let seq = seq.map_err(|error| {
             if error.kind == ErrorKind::Input { Reason::Crowded } else { Reason::Unrecorded }
         })?;
@@ -95,7 +86,32 @@ impl Asked {
     }
 }
 
+impl Border {
+    /// Stores the `whole` of what `question` is about, asks it, and returns its `seq`.
+    pub(super) fn put(&self, question: Entry, whole: &[u8]) -> Result<u64> {
+        let path = self.network.store.asked(Digest::of(whole));
+        let one_at_a_time = self.network.asking.lock();
+        let stored = path.parent().map_or(Ok(()), files::make_folder);
+        let seq =
+            stored.and_then(|()| files::write(&path, whole)).and_then(|()| self.door.put(question));
+        drop(one_at_a_time);
+        self.network.forget_answered();
+        seq
+    }
+}
+
 impl Network {
+    /// Notes that the approval of the question `seq` is used.
+    pub(super) fn spend(&self, seq: u64) {
+        let mut spent = self.asking.lock();
+        spent.truncate(MAX_QUESTIONS);
+        spent.push_front(seq);
+    }
+
+    pub(super) fn is_spent(&self, seq: u64) -> bool {
+        self.asking.lock().contains(&seq)
+    }
+
     /// Deletes the stored requests that no longer wait for anybody.
     pub(crate) fn forget_answered(&self) {
         let _one_at_a_time = self.asking.lock();

@@ -3,6 +3,7 @@
 mod admission;
 mod asking;
 mod command;
+mod consent;
 mod credentials;
 mod exchange;
 mod plea;

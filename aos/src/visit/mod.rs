@@ -143,6 +143,9 @@ fn name(child: &Child) -> Name {
 }
 
 fn reason(error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::StaleNetworkFileHandle {
+        return "it has changed meanwhile; start again".into();
+    }
     let text = error.to_string();
     abridge(text.split(" (os error").next().unwrap_or_default(), MAX_BYTES).into()
 }

@@ -103,6 +103,7 @@ fn explain(held: &Held, mount: &Mount) -> String {
     let notes = [
         (terms.allow.exec && mount.kind().has_tools(), "and its tools may be run"),
         (terms.ask.write, "each change waits for your owner's approval"),
+        (terms.ask.exec, "each call to a tool waits for your owner's approval"),
         (options.sensitive, "sensitive: looking in it closes what is not cleared"),
         (options.cleared, "cleared"),
     ];

@@ -46,7 +46,9 @@ impl View {
         if input.len() > MAX_TOOL_BYTES {
             return Err(CallError::Failed(too_much("input")));
         }
-        let calling = self.door.begin_call(path, &input).await.map_err(CallError::Refused)?;
+        let approval = self.border.consent(path, &input).await.map_err(CallError::Failed)?;
+        let calling =
+            self.door.begin_call(path, &input, approval).await.map_err(CallError::Refused)?;
         let fail = |reason: String| {
             calling.fail(&reason);
             CallError::Failed(reason)

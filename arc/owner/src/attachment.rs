@@ -99,8 +99,12 @@ impl Wish {
                 "tokens and dollars are counted only on HTTP; here, use `read` or `write`",
             ),
             (
-                self.ask != Allow::default() && !is_http,
-                "--ask shows a request's whole body first, and only HTTP has one",
+                self.ask.write && !is_http,
+                "--ask write shows a request's whole body first, and only HTTP has one",
+            ),
+            (
+                self.ask.exec && !is_http && !source.kind().has_tools(),
+                "--ask exec holds calls to tools, and it has none",
             ),
             (
                 is_tunnel && !self.allow.write,

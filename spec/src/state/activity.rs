@@ -231,7 +231,7 @@ impl State {
                     (&a.actor, a.action, &a.session, &a.path, &a.to, a.kind, a.grant)
                         == (&b.actor, b.action, &b.session, &b.path, &b.to, b.kind, b.grant)
                         && a.approval == b.approval
-                        && (a.approval.is_none() || a.content == b.content)
+                        && (a.approval.is_none() || a.net.is_none() || a.content == b.content)
                         && a.net.as_deref().map(Net::request) == b.net.as_deref().map(Net::request)
                 };
                 ensure!(same(entry, pending), "it is not the change that began at entry {began}");

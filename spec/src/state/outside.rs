@@ -174,9 +174,10 @@ pub(super) fn check_account(entry: &Entry) -> Result<(), Invalid> {
 
 /// Checks an entry's `net` by itself.
 pub(super) fn check_fields(entry: &Entry) -> Result<(), Invalid> {
-    let is_request = matches!(entry.action, Action::NetRequest | Action::ApprovalRequest);
+    // A question with none is about a call to a tool.
     ensure!(
-        entry.net.is_some() == is_request,
+        entry.net.is_some() == (entry.action == Action::NetRequest)
+            || entry.action == Action::ApprovalRequest,
         "only a request has a `net`, and every request has one"
     );
     let Some(net) = &entry.net else { return Ok(()) };

@@ -31,6 +31,10 @@ impl Question {
             |entry: &Entry| entry.net.as_ref().map(|net| Net { head: None, ..net.request() });
         let asked = &self.entry;
         asked.content.is_some()
+            && matches!(
+                action.action,
+                Action::ApprovalRequest | Action::NetRequest | Action::ToolCall
+            )
             && (&asked.actor, &asked.session, &asked.path, asked.content)
                 == (&action.actor, &action.session, &action.path, action.content)
             && target(asked) == target(action)

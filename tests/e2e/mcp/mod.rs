@@ -1,5 +1,6 @@
 //! MCP both ways: servers as sources, and a computer as a server.
 
+mod approvals;
 mod awkward;
 mod outside;
 mod reference;

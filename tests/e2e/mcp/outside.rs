@@ -217,7 +217,9 @@ fn an_agent_outside_calls_tools_and_runs_commands_and_can_cancel_both() {
     assert_eq!(why["produced_by"]["command"][0], "sh");
     let flood = agent.refused("run", json!({"command": "yes | head -c 5000000; exit 3"}));
     assert!(flood.len() < 200_000 && flood.contains("left out") && flood.contains("\"status\":3"));
-    assert!(agent.refused("run", json!({"command": "sleep 999", "timeout": 1})).contains("time"));
+    assert!(
+        agent.refused("run", json!({"command": "sleep 999", "timeout": 1})).contains("too long")
+    );
 
     let count = |flags| lab.log(flags).len();
     for (call, began, ended) in [

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 
 use arc_aos::{Context as _, Error, ErrorKind, Result, ambient};
 use arc_owner::{Computer, Offer, Wish, words};
-use arc_spec::{Digest, Entry, Question, Text};
+use arc_spec::{Action, Digest, Entry, Question, Text};
 use serde_json::{Value, json};
 
 use super::grants::order;
@@ -158,6 +158,9 @@ pub(super) fn headline(entry: &Entry) -> String {
         (_, Some(plea)) => {
             format!("a grant to {} {}: {:?}", plea.allow.join(","), plea.target, plea.purpose)
         }
+        _ if entry.action == Action::ApprovalRequest => {
+            entry.path.iter().map(|tool| format!("a call to {tool}")).collect()
+        }
         _ => String::new(),
     }
 }
@@ -214,7 +217,10 @@ fn describe(computer: &Computer, question: &Question) -> Result<Value> {
         (fields["method"], fields["url"], fields["path"]) =
             (json!(net.method), json!(net.url), json!(path));
     }
-    if let Some(text) = payload(computer, question)? {
+    let text = payload(computer, question)?;
+    if net.is_none() && plea.is_none() {
+        (fields["path"], fields["input"]) = (json!(path), json!(text));
+    } else if let Some(text) = text {
         let (head, body) = text.as_str().split_once("\n\n").unwrap_or((text.as_str(), ""));
         (fields["head"], fields["body"]) = (head.into(), body.into());
     }
@@ -222,10 +228,11 @@ fn describe(computer: &Computer, question: &Question) -> Result<Value> {
 }
 
 fn whole(computer: &Computer, question: &Question) -> Result<Vec<String>> {
-    Ok(payload(computer, question)?.map_or_else(
-        || vec![headline(&question.entry)],
-        |text| text.as_str().split('\n').map(String::from).collect(),
-    ))
+    let text = payload(computer, question)?;
+    // A request's first line says where it goes, and a tool's input does not.
+    let title = (text.is_none() || question.entry.net.is_none()).then(|| headline(&question.entry));
+    let lines = text.iter().flat_map(|text| text.as_str().split('\n')).map(String::from);
+    Ok(title.into_iter().chain(lines).collect())
 }
 
 /// The request that a question is about, checked against the hash that the owner's answer covers.
