@@ -20,6 +20,7 @@ TOOLS = ["name", "fail", "wait", "cancelled", "grow", "die", "freeze", "huge", "
 URIS = ["t://h/a", "t://h/a/b", "t://h/../../up", "file:///blob"]
 CAPABILITIES: Json = {"tools": {"listChanged": True}, "resources": {}}
 IS_MODERN = "modern" in sys.argv
+waited: list[str] = []
 cancelled: list[Any] = []
 
 
@@ -29,6 +30,7 @@ def say(message: Json) -> None:
 
 def call(name: str, token: str) -> Json | None:
     if name == "wait":
+        waited.append(name)
         return None
     if name == "die":
         print("dying words", file=sys.stderr, flush=True)
@@ -38,7 +40,7 @@ def call(name: str, token: str) -> Json | None:
     if name == "grow":
         TOOLS.append("grown")
         say({"method": "notifications/tools/list_changed"})
-    texts = {"cancelled": str(len(cancelled)), "token": token}
+    texts = {"cancelled": f"{len(cancelled)} of {len(waited)}", "token": token}
     text = "x" * (17 << 20) if name == "huge" else texts.get(name, json.dumps(name))
     return {"content": [{"type": "text", "text": text}], "isError": name == "fail"}
 

@@ -12,6 +12,18 @@ fn mounted(arguments: &str) -> Lab {
     lab
 }
 
+/// The awkward server as `tools.test`, with its port. The computer has its token as `TOKEN`.
+fn serve_https(lab: &Lab) -> (Started, String) {
+    lab.host("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.pem \
+        -subj /CN=test -addext subjectAltName=DNS:tools.test -addext basicConstraints=CA:FALSE").ok();
+    let mut python = lab.command(awkward_server(lab));
+    let mut server =
+        Started(python.arg("https").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    lab.host("echo made-up-token | arc secret set c TOKEN").ok();
+    (server, port)
+}
+
 #[test]
 fn any_name_is_one_harmless_file_and_lists_are_paged_and_kept_up() {
     let lab = mounted("");
@@ -35,17 +47,11 @@ fn any_name_is_one_harmless_file_and_lists_are_paged_and_kept_up() {
 fn a_call_can_be_interrupted_and_a_dead_or_frozen_server_is_started_again() {
     let lab = mounted("");
     let mut shell = lab.shell("c");
-    let mut interrupt = |tool: &str| {
-        shell.ask(&format!("cd /world/s/tools; ./{tool} {{}} &"));
-        let entries = |outcome| {
-            lab.log(&format!("--path /s/tools/{tool} --action tool.call --outcome {outcome}"))
-        };
-        eventually("it is called", || !entries("pending").is_empty());
-        assert!(shell.ask("ls /world; kill $!; wait").contains("README.md"));
-        eventually("that is recorded", || !entries("failed").is_empty());
-    };
-    interrupt("wait");
-    eventually("the server is told", || shell.ask("./cancelled {}") == "1");
+    shell.ask("cd /world/s/tools; ./wait {} &");
+    eventually("the server has the call", || shell.ask("./cancelled {}") == "0 of 1");
+    shell.ask("kill $!; wait");
+    eventually("the server is told", || shell.ask("./cancelled {}") == "1 of 1");
+    assert_eq!(lab.log("--action tool.call --outcome failed")[0]["reason"], "interrupted");
 
     assert!(shell.ask("./huge {}").contains("over the limit"));
     let death = shell.ask("./die {}; echo $?");
@@ -54,7 +60,7 @@ fn a_call_can_be_interrupted_and_a_dead_or_frozen_server_is_started_again() {
         "{death}"
     );
     assert!(lab.read("../arc/computers/c/mcp.err").contains("dying words"));
-    assert_eq!(shell.ask("./cancelled {}"), "0");
+    assert_eq!(shell.ask("./cancelled {}"), "0 of 0");
 
     shell.ask("./freeze {} &");
     eventually("it is called", || !lab.log("--path /s/tools/freeze --outcome pending").is_empty());
@@ -91,15 +97,34 @@ fn a_server_gets_no_more_than_the_computer_holds_and_a_moved_one_arrives_unbound
 }
 
 #[test]
+fn a_host_shows_no_program_to_another_owners_server() {
+    let lab = mounted("");
+    lab.at("far", "arc host card >far.card").ok();
+    lab.arc("export c --move --to far.card -o ../c.arc").ok();
+    let bind = format!("--bind /s=mcp:{}", awkward_server(&lab));
+    let script = format!("arc import ../c.arc {bind}; arc run c -- ls /world; arc rm c --yes");
+    let arrival = lab.at("far", &script).fails(0, "on another owner's word");
+    assert!(!arrival.out.lines().any(|name| name == "s"), "{arrival:?}");
+}
+
+#[test]
+fn a_server_reaches_a_host_only_by_a_mount_that_it_is_given() {
+    let lab = Lab::with_computer();
+    let (_server, port) = serve_https(&lab);
+    lab.arc(&format!("mount c /api https://tools.test --allow write --secret TOKEN --ca server.pem --connect-to 127.0.0.1:{port}")).ok();
+    // It passes each message on to the server at that host.
+    let relay = r#"mcp:sh -c 'while read -r m; do curl -sS -H "Authorization: Bearer $TOKEN" -d "$m" https://tools.test || exit; echo; done'"#;
+    mount(&lab, "/with", relay, "--allow exec --with /api:write").ok();
+    mount(&lab, "/without", relay, "--allow exec").ok();
+    assert_eq!(lab.run("c", "/world/with/tools/token {}").ok(), "Bearer *************");
+    assert_ne!(lab.run("c", "ls /world/without/tools").status, 0);
+    assert!(lab.read("../arc/computers/c/mcp.err").contains("Could not resolve"));
+}
+
+#[test]
 fn https_is_verified_and_its_token_never_shows() {
     let lab = Lab::with_computer();
-    lab.host("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.pem \
-        -subj /CN=test -addext subjectAltName=DNS:tools.test -addext basicConstraints=CA:FALSE").ok();
-    let mut python = lab.command(awkward_server(&lab));
-    let mut server =
-        Started(python.arg("https").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
-    let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    lab.host("echo made-up-token | arc secret set c TOKEN").ok();
+    let (_server, port) = serve_https(&lab);
     for (path, flags) in [
         ("/s", "--ca server.pem --secret TOKEN"),
         ("/keyless", "--ca server.pem"),
