@@ -47,6 +47,7 @@ pub(crate) fn terms(terms: &Terms) -> String {
         format!("at most {}{period}", amount(meter, limit))
     }));
     parts.extend(terms.expires.map(|end| format!("until {}", time(Time::from_seconds(end)))));
+    parts.extend(terms.server.iter().map(|path| format!("only for the server of {path}")));
     parts.extend(terms.purpose.iter().map(|purpose| format!("for {purpose:?}")));
     parts.join(", ")
 }

@@ -30,6 +30,7 @@ mod sleep;
 mod snapshots;
 mod spawn;
 mod stock;
+mod team;
 mod terminal;
 mod toolchains;
 mod tools;

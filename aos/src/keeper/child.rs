@@ -48,10 +48,10 @@ pub(super) struct Home {
 /// What a child is to be.
 #[derive(Default)]
 pub(crate) struct Order {
-    /// Each is made a part of a grant that the giver holds. See [`wish`].
+    /// Each is made a part of a grant that the parent holds. See [`wish`].
     pub grants: Vec<Terms>,
-    /// Whether the giver is the computer itself, where it would else be the parent.
-    pub from_computer: bool,
+    /// The mount whose server it is. Its grants then come from the computer, whoever its parent is.
+    pub serves: Option<WorldPath>,
     pub command: Vec<OsString>,
     pub env: Vec<(OsString, OsString)>,
     /// Host programs that it sees, besides the computer's lasting ones.
@@ -87,6 +87,7 @@ pub(crate) fn wish(path: WorldPath, allow: Allow) -> Terms {
         ask: Allow::default(),
         budgets: Vec::new(),
         expires: None,
+        server: None,
         purpose: None,
         parent: None,
     }
@@ -133,7 +134,7 @@ impl Children {
     }
 
     async fn make(self: Arc<Self>, order: Order) -> Result<Child> {
-        let Order { grants, from_computer, command, env, tools, home } = order;
+        let Order { grants, serves, command, env, tools, home } = order;
         let stopping = || Error::new(ErrorKind::Busy, "the sandbox is stopping");
         let keeper = self.keeper.upgrade().ok_or_else(stopping)?;
         let lent = home.map(|part| self.part_of_home(&part)).transpose()?;
@@ -147,8 +148,11 @@ impl Children {
             live.push(Arc::downgrade(&session));
         }
         let job = Job { id: ambient::new_id()?, command, env, tools, ..Job::default() };
-        let giver = if from_computer { self.door.outermost() } else { &self.door };
-        let door = self.door.beget(giver, &grants, (&self.machine.backend, &self.machine.image))?;
+        let door = self.door.beget(
+            serves.as_ref(),
+            &grants,
+            (&self.machine.backend, &self.machine.image),
+        )?;
         keeper.granted.notify_one();
         let ingredients = Ingredients {
             machine: self.machine.clone(),

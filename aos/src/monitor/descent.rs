@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arc_spec::{Action, Did, Entry, Grant, Outcome, SecretKey, Subject, Terms};
+use arc_spec::{Action, Did, Entry, Grant, Outcome, SecretKey, Subject, Terms, WorldPath};
 
 use super::Door;
 use crate::{Error, Result, ambient};
@@ -26,13 +26,16 @@ impl Door {
     }
 
     /// Records a new sub-agent's sandbox, made by this backend and image, and its grants, which are
-    /// parts of those behind `giver`. If any is not, it records nothing.
+    /// parts of those behind this door. If any is not, it records only that.
+    ///
+    /// The `server` of a mount gets its parts from the computer itself, with all that is held for it.
     pub(crate) fn beget(
         self: &Arc<Self>,
-        giver: &Self,
+        server: Option<&WorldPath>,
         wanted: &[Terms],
         (backend, image): (&str, &str),
     ) -> Result<Arc<Self>> {
+        let giver = if server.is_some() { self.outermost() } else { self };
         let key = ambient::new_key()?;
         let did = key.did();
         let host_key;
@@ -45,6 +48,7 @@ impl Door {
         };
         let start = Entry {
             session: Some(self.session().into()),
+            path: server.cloned(),
             parent: Some(self.actor().clone()),
             backend: Some(backend.into()),
             image: Some(image.into()),
@@ -71,7 +75,12 @@ impl Door {
             let (path, id) = (Some(terms.path), Some(grant.id()));
             Ok(Entry { path, grant: id, delegated: Some(grant), ..blank.clone() })
         };
-        let grants = derived.into_iter().map(issue).collect::<Result<Vec<_>>>()?;
+        let grants = server
+            .into_iter()
+            .flat_map(|server| state.held_for(subject, server))
+            .chain(derived)
+            .map(issue)
+            .collect::<Result<Vec<_>>>()?;
         for entry in grants.iter().chain([&start]) {
             state.check(state.place(entry.clone(), time, [0; 16])).map_err(Error::input)?;
         }

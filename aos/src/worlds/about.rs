@@ -33,6 +33,7 @@ pub fn describe_grant(held: &Held, now: Time) -> Value {
         "budgets": budgets.collect::<Value>(),
         "spent": describe_cost(held.spent()),
         "ask": terms.ask.names()[1..],
+        "for": terms.server,
         "purpose": terms.purpose,
     })
 }

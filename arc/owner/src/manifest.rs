@@ -61,6 +61,8 @@ pub(crate) struct MountKeys {
     budget: Option<Spanned<Pairs>>,
     purpose: Option<String>,
     ask: Option<Spanned<List>>,
+    #[serde(rename = "for")]
+    server: Option<Spanned<String>>,
     secret: Option<String>,
     ca: Option<Spanned<String>>,
     #[serde(rename = "connect-to", alias = "connect_to")]
@@ -203,6 +205,7 @@ fn wish(file: &TomlFile, keys: &MountKeys, source: &Source) -> Result<Option<Wis
         budgets: budgets.unwrap_or_default(),
         expires: file.optional(&keys.expires, |Word(expires)| words::duration(expires))?,
         ask: file.optional(&keys.ask, |List(actions)| words::ask(actions))?.unwrap_or_default(),
+        server: file.optional(&keys.server, |path| words::world_path(path.as_ref()))?,
         purpose: keys.purpose.clone(),
         ..Wish::default()
     };

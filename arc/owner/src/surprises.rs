@@ -50,7 +50,8 @@ impl<'a> Placed<'a> {
 
     /// Grants add up, so the wider of two on the same files undoes the other's narrowing.
     pub(crate) fn against(&self, old: &Self, id: GrantId) -> Option<Error> {
-        if !self.place.starts_with(&old.place) && !old.place.starts_with(&self.place) {
+        let is_apart = !self.place.starts_with(&old.place) && !old.place.starts_with(&self.place);
+        if is_apart || self.terms.server != old.terms.server {
             return None;
         }
         let (new_name, old_name) = (

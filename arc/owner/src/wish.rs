@@ -21,6 +21,8 @@ pub struct Wish {
     pub budgets: Vec<Budget>,
     /// How long it lasts from when it is issued.
     pub expires: Option<Duration>,
+    /// The mount whose tool server alone may use it.
+    pub server: Option<WorldPath>,
     /// A label.
     pub purpose: Option<String>,
 }
@@ -49,7 +51,7 @@ impl Wish {
 
     /// What was wished for when a grant with `terms` was `issued`.
     pub fn of(terms: &Terms, issued: Time) -> Self {
-        let Terms { allow, hide, ask, budgets, expires, purpose, .. } = terms.clone();
+        let Terms { allow, hide, ask, budgets, server, expires, purpose, .. } = terms.clone();
         let lifetime = |end: i64| {
             Duration::from_secs(
                 end.saturating_sub(arc_aos::words::expiry(issued, Duration::ZERO))
@@ -57,7 +59,7 @@ impl Wish {
                     .unwrap_or(0),
             )
         };
-        Self { allow, hide, ask, budgets, expires: expires.map(lifetime), purpose }
+        Self { allow, hide, ask, budgets, server, expires: expires.map(lifetime), purpose }
     }
 
     /// Whether issuing this again would give `held`, but for a later expiry.
@@ -73,7 +75,7 @@ impl Wish {
     }
 
     pub(crate) fn terms(&self, mount: &str, path: &WorldPath, now: Time) -> Terms {
-        let Self { allow, hide, ask, budgets, expires, purpose } = self.clone();
+        let Self { allow, hide, ask, budgets, server, expires, purpose } = self.clone();
         let end = |lifetime| arc_aos::words::expiry(now, lifetime);
         Terms {
             mount: mount.into(),
@@ -82,6 +84,7 @@ impl Wish {
             hide,
             ask,
             budgets,
+            server,
             expires: expires.map(end),
             purpose,
             parent: None,
@@ -104,6 +107,7 @@ impl fmt::Display for Wish {
         if let Some(expires) = self.expires {
             write!(f, "; for {}", words::show_seconds(expires.as_secs()))?;
         }
+        self.server.iter().try_for_each(|server| write!(f, "; only for the server of {server}"))?;
         self.purpose.iter().try_for_each(|purpose| write!(f, "; {purpose:?}"))
     }
 }

@@ -27,6 +27,8 @@ pub struct Terms {
     pub ask: Allow,
     /// Ceilings, which all hold at once.
     pub budgets: Vec<Budget>,
+    /// The mount whose tool server alone may use it. The computer then only passes it on.
+    pub server: Option<WorldPath>,
     /// The Unix second from which it no longer holds.
     pub expires: Option<i64>,
     /// A signed label, which proves no intent.
@@ -105,6 +107,10 @@ impl Terms {
             self.expires.unwrap_or(i64::MAX) <= parent.expires.unwrap_or(i64::MAX),
             "a grant cannot outlast its parent"
         );
+        ensure!(
+            parent.server.is_none() || self.server == parent.server,
+            "the parent grant is for another server"
+        );
         for budget in &self.budgets {
             let binds = |above: &&Budget| {
                 above.meter == budget.meter
@@ -138,6 +144,7 @@ impl Terms {
         policy.extend(
             self.budgets.iter().map(|budget| ipld!(["<=", budget.selector(), budget.limit])),
         );
+        policy.extend(self.server.iter().map(|server| ipld!(["==", ".server", server.as_str()])));
         policy
     }
 
@@ -165,6 +172,10 @@ impl Terms {
             .first()
             .filter(|first| text_at(first, &[1]) == Some(".hidden_by"))
             .and_then(|first| text_at(first, &[2, 2]));
+        let server = rest
+            .iter()
+            .find(|statement| text_at(statement, &[1]) == Some(".server"))
+            .and_then(|statement| text_at(statement, &[2]));
         let asks = |permission| rest.contains(&needs_approval(permission));
         let meta = |name: &str| delegation.meta.get(name).and_then(|value| text_at(value, &[]));
         let terms = Self {
@@ -176,6 +187,7 @@ impl Terms {
             })),
             ask: Allow { write: asks(Permission::Write), exec: asks(Permission::Exec) },
             budgets: rest.iter().filter_map(read_budget).collect(),
+            server: server.map(str::parse).transpose()?,
             expires: delegation.exp,
             purpose: meta("purpose").map(String::from),
             parent: meta("parent").map(str::parse).transpose()?,

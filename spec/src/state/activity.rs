@@ -109,9 +109,7 @@ impl State {
 
     pub(super) fn start(&mut self, entry: Entry) {
         self.running.push(self.named(&entry));
-        if let Some(depth) = entry.parent.as_ref().and_then(|parent| self.depth(parent, &entry)) {
-            self.agents.push((entry.actor, entry.session, depth + 1));
-        }
+        self.admit(entry);
     }
 
     pub(super) fn check_lifecycle(&self, entry: &Entry) -> Result<Effect, Invalid> {
@@ -126,7 +124,6 @@ impl State {
             entry.session.is_some()
                 && entry.run.is_some() == matches!(entry.action, RunStart | RunEnd)
                 && entry.command.is_some() == (entry.action == RunStart)
-                && entry.path.is_none()
                 && entry.grant.is_none()
                 && matches!(entry.outcome, Outcome::Ok | Outcome::Failed),
             "it does not have the fields of a `{}`",

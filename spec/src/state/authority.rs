@@ -243,10 +243,12 @@ impl State {
     }
 
     fn is_given_to(&self, held: &Held, subject: Subject<'_>) -> bool {
-        held.grant().delegation().aud == *subject.actor && self.is_in(held, subject.session)
+        held.grant().delegation().aud == *subject.actor
+            && self.is_in(held, subject.session)
+            && held.terms().server.as_ref().is_none_or(|path| self.serves(subject.actor, path))
     }
 
-    fn is_in(&self, held: &Held, session: &str) -> bool {
+    pub(super) fn is_in(&self, held: &Held, session: &str) -> bool {
         self.mount_of(held).is_some_and(|mounted| mounted.is_in(session) && mounted.bound.is_some())
     }
 

@@ -23,7 +23,7 @@ pub use self::outside::{MAX_UNKNOWN, Mark};
 pub use self::questions::{MAX_QUESTIONS, Question};
 use crate::identity::Identity;
 use crate::{
-    Action, Did, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
+    Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
 };
 
 /// The sum of a valid log. Stored, it is a summary to start from, and as trusted as its store.
@@ -45,9 +45,9 @@ pub struct State {
     pending: BTreeMap<u64, Change>,
     /// The runs and sandboxes which have not ended.
     running: Vec<Running>,
-    /// Each sub-agent that is up, with its session and its depth.
+    /// The sub-agents that are up.
     #[serde(default)]
-    agents: Vec<(Did, Option<String>, usize)>,
+    agents: Vec<agents::Agent>,
     /// The sessions whose sandboxes are hibernated.
     #[serde(default)]
     asleep: Vec<String>,

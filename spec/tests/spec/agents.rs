@@ -1,7 +1,7 @@
 //! A sub-agent has a parent that is up, and its grants end with its sandbox.
 
 use arc_spec::Action::{self, *};
-use arc_spec::{Did, Entry, GrantId, MAX_DEPTH, Meter, Outcome, Terms};
+use arc_spec::{Did, Entry, GrantId, MAX_DEPTH, Meter, Mount, Order, Outcome, Terms};
 
 use crate::host::*;
 
@@ -69,4 +69,26 @@ fn its_grants_end_with_it_and_what_it_spent_stays_spent() {
         host.add(end);
     }
     assert_eq!(host.state.grants().len(), 1);
+}
+
+#[test]
+fn a_grant_for_a_server_serves_that_mounts_server_alone() {
+    let mut host = Host::new();
+    host.mount("m");
+    host.order(Order::Mount(Mount { source: "mcp:server".parse().unwrap(), ..mount("s") }));
+    let terms = Terms { server: Some(path("/s")), ..readable("/m") };
+    let whole = host.grant(&terms);
+    assert!(host.try_add(host.act(FileRead, "/m/f", whole, 1)).is_err());
+    assert!(
+        host.try_add(Entry { path: Some(path("/m")), ..start(&host, 10, host.did()) }).is_err()
+    );
+    let loosened = Terms { parent: Some(whole), ..readable("/m") };
+    assert!(host.try_add(host.delegated(&loosened, HOST, &key(10).did())).is_err());
+    for (agent, serves) in [(10, None), (11, Some(path("/s")))] {
+        host.add(Entry { path: serves.clone(), ..start(&host, agent, host.did()) });
+        let part = Terms { parent: Some(whole), ..terms.clone() };
+        let part = host.add(host.delegated(&part, HOST, &key(agent).did())).grant.unwrap();
+        let read = Entry { actor: key(agent).did(), ..host.act(FileRead, "/m/f", part, 1) };
+        assert_eq!(host.try_add(read).is_ok(), serves.is_some());
+    }
 }

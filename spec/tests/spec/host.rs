@@ -227,6 +227,7 @@ pub(crate) fn readable(at: &str) -> Terms {
         budgets: Vec::new(),
         expires: None,
         ask: Allow::default(),
+        server: None,
         purpose: None,
         parent: None,
     }

@@ -180,7 +180,7 @@ impl Server {
                 .iter()
                 .map(|loan| child::wish(loan.path.clone(), loan.allow()))
                 .collect(),
-            from_computer: true,
+            serves: Some(self.opening.mount.path.clone()),
             command: [program].into_iter().chain(arguments).map(Into::into).collect(),
             env: env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             tools: options.tools.clone(),

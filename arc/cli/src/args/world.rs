@@ -66,6 +66,9 @@ pub(crate) struct Terms {
     /// Hold each such request until you approve it: write or exec
     #[arg(long, value_name = "ACTIONS")]
     ask: Vec<String>,
+    /// Give it to the server of the mcp: mount at this path alone, and not to the agent
+    #[arg(long = "for", value_name = "/PATH", value_parser = parser(|path| words::world_path(path.as_ref())))]
+    server: Option<arc_spec::WorldPath>,
     #[command(flatten)]
     limits: Limits,
 }
@@ -170,7 +173,9 @@ impl Terms {
             return Err(Error::input("--ask names an action that --allow does not")
                 .fix("allow it too, or leave --allow out"));
         }
-        self.limits.apply(Wish { allow: Allow::default(), ask, ..base })?.allowing(allow)
+        self.limits
+            .apply(Wish { allow: Allow::default(), ask, server: self.server.clone(), ..base })?
+            .allowing(allow)
     }
 }
 

@@ -134,6 +134,7 @@ pub(crate) fn list(context: &Context, args: Named) -> Result<()> {
             terms.expires.map(|end| format!("until {}", output::time(Time::from_seconds(end)))),
         );
         notes.extend(run_of(state, held).map(|run| format!("for run {run}")));
+        notes.extend(terms.server.as_ref().map(|path| format!("for the server of {path}")));
         notes.extend(terms.purpose.as_ref().map(|purpose| format!("{purpose:?}")));
         let standing = json!(state.standing(held, now)).as_str().unwrap_or_default().into();
         [
