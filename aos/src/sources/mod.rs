@@ -5,6 +5,7 @@ mod memory;
 mod postgres;
 mod s3;
 mod sqlite;
+mod tables;
 mod volume;
 
 use std::sync::Arc;

@@ -69,6 +69,19 @@ impl Hide {
             })
     }
 
+    /// Whether a pattern could match a file in the folder `relative` whose name has this `ending`.
+    /// In doubt, it could.
+    pub(super) fn may_hide_in(&self, relative: &str, ending: &str) -> bool {
+        self.patterns.iter().map(|pattern| pattern.trim_end()).any(|pattern| {
+            let (head, tail) = pattern
+                .split_at(pattern.rfind(['*', '?', ']', '}', '\\', '/']).map_or(0, |at| at + 1));
+            let is_whole_name = head.is_empty() || head.ends_with('/');
+            let fits = tail.ends_with(ending) || (!is_whole_name && ending.ends_with(tail));
+            let floats = !pattern.contains('/') || pattern.trim_start_matches('/').starts_with("**");
+            !pattern.starts_with('!') && fits && (floats || self.pins(relative))
+        })
+    }
+
     pub(super) fn unchecked(patterns: Vec<String>) -> Self {
         Self { patterns, matchers: Arc::default() }
     }
@@ -195,6 +208,20 @@ mod tests {
         for folder in ["x", "a/c", "x/a", "x/y"] {
             assert!(!hide.pins(folder), "{folder}");
         }
+    }
+
+    #[test]
+    fn whatever_hides_a_file_is_known_to_from_its_folder() {
+        let hiding = "1.json * *n ?.js[o]n 1.{json,x} 1.jso\\n t/1.json /t/* */1.json **/1.json /** \
+            t/** **/t/*.json {t,u}/1.json {t/1.json,x} t[!a]1.json";
+        for pattern in hiding.split(' ') {
+            let hide = hide(&[pattern]);
+            assert!(hide.hides("t/1.json", false) && hide.may_hide_in("t", ".json"), "{pattern}");
+        }
+        for pattern in ["u", "/u", "u/", "u/*", "u/**", "u/1.json", "*.pem", ".env", "!1.json"] {
+            assert!(!hide(&[pattern]).may_hide_in("t", ".json"), "{pattern}");
+        }
+        assert!(hide(&["/1.json"]).may_hide_in("", ".json"));
     }
 
     #[test]

@@ -100,8 +100,15 @@ impl Grant {
             && (conditions.is_empty() || (meets(permission) && meets(Permission::Read)))
     }
 
+    /// Whether this link is sure to show `folder`, and every file in it whose name has this `ending`.
+    pub fn shows_all(&self, folder: &WorldPath, ending: &str) -> bool {
+        let Terms { path, hide, .. } = self.terms();
+        let is_whole = |relative| !hide.hides(relative, true) && !hide.may_hide_in(relative, ending);
+        self.0.conditions.is_empty() && folder.relative_to(path).is_some_and(is_whole)
+    }
+
     /// Whether this link treats every path beneath its own alike.
-    pub(crate) fn is_uniform(&self) -> bool {
+    pub fn is_uniform(&self) -> bool {
         self.terms().hide.is_empty() && self.0.conditions.is_empty()
     }
 
