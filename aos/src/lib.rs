@@ -24,7 +24,6 @@ mod worlds;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use outside::{BUILT_IN_PRICES, check_prices};
-pub use sources::ServerCommand;
-pub use sources::copy_notes;
+pub use sources::{PostgresUrl, ServerCommand, check_sqlite, copy_notes};
 pub use store::Store;
 pub use worlds::{Shown, budget_kind, check_source, describe_cost, describe_grant};

@@ -7,9 +7,13 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use http_body_util::combinators::BoxBody;
 use hyper::Response;
+use rustls::ClientConfig;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::connection::Connection;
+use crate::dial::Destination;
 use crate::request::Upload;
+use crate::trust::Offer;
 use crate::{Direction, Egress, Gateway, Pass, Refusal, Report, Request, Route};
 use crate::{Service, Target, Warden, headers};
 
@@ -60,6 +64,24 @@ impl Client {
         request: hyper::Request<Bytes>,
     ) -> Result<Streamed, Refusal> {
         self.0.clone().ask(Arc::new(Open(Arc::new(route))), request).await
+    }
+
+    /// A plain stream to `target`, for a protocol other than HTTP.
+    pub async fn tunnel(
+        &self,
+        target: &Target,
+        route: &Route,
+    ) -> Result<impl AsyncRead + AsyncWrite + Unpin + Send + use<>, Refusal> {
+        let to = Destination::new(target, Service::Tcp, route);
+        Ok(self.0.dialler.dial(&to, Offer::Http1).await?.stream)
+    }
+
+    /// The settings with which such a `protocol` starts TLS by itself.
+    pub async fn tls(&self, route: &Route, protocol: &str) -> Result<ClientConfig, Refusal> {
+        let usual = self.0.dialler.trust.client(route.ca_pem.as_deref(), Offer::Http1).await?;
+        let mut config = ClientConfig::clone(&usual);
+        config.alpn_protocols = vec![protocol.into()];
+        Ok(config)
     }
 }
 

@@ -79,7 +79,7 @@ pub(crate) struct Dialled {
 
 pub(crate) struct Dialler {
     egress: Egress,
-    trust: Trust,
+    pub(crate) trust: Trust,
 }
 
 impl Destination {

@@ -34,6 +34,11 @@ impl Border {
         })
     }
 
+    /// What it takes to reach `site` for `mount`, by a protocol other than HTTP.
+    pub(crate) fn way_to(&self, mount: &Mount, site: &Site) -> (Client, Route) {
+        (Client::new(self.uplink.egress()), route(mount, Some(site)))
+    }
+
     /// The secret of `mount` as it is at this moment, or the reason to give the agent. It blocks.
     pub(crate) fn secret(&self, mount: &Mount) -> Result<Option<Secret>, String> {
         self.network.credentials.plain(mount).map_err(missing)

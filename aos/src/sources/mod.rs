@@ -17,6 +17,8 @@ use tokio::runtime::Handle;
 
 pub use self::mcp::ServerCommand;
 pub use self::memory::copy_notes;
+pub use self::postgres::PostgresUrl;
+pub use self::sqlite::check_sqlite;
 use crate::backend::COMMANDS;
 use crate::keeper::child::Children;
 use crate::monitor::Door;

@@ -35,6 +35,10 @@ impl Source {
         if matches!(&*text, "web" | "web:") {
             return Ok(Self::Site(Site::Web));
         }
+        let text = match text.strip_prefix("postgresql://") {
+            Some(rest) => format!("postgres://{rest}").into(),
+            None => text,
+        };
         let kind = SourceKind::of(&text);
         if !matches!(kind, SourceKind::Host | SourceKind::Site) {
             return services::find(kind, &text, base, home).map(Self::Service);
@@ -42,13 +46,8 @@ impl Source {
         if text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
             return site(&text).map(Self::Site);
         }
-        let path = base.join(typed).canonicalize().cannot("mount", typed.display());
-        let path = path.map_err(|error| {
-            error
-                .of_input()
-                .fix("name a folder or a file that exists, a URL with its https://, or `web`")
-        })?;
-        home.check_links(&base.join(typed).components().collect::<PathBuf>())?;
+        let fix = "name a folder or a file that exists, a URL with its https://, or `web`";
+        let path = canonical(typed, base, home, fix)?;
         arc_aos::check_source(&path, home.path())?;
         Ok(Self::Host(path))
     }
@@ -98,6 +97,15 @@ impl Source {
                 .ok()
         })
     }
+}
+
+/// Where `typed` leads from `base`, by no link that an agent could have made. `fix` is for a path
+/// that leads nowhere.
+pub(crate) fn canonical(typed: &Path, base: &Path, home: &Home, fix: &str) -> Result<PathBuf> {
+    let path = base.join(typed).canonicalize().cannot("mount", typed.display());
+    let path = path.map_err(|error| error.of_input().fix(fix))?;
+    home.check_links(&base.join(typed).components().collect::<PathBuf>())?;
+    Ok(path)
 }
 
 /// The host path with these bytes.

@@ -74,7 +74,7 @@ pub(super) fn describe(open: &Open, relation: &Relation) -> io::Result<Table> {
     };
     let columns: Option<Vec<Column>> = rows.iter().map(column).collect();
     let columns = columns.ok_or_else(|| io::Error::other("the table's schema is not UTF-8"))?;
-    let mut table = Table { sql, columns, key: Vec::new(), definition: Vec::new(), is_steady: true };
+    let mut table = Table { sql, only: "", columns, key: Vec::new(), definition: Vec::new(), is_steady: true };
     // The text of a view or a trigger would tell of other tables.
     if let Kind::Table { has_rowid } = relation.kind {
         let own = "SELECT sql FROM main.sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type != 'trigger'";
@@ -128,8 +128,7 @@ fn key(
 }
 
 pub(super) fn text(row: &[Cell], index: usize) -> Option<String> {
-    let Some(Cell::Text(bytes)) = row.get(index) else { return None };
-    String::from_utf8(bytes.clone()).ok()
+    row.get(index)?.as_str().map(String::from)
 }
 
 pub(super) fn number(row: &[Cell], index: usize) -> i64 {

@@ -24,6 +24,11 @@ impl Cell {
         Self::Text(text.into())
     }
 
+    /// Its text, if it is text.
+    pub(in crate::sources) fn as_str(&self) -> Option<&str> {
+        if let Self::Text(bytes) = self { str::from_utf8(bytes).ok() } else { None }
+    }
+
     /// The plain value that `value` spells.
     pub(in crate::sources) fn of(value: &Value) -> Result<Self, String> {
         let bytes = |value: &Value| {

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arc_afs::{Path, Provider, Shelf};
 use arc_spec::Mount;
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -77,6 +77,8 @@ pub(super) type Setting<'a> = (&'a Column, &'a Value);
 pub(super) struct Table {
     /// How SQL names it.
     pub sql: String,
+    /// What goes before that to leave out the rows of tables that inherit from it.
+    pub only: &'static str,
     pub columns: Vec<Column>,
     /// Empty if its rows are not files, as with a view.
     pub key: Vec<KeyPart>,
@@ -86,7 +88,7 @@ pub(super) struct Table {
     pub is_steady: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Column {
     pub name: String,
     #[serde(rename = "type")]

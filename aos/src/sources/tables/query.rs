@@ -67,10 +67,10 @@ impl Answer {
         for (index, cell) in row.into_iter().enumerate() {
             self.text.push_str(if index == 0 { "" } else { "," });
             self.text.push_str(&cell.json());
-            self.check()?;
+            Self::check_size(self.text.len())?;
         }
         self.text.push(']');
-        self.check()
+        Self::check_size(self.text.len())
     }
 
     pub(in crate::sources) fn finish(self, changed: u64) -> Vec<u8> {
@@ -79,8 +79,8 @@ impl Answer {
     }
 
     /// Leaves room for the end, so that nothing is committed whose answer is then refused.
-    fn check(&self) -> Result<(), String> {
-        if self.text.len() > MAX_TOOL_BYTES - 64 {
+    pub(in crate::sources) fn check_size(bytes: usize) -> Result<(), String> {
+        if bytes > MAX_TOOL_BYTES - 64 {
             let most = MAX_TOOL_BYTES >> 20;
             return Err(format!("the answer is over {most} MiB; ask for less, as with LIMIT"));
         }

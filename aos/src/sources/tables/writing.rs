@@ -63,6 +63,10 @@ pub(super) fn add(
         .or(stated.filter(|_| right_name.as_deref() == Some(name)))
         .filter(|key| !key.contains(&Cell::Null))
         .ok_or_else(misnamed)?;
+    // A row that has this key in another spelling may be hidden, and a clash would tell of it.
+    if visit.row(table, &key)?.is_some() {
+        return Err(misnamed());
+    }
     let rest = all.iter().filter(|(index, (column, _))| !is_key(table, *index) && !column.generated);
     visit.insert(table, &key, &rest.map(|(_, setting)| *setting).collect::<Vec<_>>())?;
     let row = visit.row(table, &key)?.filter(|row| names::file(&table.key, &row.key) == name);
