@@ -7,6 +7,7 @@ mod browser;
 mod carried;
 mod computers;
 mod crashes;
+mod databases;
 mod files;
 mod grants;
 mod history;
