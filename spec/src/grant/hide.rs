@@ -77,7 +77,8 @@ impl Hide {
                 .split_at(pattern.rfind(['*', '?', ']', '}', '\\', '/']).map_or(0, |at| at + 1));
             let is_whole_name = head.is_empty() || head.ends_with('/');
             let fits = tail.ends_with(ending) || (!is_whole_name && ending.ends_with(tail));
-            let floats = !pattern.contains('/') || pattern.trim_start_matches('/').starts_with("**");
+            let floats =
+                !pattern.contains('/') || pattern.trim_start_matches('/').starts_with("**");
             !pattern.starts_with('!') && fits && (floats || self.pins(relative))
         })
     }

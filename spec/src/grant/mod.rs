@@ -103,7 +103,8 @@ impl Grant {
     /// Whether this link is sure to show `folder`, and every file in it whose name has this `ending`.
     pub fn shows_all(&self, folder: &WorldPath, ending: &str) -> bool {
         let Terms { path, hide, .. } = self.terms();
-        let is_whole = |relative| !hide.hides(relative, true) && !hide.may_hide_in(relative, ending);
+        let is_whole =
+            |relative| !hide.hides(relative, true) && !hide.may_hide_in(relative, ending);
         self.0.conditions.is_empty() && folder.relative_to(path).is_some_and(is_whole)
     }
 

@@ -3,6 +3,7 @@
 
 mod gateway;
 mod moving;
+mod rows;
 mod spawn;
 mod startup;
 mod vm;
@@ -14,9 +15,10 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 5] = [
+const BENCHMARKS: [(&str, Benchmark); 6] = [
     ("startup", startup::run),
     ("spawn", spawn::run),
+    ("rows", rows::run),
     ("gateway", gateway::run),
     ("moving", moving::run),
     ("vm", vm::run),

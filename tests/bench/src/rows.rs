@@ -45,14 +45,22 @@ pub(crate) fn run(lab: &Lab) {
     lab.run(&lab.arc, "mount c /SQLite sqlite:shop.db");
     lab.run(&lab.arc, &format!("mount c /PostgreSQL {} --secret PGPASSWORD", server.url()));
 
-    println!("{:<12}{:>14}{:>14}{:>8}  target", format!("{ROUNDS} rows"), "a thousand", "a million", "ratio");
+    println!(
+        "{:<12}{:>14}{:>14}{:>8}  target",
+        format!("{ROUNDS} rows"),
+        "a thousand",
+        "a million",
+        "ratio"
+    );
     for database in ["SQLite", "PostgreSQL"] {
         let mut reader = lab.command(&lab.arc, "run c -- python3 -c");
         reader.args([READER, &format!("/world/{database}"), &ROUNDS.to_string()]);
-        let output = reader.args(TABLES.map(|(name, count)| format!("{name}={count}"))).output().unwrap();
+        let output =
+            reader.args(TABLES.map(|(name, count)| format!("{name}={count}"))).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let [small, large]: [f64; 2] = serde_json::from_slice(&output.stdout).unwrap();
-        let (ratio, verdict) = (large / small, if large / small <= TARGET { "met" } else { "MISSED" });
+        let (ratio, verdict) =
+            (large / small, if large / small <= TARGET { "met" } else { "MISSED" });
         println!("{database:<12}{small:>11.0} µs{large:>11.0} µs{ratio:>8.2}  {TARGET}, {verdict}");
     }
 }

@@ -36,7 +36,8 @@ impl Shop {
 
     /// What `arc mount` is told after the path.
     pub(crate) fn source(&self) -> String {
-        let url = self.server.as_ref().map(|server| format!("{} --secret PGPASSWORD", server.url()));
+        let url =
+            self.server.as_ref().map(|server| format!("{} --secret PGPASSWORD", server.url()));
         url.unwrap_or("sqlite:data/shop.db".into())
     }
 
@@ -96,7 +97,8 @@ impl Shell {
 
     /// The names in a folder, in the order of their bytes.
     fn names(&mut self, folder: &str) -> Vec<String> {
-        let mut names: Vec<_> = self.ask(&format!("ls './{folder}'")).lines().map(String::from).collect();
+        let mut names: Vec<_> =
+            self.ask(&format!("ls './{folder}'")).lines().map(String::from).collect();
         names.sort();
         names
     }

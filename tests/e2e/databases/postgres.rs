@@ -46,7 +46,10 @@ fn a_query_takes_the_whole_database_and_a_read_only_one_changes_nothing() {
     shell.query("SELECT lo_create(0)");
     shell.answer("SELECT set_config('default_transaction_read_only', 'off', false)");
     assert_eq!(shell.answer("SHOW default_transaction_read_only")["rows"], json!([["on"]]));
-    assert_eq!(shop.sql("SELECT count(*), (SELECT count(*) FROM pg_largeobject_metadata) FROM orders"), "2|0");
+    assert_eq!(
+        shop.sql("SELECT count(*), (SELECT count(*) FROM pg_largeobject_metadata) FROM orders"),
+        "2|0"
+    );
     drop(shell);
 
     let mut shell = shop.enter("--allow write,exec", &[]);
@@ -80,23 +83,36 @@ fn types_schemas_and_partitions_round_trip() {
     assert!(shell.put(path, text));
     let row = shell.get(path);
     assert_eq!(row, serde_json::from_str::<serde_json::Value>(text).unwrap());
-    assert_eq!(shell.ask("ls hr.days/'2030-01-02 03:04:05+00,abcd.json' hr.days/x,y.json 2>&-"), "");
+    assert_eq!(
+        shell.ask("ls hr.days/'2030-01-02 03:04:05+00,abcd.json' hr.days/x,y.json 2>&-"),
+        ""
+    );
 
     let names = ["at", "code", "n", "tags", "doc", "mood", "id", "yes", "x"];
     let values = json!(names.map(|name| &row[name]));
-    let sql = format!("SELECT * FROM hr.days WHERE ({}) = ($1, $2, $3, $4, $5, $6, $7, $8, $9)", names.join(", "));
+    let sql = format!(
+        "SELECT * FROM hr.days WHERE ({}) = ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        names.join(", ")
+    );
     assert_eq!(shell.rows(&sql, values.clone()), json!([values]));
     let values = json!([{"base64": "AP8="}, null, i64::MAX]);
     assert_eq!(shell.rows("SELECT $1::bytea, $2::date, $3::int8", values.clone()), json!([values]));
-    assert_eq!(shell.rows("SELECT generate_series(1, 2500) / 2.0", json!([]))[2499][0].as_f64(), Some(1250.0));
+    assert_eq!(
+        shell.rows("SELECT generate_series(1, 2500) / 2.0", json!([]))[2499][0].as_f64(),
+        Some(1250.0)
+    );
 }
 
 #[test]
 fn the_server_is_verified_and_the_password_stays_outside() {
     let Some(shop) = Shop::postgres(SCHEMA) else { return };
     let (lab, server) = (&shop.lab, shop.server.as_ref().unwrap());
-    for url in ["postgres://agent:hunter2@db.test/shop", "postgresql://agent@db.test/?password=hunter2"] {
-        assert!(!lab.arc(&format!("mount c /db {url}")).fails(2, "--secret").err.contains("hunter2"));
+    for url in
+        ["postgres://agent:hunter2@db.test/shop", "postgresql://agent@db.test/?password=hunter2"]
+    {
+        assert!(
+            !lab.arc(&format!("mount c /db {url}")).fails(2, "--secret").err.contains("hunter2")
+        );
     }
     lab.arc("mount c /db postgres://agent@db.test/shop?sslmode=prefer").fails(2, "verify-full");
     lab.arc("mount c /db postgres://db.test/shop").fails(2, "USER@HOST");
@@ -115,7 +131,8 @@ fn the_server_is_verified_and_the_password_stays_outside() {
     ] {
         lab.arc(&format!("mount c /db postgres://agent@{source} --allow exec")).ok();
         let ask = "/world/db/query 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()'";
-        let done = lab.run("c", &format!("{ask} 2>&1 || env; cat /world/README.md /world/.self/*")).ok();
+        let done =
+            lab.run("c", &format!("{ask} 2>&1 || env; cat /world/README.md /world/.self/*")).ok();
         assert!(done.contains(said) && !done.contains(PASSWORD), "{source} gave {done:.400}");
         lab.arc("unmount c /db").ok();
     }
@@ -127,7 +144,8 @@ fn a_slow_or_dead_server_times_out_alone_and_recovers() {
     let Some(shop) = Shop::postgres(SCHEMA) else { return };
     let server = shop.server.as_ref().unwrap();
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
-    let mount = format!("mount c /silent postgres://agent@{} --allow exec", silent.local_addr().unwrap());
+    let mount =
+        format!("mount c /silent postgres://agent@{} --allow exec", silent.local_addr().unwrap());
     shop.lab.arc(&mount).ok();
     let mut shell = shop.enter("--allow write,exec", &[]);
     let count = |test| shop.sql(&format!("SELECT count(*) FROM pg_stat_activity WHERE {test}"));
@@ -139,7 +157,9 @@ fn a_slow_or_dead_server_times_out_alone_and_recovers() {
 
     let mut locker = server.psql().stdin(Stdio::piped()).spawn().unwrap();
     writeln!(locker.stdin.as_ref().unwrap(), "BEGIN; LOCK orders;").unwrap();
-    eventually("the table is locked", || count("state = 'idle in transaction' AND query ~ 'LOCK'") == "1");
+    eventually("the table is locked", || {
+        count("state = 'idle in transaction' AND query ~ 'LOCK'") == "1"
+    });
     shell.ask("cat orders/1.json >/tmp/slow 2>&1 & /world/silent/query 'SELECT 1' 2>/tmp/dead &");
     eventually("the read waits", || count("wait_event_type = 'Lock'") == "1");
     assert!(shell.put("staff/1.json", "{}"));

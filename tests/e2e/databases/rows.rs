@@ -43,7 +43,8 @@ fn check(shop: &Shop) {
 fn tables_are_folders_that_list_in_pages(shop: &Shop) {
     let mut shell = shop.enter("--allow write", &[]);
     let odd = "%2E%2E%2Fa \"b\"";
-    let all = [odd, "%71uery", "cheap", "heap", "loose", "many", "pairs", "query", "things", "words"];
+    let all =
+        [odd, "%71uery", "cheap", "heap", "loose", "many", "pairs", "query", "things", "words"];
     assert_eq!(shell.names(""), all);
     assert!(shell.put(&format!("{odd}/1.json"), "{}") && shell.put("%71uery/1.json", "{}"));
     assert_eq!(shop.sql(r#"SELECT * FROM query, "../a ""b""""#), "1||1");
@@ -51,7 +52,10 @@ fn tables_are_folders_that_list_in_pages(shop: &Shop) {
     assert_eq!(shell.get("cheap/.schema.json")["columns"][0]["name"], "name");
     assert_eq!(shell.ask("ls -A cheap"), ".schema.json");
     for table in ["many", "heap"] {
-        assert_eq!(shell.ask(&format!("ls {table} | wc -l; ls {table} | uniq | wc -l")), "2500\n2500");
+        assert_eq!(
+            shell.ask(&format!("ls {table} | wc -l; ls {table} | uniq | wc -l")),
+            "2500\n2500"
+        );
     }
     assert!(shell.ask("cat /world/README.md").contains("`.schema.json`"));
 }
@@ -64,10 +68,15 @@ fn values_round_trip(shop: &Shop) {
         assert!(shell.put(&format!("things/{id}.json"), &row.to_string()));
         assert_eq!(shell.get(&format!("things/{id}.json")), row);
     }
-    assert_eq!(shop.sql("SELECT max(id), sum(length(photo)) FROM things"), format!("{}|4", i64::MAX));
+    assert_eq!(
+        shop.sql("SELECT max(id), sum(length(photo)) FROM things"),
+        format!("{}|4", i64::MAX)
+    );
     assert!(shell.put("things/3.json", r#"{"name": "three"}"#));
     assert!(shell.put("things/3.json", r#"{"price": 2.5}"#));
     assert_eq!(shop.sql("SELECT name, price, note FROM things WHERE id = 3"), "three|2.5|none");
+    assert_eq!(shell.ask("sed -i s/three/drei/ things/3.json"), "");
+    assert_eq!(shell.ask("tar c things | tar xO things/3.json | grep -c drei"), "1");
     assert_eq!(shell.ask("rm things/3.json; test -e things/3.json; echo $?"), "1");
 
     let loose = shell.names("loose");
@@ -102,7 +111,9 @@ fn every_key_has_one_name(shop: &Shop) {
     assert_eq!(shell.get("pairs/-1,x%2Cy,~00ff.json"), pair);
 
     let long = "é".repeat(300);
-    shop.sql(&format!("DELETE FROM words; INSERT INTO words VALUES ('{long}a', 1), ('{long}b', 2)"));
+    shop.sql(&format!(
+        "DELETE FROM words; INSERT INTO words VALUES ('{long}a', 1), ('{long}b', 2)"
+    ));
     let names = shell.names("words");
     drop(shell);
     // A new keeper has not seen those names.
@@ -128,15 +139,20 @@ fn bad_rows_change_nothing(shop: &Shop) {
         ("things/1.json", r#"{"id": 9, "name": "x"}"#, "cannot change"),
         ("things/8.json", r#"{"id": 9, "name": "x"}"#, "is named 9.json"),
         ("things/08.json", r#"{"name": "x"}"#, "not the name of a key"),
-        ("things/8", r#"{"name": "x"}"#, "not the name of a key"),
+        ("things/8", r#"{"name": "x"}"#, "named key.json"),
         ("%71uery/1.json", r#"{"thing": 77}"#, "foreign key"),
         ("things/.schema.json", "{}", "only rows"),
         ("cheap/1.json", "{}", "not files"),
     ] {
         assert!(!shell.put(path, text), "{path} took {text}");
-        let said = shell.ask("grep '\"failed\"' /world/.self/history.jsonl | tail -n 1");
+        let said = shell.ask("tail -n 1 /world/.self/errors");
         assert!(said.to_lowercase().contains(reason), "{path} with {text}: {said}");
     }
+    // A shell ignores what `close` says.
+    for text in ["nonsense", r#"{"name": "two"}"#] {
+        assert_eq!(shell.ask(&format!("echo '{text}' 2>&- >things/1.json; echo $?")), "1");
+    }
+    assert_eq!(shell.ask("mv things/1.json things/9.json 2>&-; echo $?"), "1");
     assert_eq!(dump(), before);
     assert_eq!(shell.get("things/1.json")["name"], "one");
 }

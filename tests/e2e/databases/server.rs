@@ -26,7 +26,8 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(versions: &Path) -> Self {
-        let all = fs::read_dir(versions).unwrap().map(|version| version.unwrap().path().join("bin"));
+        let all =
+            fs::read_dir(versions).unwrap().map(|version| version.unwrap().path().join("bin"));
         let programs = all.filter(|programs| programs.join("initdb").exists()).max().unwrap();
         let folder = tempfile::tempdir().unwrap();
         let is_root = folder.path().metadata().unwrap().uid() == 0;

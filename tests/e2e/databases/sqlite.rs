@@ -26,7 +26,10 @@ fn a_query_takes_parameters_and_is_one_transaction() {
     assert!(shell.ask("./query --help").contains("This is SQLite"));
     let values = json!([i64::MIN, 1.5, "'; --", null, {"base64": "AP8="}]);
     assert_eq!(shell.rows("SELECT ?, ?, ?, ?, ?", values.clone()), json!([values]));
-    assert_eq!(shell.rows("SELECT item FROM orders WHERE id = :id", json!({"id": 2})), json!([["jam"]]));
+    assert_eq!(
+        shell.rows("SELECT item FROM orders WHERE id = :id", json!({"id": 2})),
+        json!([["jam"]])
+    );
     assert_eq!(
         shell.answer("INSERT INTO orders (item) VALUES ('ham') RETURNING id;"),
         json!({"columns": ["id"], "rows": [[3]], "changed": 1})
@@ -95,7 +98,10 @@ fn a_query_has_only_the_tables_that_are_wholly_granted() {
     }
     for sql in ["SELECT name FROM sqlite_master", "PRAGMA table_list", "SELECT name FROM dbstat"] {
         let said = shell.answer(sql).to_string();
-        assert!(said.contains("orders") && !said.contains("staff") && !said.contains("pins"), "{said}");
+        assert!(
+            said.contains("orders") && !said.contains("staff") && !said.contains("pins"),
+            "{said}"
+        );
     }
     assert_eq!(shell.answer("PRAGMA table_info(staff)")["rows"], json!([]));
     assert_eq!(shop.sql("SELECT count(*) FROM staff"), "1");
@@ -125,7 +131,9 @@ fn a_query_keeps_to_the_terms_of_each_tables_grant() {
     }
     let mut shell = shop.enter("--allow write,exec", &[]);
     let mut ask = |sql| {
-        shell.ask(&format!("arc spawn --grant /db/orders:read --grant /db/query:exec -- /world/db/query '{sql}'"))
+        shell.ask(&format!(
+            "arc spawn --grant /db/orders:read --grant /db/query:exec -- /world/db/query '{sql}'"
+        ))
     };
     assert!(ask(read).contains("jam"));
     assert!(ask(write).contains("do not let `query` change"));
@@ -176,12 +184,18 @@ fn loose_types_and_collations_give_no_row_a_second_name() {
 fn the_file_is_found_with_the_care_that_a_folder_gets() {
     let Some(shop) = Shop::sqlite(SCHEMA) else { return };
     let lab: &Lab = &shop.lab;
-    lab.host("mkdir ../private; cp data/shop.db ../private; cp data/shop.db $ARC_HOME; seq 999 >text").ok();
+    lab.host(
+        "mkdir ../private; cp data/shop.db ../private; cp data/shop.db $ARC_HOME; seq 999 >text",
+    )
+    .ok();
     lab.arc("mount c /db sqlite:missing.db").fails(2, "name a file that exists");
     lab.arc("mount c /db sqlite:text").fails(2, "not a database");
     lab.arc("mount c /db sqlite:../arc/shop.db").fails(2, "arc's own state");
     lab.arc("mount c /db sqlite:data/shop.db --secret KEY").fails(2, "this is a file");
-    assert_eq!(lab.run("c --read sqlite:data/shop.db", "ls /world/shop/orders").ok(), "1.json\n2.json");
+    assert_eq!(
+        lab.run("c --read sqlite:data/shop.db", "ls /world/shop/orders").ok(),
+        "1.json\n2.json"
+    );
 
     let mut shell = shop.enter("--allow exec", &[]);
     for (swap, mend) in [

@@ -57,14 +57,13 @@ pub(super) struct Link {
 }
 
 /// A stream that fails once it has delivered its allowance, since the client holds any message whole.
-struct Metered<S> {
-    stream: S,
+struct Wire {
+    stream: Box<dyn Stream>,
     allowance: Arc<AtomicUsize>,
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
-type Wire = Metered<Box<dyn Stream>>;
 type Tls = <MakeRustlsConnect as MakeTlsConnect<Wire>>::TlsConnect;
 
 impl Server {
@@ -117,7 +116,7 @@ impl Server {
             tls = Some(made.map_err(io::Error::other)?);
         }
         let stream = Box::new(self.dialler.tunnel(&target, &self.route).await.map_err(refused)?);
-        Ok((Metered { stream, allowance: Arc::new(MAX_REPLY.into()) }, tls))
+        Ok((Wire { stream, allowance: Arc::new(MAX_REPLY.into()) }, tls))
     }
 
     /// A server notices a closed connection only when it next has something to say.
@@ -152,7 +151,7 @@ impl Link {
         self.wait(MAX_REPLY, self.client.batch_execute(sql)).await
     }
 
-    /// Notes that an answer was left half read.
+    /// Notes that an answer was not waited for, or left half read.
     pub(super) fn abandon(&self) {
         self.is_busy.store(true, Relaxed);
     }
@@ -204,7 +203,7 @@ fn failure(error: &tokio_postgres::Error, password: Option<&Secret>) -> io::Erro
     io::Error::new(kind, &reason[..reason.floor_char_boundary(MAX_REASON)])
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
+impl AsyncRead for Wire {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -222,7 +221,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Metered<S> {
+impl AsyncWrite for Wire {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

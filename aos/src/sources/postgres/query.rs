@@ -5,8 +5,8 @@
 use std::io;
 use std::sync::Arc;
 
-use tokio_postgres::types::Type;
 use tokio_postgres::Column;
+use tokio_postgres::types::Type;
 
 use super::link::{Link, Server};
 use super::values::{Param, is_plain};
@@ -42,7 +42,8 @@ pub(super) async fn run(
         ));
     }
     let given = query.list(kinds.len()).map_err(invalid)?;
-    let params: Vec<_> = given.iter().zip(kinds).map(|(it, kind)| Param::of_json(it, kind)).collect();
+    let params: Vec<_> =
+        given.iter().zip(kinds).map(|(it, kind)| Param::of_json(it, kind)).collect();
     let mut reply = link.gather(link.client.query_raw(&statement, params)).await?;
     spell(&link, columns, &mut reply.cells).await?;
     let mut answer = Answer::new(columns.iter().map(Column::name));
@@ -54,7 +55,8 @@ pub(super) async fn run(
         return Ok(answer.finish(0));
     }
     // The server counts the rows that a statement reads just as it does those that it changes.
-    let written = link.ask("SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL", Vec::new()).await?;
+    let written =
+        link.ask("SELECT 1 WHERE txid_current_if_assigned() IS NOT NULL", Vec::new()).await?;
     link.run("COMMIT").await?;
     Ok(answer.finish(if written.cells.is_empty() { 0 } else { reply.count }))
 }
@@ -67,13 +69,15 @@ async fn spell(link: &Link, columns: &[Column], cells: &mut [Cell]) -> io::Resul
     let mut spelled = 0;
     for batch in foreign.chunks_mut(BATCH) {
         let sql = format!("SELECT {}", commas((1..=batch.len()).map(|n| format!("to_json(${n})"))));
-        let param = |(cell, kind): &mut (&mut Cell, &Type)| match std::mem::replace(*cell, Cell::Null) {
-            Cell::Blob(raw) => (Param::Binary(raw), (*kind).clone()),
-            _ => (Param::Null, Type::TEXT),
-        };
-        let reply = link.ask(&sql, batch.iter_mut().map(param).collect()).await.map_err(|error| {
-            invalid(format!("a value has no JSON, so cast it to text: {error}"))
-        })?;
+        let param =
+            |(cell, kind): &mut (&mut Cell, &Type)| match std::mem::replace(*cell, Cell::Null) {
+                Cell::Blob(raw) => (Param::Binary(raw), (*kind).clone()),
+                _ => (Param::Null, Type::TEXT),
+            };
+        let reply =
+            link.ask(&sql, batch.iter_mut().map(param).collect()).await.map_err(|error| {
+                invalid(format!("a value has no JSON, so cast it to text: {error}"))
+            })?;
         for ((cell, _), json) in batch.iter_mut().zip(reply.cells) {
             spelled += json.json().len();
             **cell = json;

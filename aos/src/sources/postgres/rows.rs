@@ -44,7 +44,11 @@ impl Loan {
     pub(super) fn ask(&self, sql: String, params: &[Cell]) -> io::Result<Reply> {
         let params = params.iter().map(|cell| (Param::of_cell(cell), Type::UNKNOWN)).collect();
         let link = self.link.clone();
-        block(&self.server, async move { link.ask(&sql, params).await })
+        let reply = block(&self.server, async move { link.ask(&sql, params).await });
+        if reply.as_ref().is_err_and(|error| error.kind() == ErrorKind::TimedOut) {
+            self.link.abandon();
+        }
+        reply
     }
 
     fn change(&self, sql: String, params: &[Cell]) -> io::Result<()> {
@@ -57,11 +61,14 @@ impl Loan {
 
 impl Drop for Loan {
     fn drop(&mut self) {
+        if self.is_writing && self.link.is_ready() {
+            self.is_writing = self.ask("ROLLBACK".into(), &[]).is_err();
+        }
         let mut pool = self.pool.lock();
         if !self.link.is_ready() {
             // What cut one connection has likely cut the others.
             pool.clear();
-        } else if !self.is_writing && pool.len() < MAX_IDLE && Arc::strong_count(&self.link) == 1 {
+        } else if !self.is_writing && pool.len() < MAX_IDLE {
             pool.push(self.link.clone());
         }
     }
@@ -77,13 +84,19 @@ impl Visit for Loan {
         found.map_or(Ok(None), |relation| relation.describe(self))
     }
 
-    fn keys(&mut self, table: &Table, after: Option<&[Cell]>, limit: usize) -> io::Result<Vec<Key>> {
+    fn keys(
+        &mut self,
+        table: &Table,
+        after: Option<&[Cell]>,
+        limit: usize,
+    ) -> io::Result<Vec<Key>> {
         let parts = commas(table.key.iter().map(|part| spelled(table, part)));
         let order = commas(table.key.iter().map(|part| format!("t.{}", part.sql)));
         let beyond = after.map_or("true".into(), |_| compare(table, ">"));
         // No index has the order of addresses, so each page would sort all the rest of the table.
         let block = after.and_then(|key| key.first()?.as_str()?.split('-').next()?.parse().ok());
-        let end = |width: &u32| format!("AND ctid < '({},0)'", width.saturating_add(block.unwrap_or(0)));
+        let end =
+            |width: &u32| format!("AND ctid < '({},0)'", width.saturating_add(block.unwrap_or(0)));
         let windows = WINDOWS.iter().filter(|_| !table.is_steady).map(end);
         let mut keys = Vec::new();
         for window in windows.chain([String::new()]) {
@@ -127,10 +140,14 @@ impl Visit for Loan {
         let names = commas(parts.chain(values.iter().map(|(column, _)| quote(&column.name))));
         let marks = commas((1..=key.len()).map(|number| format!("${number}")));
         let (record, params) = record(key, values);
-        let (rest, params) =
-            if values.is_empty() { (String::new(), key) } else { (format!(", {record}"), &*params) };
+        let (rest, params) = if values.is_empty() {
+            (String::new(), key)
+        } else {
+            (format!(", {record}"), &*params)
+        };
         let sql = &table.sql;
-        let sql = format!("INSERT INTO {sql} ({names}) OVERRIDING SYSTEM VALUE SELECT {marks}{rest}");
+        let sql =
+            format!("INSERT INTO {sql} ({names}) OVERRIDING SYSTEM VALUE SELECT {marks}{rest}");
         self.change(sql, params)
     }
 
@@ -138,7 +155,10 @@ impl Visit for Loan {
         let names = commas(values.iter().map(|(column, _)| quote(&column.name)));
         let ((record, params), test) = (record(key, values), compare(table, "="));
         let Table { only, sql, .. } = table;
-        self.change(format!("UPDATE {only} {sql} SET ({names}) = (SELECT {record}) WHERE {test}"), &params)
+        self.change(
+            format!("UPDATE {only} {sql} SET ({names}) = (SELECT {record}) WHERE {test}"),
+            &params,
+        )
     }
 
     fn delete(&mut self, table: &Table, key: &[Cell]) -> io::Result<()> {

@@ -25,7 +25,8 @@ impl PostgresUrl {
     /// Whether a mount with these options uses TLS. Only on loopback need the owner ask for that.
     pub fn uses_tls(&self, options: &Options) -> bool {
         let host = &self.server.host;
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback =
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         self.tls.unwrap_or(!is_loopback || options.ca.is_some() || options.connect_to.is_some())
     }
 }
@@ -74,7 +75,8 @@ impl FromStr for PostgresUrl {
 
 impl fmt::Display for PostgresUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [user, database] = [&self.user, &self.database].map(|it| utf8_percent_encode(it, ESCAPED));
+        let [user, database] =
+            [&self.user, &self.database].map(|it| utf8_percent_encode(it, ESCAPED));
         let origin = self.server.origin();
         write!(f, "postgres://{user}@{}/{database}", origin.trim_start_matches("tcp://"))?;
         match self.tls {

@@ -15,7 +15,9 @@ pub(super) struct Relation {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    Table { has_rowid: bool },
+    Table {
+        has_rowid: bool,
+    },
     /// A view or a virtual table, whose rows may be another table's.
     Derived,
     /// Where a virtual table keeps its data.
@@ -74,7 +76,8 @@ pub(super) fn describe(open: &Open, relation: &Relation) -> io::Result<Table> {
     };
     let columns: Option<Vec<Column>> = rows.iter().map(column).collect();
     let columns = columns.ok_or_else(|| io::Error::other("the table's schema is not UTF-8"))?;
-    let mut table = Table { sql, only: "", columns, key: Vec::new(), definition: Vec::new(), is_steady: true };
+    let mut table =
+        Table { sql, only: "", columns, key: Vec::new(), definition: Vec::new(), is_steady: true };
     // The text of a view or a trigger would tell of other tables.
     if let Kind::Table { has_rowid } = relation.kind {
         let own = "SELECT sql FROM main.sqlite_schema WHERE tbl_name = ? COLLATE NOCASE AND type != 'trigger'";
@@ -107,7 +110,8 @@ fn key(
             quote(&column.name)
         });
         let sql = alias.or(rowid(table).filter(|_| has_rowid).map(String::from));
-        let part = |sql| KeyPart { sql, column: declared, is_text: false, collation: String::new() };
+        let part =
+            |sql| KeyPart { sql, column: declared, is_text: false, collation: String::new() };
         return Ok(sql.map(part).into_iter().collect());
     };
     let parts = open.ask(&format!("PRAGMA main.index_xinfo({})", quote(&index)), &[])?;

@@ -44,7 +44,8 @@ impl Open {
     }
 
     pub(super) fn empty(should_stop: impl FnMut() -> bool + Send + 'static) -> io::Result<Self> {
-        let open = Self { connection: Connection::open_in_memory().map_err(failure)?, _place: None };
+        let open =
+            Self { connection: Connection::open_in_memory().map_err(failure)?, _place: None };
         open.begin("PRAGMA foreign_keys = OFF; BEGIN", should_stop).map_err(failure)
     }
 
@@ -110,16 +111,19 @@ pub(super) fn value(cell: &Cell) -> ValueRef<'_> {
 pub(super) fn failure(error: rusqlite::Error) -> io::Error {
     let (kind, reason) = match (error.sqlite_error().map(|error| error.code), error) {
         (Some(ErrorCode::CannotOpen), _) => return unopened(),
-        (Some(ErrorCode::OperationInterrupted), _) => (ErrorKind::TimedOut, "it took too long".into()),
+        (Some(ErrorCode::OperationInterrupted), _) => {
+            (ErrorKind::TimedOut, "it took too long".into())
+        }
         (Some(ErrorCode::DatabaseBusy), _) => {
             (ErrorKind::ResourceBusy, "another program has the database locked; try again".into())
         }
         (Some(ErrorCode::OutOfMemory), _) => {
             (ErrorKind::Other, format!("it needs over {} MiB of memory", MAX_HEAP >> 20))
         }
-        (Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig), error) => {
-            (ErrorKind::InvalidInput, error.to_string())
-        }
+        (
+            Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch | ErrorCode::TooBig),
+            error,
+        ) => (ErrorKind::InvalidInput, error.to_string()),
         (_, rusqlite::Error::SqlInputError { msg, .. }) => (ErrorKind::InvalidInput, msg),
         (_, rusqlite::Error::MultipleStatement | rusqlite::Error::Empty) => {
             (ErrorKind::InvalidInput, "give exactly one statement".into())

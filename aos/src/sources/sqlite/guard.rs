@@ -108,7 +108,8 @@ impl Guard {
 
     fn judge(&self, action: AuthAction<'_>) -> Result<(), &'static str> {
         use AuthAction::*;
-        let is_among = |all: &str, name: &str| all.split(' ').any(|it| it.eq_ignore_ascii_case(name));
+        let is_among =
+            |all: &str, name: &str| all.split(' ').any(|it| it.eq_ignore_ascii_case(name));
         let (is_allowed, refusal) = match action {
             Select | Recursive => return Ok(()),
             Function { function_name } => {

@@ -75,7 +75,8 @@ fn outline(
     let mut outline = Open::empty(should_stop)?;
     // The schema's text is the file's, and is trusted no more than a caller's.
     guard.widened(Access::Write).post(&mut outline)?;
-    let is_shadow = |name: &str| relations.iter().any(|it| it.kind == Kind::Shadow && it.name == name);
+    let is_shadow =
+        |name: &str| relations.iter().any(|it| it.kind == Kind::Shadow && it.name == name);
     let granted = || schema.iter().filter(|it| guard.access(&it.table) >= Access::Read);
     for kind in ["table", "index", "view"] {
         for definition in granted().filter(|it| it.kind == kind && !is_shadow(&it.table)) {

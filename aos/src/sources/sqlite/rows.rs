@@ -17,7 +17,12 @@ impl Visit for Open {
     }
 
     /// Rows with NULL in their key come last, by rowid.
-    fn keys(&mut self, table: &Table, after: Option<&[Cell]>, limit: usize) -> io::Result<Vec<Key>> {
+    fn keys(
+        &mut self,
+        table: &Table,
+        after: Option<&[Cell]>,
+        limit: usize,
+    ) -> io::Result<Vec<Key>> {
         let (name, has_null) = (&table.sql, has_null(table));
         let (mut keys, mut last) = (Vec::new(), Cell::Real(f64::NEG_INFINITY));
         if let Some([Cell::Null, rowid]) = after {

@@ -35,7 +35,8 @@ impl Cell {
             let decoded = value.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
             decoded.ok_or("that is not base64")
         };
-        let only = |name| value.get(name).filter(|_| value.as_object().is_some_and(|o| o.len() == 1));
+        let only =
+            |name| value.get(name).filter(|_| value.as_object().is_some_and(|o| o.len() == 1));
         Ok(match (value, only(BLOB), only(RAW_TEXT)) {
             (Value::Null, ..) => Self::Null,
             (Value::Bool(truth), ..) => Self::Integer((*truth).into()),

@@ -9,8 +9,9 @@ use arc_afs::records::{About, Named, Records};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::names::{self, QUERY, SCHEMA};
-use super::{Cell, Database, Key, Row, Table, Visit, commas, invalid, writing};
+use super::names::{self, ENDING, QUERY, SCHEMA};
+use super::writing::{self, Fields};
+use super::{Cell, Database, Key, Row, Table, Visit, commas, invalid};
 
 /// The most bytes of long keys that are remembered.
 const MAX_REMEMBERED: usize = 4 << 20;
@@ -76,9 +77,24 @@ impl<D: Database> Files<D> {
         Ok(visit.row(table, &key)?.filter(|row| names::file(&table.key, &row.key) == name))
     }
 
+    /// Writes a row, but for the commit.
+    fn write(&self, path: &Path, fields: &Fields) -> io::Result<D::Visit> {
+        let Place::Row(folder, name) = Place::of(path)? else { return Err(fixed()) };
+        let (mut visit, table) = self.enter(folder, true)?;
+        if table.key.is_empty() {
+            return Err(invalid("its rows are not files; use `query`"));
+        }
+        match self.row(&mut visit, &table, name)? {
+            Some(row) => writing::change(&mut visit, &table, &row, fields)?,
+            None => writing::add(&mut visit, &table, name, fields)?,
+        }
+        Ok(visit)
+    }
+
     fn top(&self, after: Option<&[u8]>, limit: usize) -> io::Result<Vec<Named>> {
         let folders = self.database.visit(false)?.folders()?;
-        let mut all: Vec<Named> = folders.into_iter().map(|it| (it.into(), About::Folder)).collect();
+        let mut all: Vec<Named> =
+            folders.into_iter().map(|it| (it.into(), About::Folder)).collect();
         all.push((QUERY.into(), About::program(self.tool.len() as u64)));
         all.retain(|(name, _)| after < Some(name.as_slice()));
         all.sort_by(|a, b| a.0.cmp(&b.0));
@@ -103,7 +119,10 @@ impl<D: Database> Files<D> {
             for key in visit.keys(&table, last.as_deref(), limit.saturating_sub(page.len()))? {
                 let name = names::file(&table.key, &key);
                 self.long.lock().remember(&name, &key);
-                page.push((name.into(), About::File { size: None, modified: None, executable: false }));
+                page.push((
+                    name.into(),
+                    About::File { size: None, modified: None, executable: false },
+                ));
             }
         }
         page.truncate(limit);
@@ -149,18 +168,24 @@ impl<D: Database> Records for Files<D> {
     }
 
     fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let Place::Row(folder, name) = Place::of(path)? else { return Err(fixed()) };
-        let fields = serde_json::from_slice(bytes)
-            .map_err(|error| invalid(format!("a row is one JSON object: {error}")))?;
-        let (mut visit, table) = self.enter(folder, true)?;
-        if table.key.is_empty() {
-            return Err(invalid("its rows are not files; use `query`"));
+        self.write(path, &serde_json::from_slice(bytes).map_err(malformed)?)?.commit()
+    }
+
+    fn can_hold(&self, path: &Path) -> io::Result<()> {
+        match Place::of(path)? {
+            Place::Row(_, name) if name.ends_with(ENDING) && !name.starts_with('.') => Ok(()),
+            Place::Row(..) => Err(invalid("a row's file is named KEY.json")),
+            _ => Err(fixed()),
         }
-        match self.row(&mut visit, &table, name)? {
-            Some(row) => writing::change(&mut visit, &table, &row, &fields)?,
-            None => writing::add(&mut visit, &table, name, &fields)?,
+    }
+
+    /// A row that is whole is written and rolled back, so that a broken constraint fails the write.
+    fn vet(&self, path: &Path, start: &[u8]) -> io::Result<()> {
+        match serde_json::from_slice(start) {
+            Ok(fields) => self.write(path, &fields).map(drop),
+            Err(error) if error.is_eof() => Ok(()),
+            Err(error) => Err(malformed(error)),
         }
-        visit.commit()
     }
 
     fn make_folder(&self, _: &Path) -> io::Result<()> {
@@ -222,6 +247,10 @@ fn schema(table: &Table) -> Vec<u8> {
         "definition": table.definition,
     });
     format!("{schema:#}\n").into_bytes()
+}
+
+fn malformed(error: serde_json::Error) -> io::Error {
+    invalid(format!("a row is one JSON object: {error}"))
 }
 
 fn absent() -> io::Error {

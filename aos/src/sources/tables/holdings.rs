@@ -32,7 +32,8 @@ impl Holdings {
         let tool = within(&top, QUERY);
         let chains = door.read(|state, subject| {
             // Runs may each mount the same source at one path.
-            let is_here = |held: &&Held| state.mount_of(held).is_some_and(|it| it.mount.path == top);
+            let is_here =
+                |held: &&Held| state.mount_of(held).is_some_and(|it| it.mount.path == top);
             let all: Vec<&Held> = state.usable(subject).filter(is_here).collect();
             let may_pay = |held: &&Held| {
                 let call = tool.as_ref().map(|tool| Request::new(arc_spec::Action::ToolCall, tool));
@@ -47,7 +48,9 @@ impl Holdings {
             let counted = all.iter().filter(|held| charges_all(state, held, &payers));
             let with_access = |held: &&Held| {
                 let writes = |link: &Held| {
-                    link.terms().allow.write && !link.terms().ask.write && !limits(link, Meter::Write)
+                    link.terms().allow.write
+                        && !link.terms().ask.write
+                        && !limits(link, Meter::Write)
                 };
                 let writes = !could_escape && state.chain(held).all(writes);
                 let links = state.chain(held).map(|link| link.grant().clone()).collect();

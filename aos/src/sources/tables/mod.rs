@@ -55,7 +55,8 @@ pub(super) trait Visit {
     fn table(&mut self, folder: &str) -> io::Result<Option<Table>>;
 
     /// Up to `limit` keys in order, from the first beyond `after`.
-    fn keys(&mut self, table: &Table, after: Option<&[Cell]>, limit: usize) -> io::Result<Vec<Key>>;
+    fn keys(&mut self, table: &Table, after: Option<&[Cell]>, limit: usize)
+    -> io::Result<Vec<Key>>;
 
     /// The row whose key the database takes to equal `key`, which may be spelled otherwise.
     fn row(&mut self, table: &Table, key: &[Cell]) -> io::Result<Option<Row>>;
@@ -116,7 +117,7 @@ pub(super) struct Row {
 
 struct Tables<D> {
     database: Arc<D>,
-    files: Arc<dyn Provider>,
+    files: Shelf,
     door: Arc<Door>,
     mount: Mount,
     turns: Arc<Semaphore>,
@@ -125,7 +126,7 @@ struct Tables<D> {
 pub(super) fn serve<D: Database>(database: D, opening: Opening) -> Arc<dyn Source> {
     let (Opening { mount, door, .. }, database) = (opening, Arc::new(database));
     let tool = holdings::within(&mount.path, names::QUERY).map(|path| tool_file(&path, D::HELP));
-    let files = Arc::new(Shelf::new(Arc::new(Files::new(database.clone(), tool.unwrap_or_default()))));
+    let files = Shelf::new(Arc::new(Files::new(database.clone(), tool.unwrap_or_default())));
     Arc::new(Tables { database, files, door, mount, turns: Semaphore::new(MAX_QUERIES).into() })
 }
 
@@ -146,7 +147,7 @@ pub(super) fn invalid(reason: impl Into<String>) -> io::Error {
 #[async_trait]
 impl<D: Database> Source for Tables<D> {
     fn files(&self) -> Arc<dyn Provider> {
-        self.files.clone()
+        Arc::new(self.files.clone())
     }
 
     async fn call(&self, tool: &Path, input: Vec<u8>) -> Result<Vec<u8>, String> {
@@ -155,6 +156,9 @@ impl<D: Database> Source for Tables<D> {
         }
         let query = Query::read(input)?;
         let turn = self.turns.clone().acquire_owned().await.map_err(|error| error.to_string())?;
-        self.database.query(query, Holdings::of(self.door.clone(), &self.mount), turn).await
+        let holdings = Holdings::of(self.door.clone(), &self.mount);
+        let answer = self.database.query(query, holdings, turn).await;
+        self.files.outdate();
+        answer
     }
 }

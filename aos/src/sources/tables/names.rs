@@ -81,7 +81,8 @@ fn text(bytes: &[u8], is_taken: bool) -> String {
     };
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if c.is_control() || "%/\\,~".contains(c) || (name.is_empty() && (is_taken || c == '.')) {
+            if c.is_control() || "%/\\,~".contains(c) || (name.is_empty() && (is_taken || c == '.'))
+            {
                 escape(&mut name, c.encode_utf8(&mut [0; 4]).as_bytes());
             } else {
                 name.push(c);

@@ -46,7 +46,10 @@ impl Query {
             _ => return Err("`params` must be a list".into()),
         };
         if given.len() != count {
-            return Err(format!("the statement has {count} parameters, and `params` {}", given.len()));
+            return Err(format!(
+                "the statement has {count} parameters, and `params` {}",
+                given.len()
+            ));
         }
         Ok(given)
     }

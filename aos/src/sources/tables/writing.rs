@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use super::{Cell, Key, Row, Setting, Table, Visit, invalid, names};
 
-type Fields = Map<String, Value>;
+pub(super) type Fields = Map<String, Value>;
 
 /// Sets the columns that differ. So a value that JSON cannot tell from another is left as it is.
 pub(super) fn change(
@@ -67,7 +67,8 @@ pub(super) fn add(
     if visit.row(table, &key)?.is_some() {
         return Err(misnamed());
     }
-    let rest = all.iter().filter(|(index, (column, _))| !is_key(table, *index) && !column.generated);
+    let rest =
+        all.iter().filter(|(index, (column, _))| !is_key(table, *index) && !column.generated);
     visit.insert(table, &key, &rest.map(|(_, setting)| *setting).collect::<Vec<_>>())?;
     let row = visit.row(table, &key)?.filter(|row| names::file(&table.key, &row.key) == name);
     let row = row.ok_or_else(misnamed)?;

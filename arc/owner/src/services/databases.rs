@@ -33,7 +33,8 @@ pub(super) fn name(source: &str) -> &str {
 
 pub(super) fn check(kind: SourceKind, attachment: &Attachment) -> Result<()> {
     let Attachment { source, options, .. } = attachment;
-    let is_dialled = options.secret.is_some() || options.ca.is_some() || options.connect_to.is_some();
+    let is_dialled =
+        options.secret.is_some() || options.ca.is_some() || options.connect_to.is_some();
     let url = source.text().as_str().parse::<PostgresUrl>().ok();
     let unfit = [
         (
