@@ -18,7 +18,10 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 const VFS: &CStr = c"arc-pinned";
 
 /// Connections to one file share the first one's path to its `-shm`, so they share its descriptor.
-static FOLDERS: Mutex<Vec<((u64, u64), Weak<OwnedFd>)>> = Mutex::new(Vec::new());
+static FOLDERS: Mutex<Vec<(Identity, Weak<OwnedFd>)>> = Mutex::new(Vec::new());
+
+/// A device and an inode.
+type Identity = (u64, u64);
 
 /// A path that leads to one folder for as long as this lives.
 pub(super) struct Pinned {

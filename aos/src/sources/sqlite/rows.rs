@@ -117,9 +117,8 @@ fn compare(table: &Table, operator: &str) -> String {
 
 /// The test for NULL in a key, if the table allows that. It then allows any number of such rows.
 fn has_null(table: &Table) -> Option<String> {
-    let tests = table.key.iter().filter_map(|part| {
-        table.columns.get(part.column?)?.nullable.then(|| format!("{} IS NULL", part.sql))
-    });
+    let columns = table.key.iter().filter_map(|part| table.columns.get(part.column?));
+    let tests = columns.filter(|it| it.nullable).map(|it| format!("{} IS NULL", quote(&it.name)));
     tests.reduce(|all, test| format!("{all} OR {test}"))
 }
 
