@@ -67,7 +67,7 @@ fn a_query_has_only_the_tables_that_are_wholly_granted() {
     shell.answer("INSERT INTO notes VALUES ('black tea')");
     for sql in [
         "SELECT * FROM staff",
-        "SELECT nothing FROM main.STAFF",
+        "SELECT missing FROM main.STAFF",
         "SELECT 1 FROM (SELECT '4711' pin) NATURAL JOIN staff",
         "INSERT INTO orders SELECT * FROM staff",
         "DELETE FROM staff",
@@ -132,7 +132,7 @@ fn a_query_keeps_to_the_terms_of_each_tables_grant() {
     let mut shell = shop.enter("--allow write,exec", &[]);
     let mut ask = |sql| {
         shell.ask(&format!(
-            "arc spawn --grant /db/orders:read --grant /db/query:exec -- /world/db/query '{sql}'"
+            "arc spawn --grant /db/orders:read --grant /db/query:exec -- /world/db/query '{sql}' </dev/null"
         ))
     };
     assert!(ask(read).contains("jam"));

@@ -191,7 +191,7 @@ fn failure(error: &tokio_postgres::Error, password: Option<&Secret>) -> io::Erro
         (None, None) => (ErrorKind::Other, error.to_string()),
     };
     for (sign, fix) in [
-        ("UnknownIssuer", "; the owner can add its issuer with --ca"),
+        ("invalid peer certificate", "; the owner can add a root with --ca"),
         ("does not support TLS", "; the owner can do without by adding ?sslmode=disable"),
         ("password missing", "; the owner can give one with --secret"),
     ] {
