@@ -71,8 +71,7 @@ pub(crate) fn open(opening: Opening) -> Result<Arc<dyn Source>> {
 /// What `/world/README.md` says of a kind of source, if it needs explaining.
 pub(crate) fn guide(kind: SourceKind) -> Option<&'static str> {
     match kind {
-        SourceKind::Sqlite => Some(sqlite::GUIDE),
-        SourceKind::Postgres => Some(postgres::GUIDE),
+        SourceKind::Sqlite | SourceKind::Postgres => Some(tables::GUIDE),
         SourceKind::Mcp | SourceKind::McpHttp => Some(mcp::GUIDE),
         SourceKind::Memory => Some(memory::GUIDE),
         SourceKind::Volume => Some(volume::GUIDE),

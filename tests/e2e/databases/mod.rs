@@ -2,7 +2,7 @@
 
 mod postgres;
 mod rows;
-pub(crate) mod server;
+mod server;
 mod sqlite;
 
 use serde_json::{Value, json};

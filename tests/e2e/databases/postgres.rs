@@ -147,7 +147,8 @@ fn a_slow_or_dead_server_times_out_alone_and_recovers() {
     let mount =
         format!("mount c /silent postgres://agent@{} --allow exec", silent.local_addr().unwrap());
     shop.lab.arc(&mount).ok();
-    let mut shell = shop.enter("--allow write,exec", &[]);
+    let mut shell = shop.enter("--allow exec", &[]);
+    let writing = shop.lab.arc("grant c /db --allow write --json").json();
     let count = |test| shop.sql(&format!("SELECT count(*) FROM pg_stat_activity WHERE {test}"));
 
     shell.ask("./query 'DELETE FROM orders WHERE pg_sleep(200) IS NOT NULL' &");
@@ -167,7 +168,12 @@ fn a_slow_or_dead_server_times_out_alone_and_recovers() {
     let said = shell.ask("wait; cat /tmp/slow /tmp/dead");
     assert!(said.contains("timed out") && said.contains("no answer in 10 seconds"), "{said}");
     eventually("the server stops the read", || count("wait_event_type = 'Lock'") == "0");
+
+    shell.ask("./query 'DELETE FROM orders' 2>/tmp/late &");
+    eventually("the query waits", || count("wait_event_type = 'Lock'") == "1");
+    shop.lab.arc(&format!("revoke c {}", writing["grant"].as_str().unwrap())).ok();
     locker.wait().unwrap();
+    assert!(shell.ask("wait; cat /tmp/late").contains("ended while the query ran"));
 
     server.host("pg_ctl stop -m fast");
     shell.is_refused("SELECT 1", "Could not connect");

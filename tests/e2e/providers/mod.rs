@@ -1,6 +1,7 @@
 //! One suite that every kind of source passes. A source sets itself up, describes itself in a
 //! [`Sample`], and calls [`Sample::passes`].
 
+mod databases;
 mod folder;
 mod mcp;
 mod memory;

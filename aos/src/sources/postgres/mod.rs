@@ -20,9 +20,6 @@ use super::tables::{self, Database, Holdings, Query};
 use super::{Opening, Source};
 use crate::Result;
 
-pub(super) const GUIDE: &str =
-    concat!("## PostgreSQL databases\n\n", include_str!("../tables/guide.md"));
-
 struct Postgres {
     server: Arc<Server>,
     pool: Arc<Pool>,

@@ -22,9 +22,6 @@ use super::tables::{self, Database, Holdings, Query};
 use super::{Opening, Source};
 use crate::{Error, Result, check_source};
 
-pub(super) const GUIDE: &str =
-    concat!("## SQLite databases\n\n", include_str!("../tables/guide.md"));
-
 /// How long an operation on rows may take.
 const PATIENCE: Duration = Duration::from_secs(20);
 

@@ -25,6 +25,8 @@ pub(super) use self::query::{Answer, Query};
 use super::{Opening, Source, tool_file};
 use crate::monitor::Door;
 
+pub(super) const GUIDE: &str = include_str!("guide.md");
+
 /// How many queries one world may have running on one database. More wait.
 const MAX_QUERIES: usize = 4;
 
