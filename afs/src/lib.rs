@@ -7,6 +7,7 @@ mod error;
 mod folder;
 pub mod fuse;
 mod gate;
+pub mod layers;
 mod path;
 pub mod provider;
 pub mod records;

@@ -71,6 +71,15 @@ impl Path {
         self.stem().iter().filter(|byte| **byte == b'/').count()
     }
 
+    /// The deepest path that both are within.
+    pub fn shared_with(&self, other: &Self) -> Self {
+        let mut shared = self.clone();
+        while let Some((above, _)) = shared.split().filter(|_| !other.is_within(&shared)) {
+            shared = above;
+        }
+        shared
+    }
+
     /// Whether this is `folder`, or lies beneath it.
     pub fn is_within(&self, folder: &Self) -> bool {
         self.after(folder).is_some()

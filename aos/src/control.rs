@@ -125,6 +125,8 @@ pub struct RunStatus {
 /// A run that a client now sees.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Joined {
+    /// Its ID.
+    pub run: String,
     /// Its session.
     pub session: String,
     /// Whether the run has a terminal.

@@ -26,4 +26,4 @@ pub use error::{Context, Error, ErrorKind, Result};
 pub use outside::{BUILT_IN_PRICES, check_prices};
 pub use sources::{PostgresUrl, ServerCommand, check_sqlite, copy_notes};
 pub use store::Store;
-pub use worlds::{Shown, budget_kind, check_source, describe_cost, describe_grant};
+pub use worlds::{NO_RUN, Shown, Staged, budget_kind, check_source, describe_cost, describe_grant};

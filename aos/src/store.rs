@@ -173,6 +173,11 @@ impl Store {
         home_in(&self.session(session))
     }
 
+    /// What a session keeps in place of a mount's scratch names, made at first use.
+    pub(crate) fn scratch(&self, session: &str, key: &str) -> Result<PathBuf> {
+        part_of_disk(&self.disk_path(session), &["scratch", key])
+    }
+
     /// What a session has changed in the image whose digest is `hex`, made at first use.
     pub fn layer(&self, session: &str, hex: &str) -> Result<PathBuf> {
         layer_in(&self.session(session), hex)

@@ -14,7 +14,7 @@ pub(crate) fn summary(entry: &Entry) -> String {
     }));
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),
-        Action::RunStart | Action::RunEnd => parts.extend(entry.run.clone()),
+        Action::RunStart | Action::RunEnd | Action::RunUndo => parts.extend(entry.run.clone()),
         Action::SandboxStart | Action::SandboxStop | Action::DiskSnapshot | Action::DiskRestore => {
             parts.extend(entry.session.clone())
         }

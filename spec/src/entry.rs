@@ -194,6 +194,12 @@ named! {
         DiskSnapshot = "disk.snapshot",
         /// A session's disk became a snapshot's, or empty.
         DiskRestore = "disk.restore",
+        /// Staged changes were made in a host folder.
+        ReviewAccept = "review.accept",
+        /// Staged changes were dropped.
+        ReviewDiscard = "review.discard",
+        /// What a run changed in a host folder was put back.
+        RunUndo = "run.undo",
         /// A source is attached.
         MountAdd = "mount.add",
         /// A source is detached.

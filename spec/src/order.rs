@@ -123,6 +123,12 @@ pub struct Options {
     /// Whether the host stores what was read and sent.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep: bool,
+    /// Whether writes to a host folder are staged until the owner accepts them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub review: bool,
+    /// Patterns for the names in a host folder that are kept on the session's disk instead.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scratch: Vec<String>,
     /// Variables that runs get while it is granted.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,

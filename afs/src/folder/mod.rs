@@ -49,6 +49,24 @@ impl Folder {
         Ok(Self(Arc::new(Tree { top, only, private, listings: Listings::default(), is_root })))
     }
 
+    /// As [`link`](Provider::link), where `from` is in `other`, on the same file system.
+    pub(crate) fn adopt(
+        &self,
+        other: &Self,
+        from: &Path,
+        identity: Identity,
+        to: &Path,
+    ) -> io::Result<()> {
+        let (found, stat) = other.0.resolve(from)?;
+        if stat.identity != identity {
+            return Err(Errno::STALE.into());
+        }
+        let (parent, name) = self.parent(to)?;
+        // This follows only the link in /proc, even if it is to a symbolic link.
+        fs::linkat(fs::CWD, sys::through_proc(&found), &parent, name, AtFlags::SYMLINK_FOLLOW)
+            .map_err(|errno| self.explain(to, errno))
+    }
+
     /// The folder that holds `path`, and the last name.
     fn parent<'a>(&self, path: &'a Path) -> io::Result<(Dir, &'a OsStr)> {
         let (parent, name) = path.split().ok_or(Errno::BUSY)?;
@@ -136,14 +154,7 @@ impl Provider for Folder {
     }
 
     fn link(&self, from: &Path, identity: Identity, to: &Path) -> io::Result<()> {
-        let (found, stat) = self.0.resolve(from)?;
-        if stat.identity != identity {
-            return Err(Errno::STALE.into());
-        }
-        let (parent, name) = self.parent(to)?;
-        // This follows only the link in /proc, even if it is to a symbolic link.
-        fs::linkat(fs::CWD, sys::through_proc(&found), &parent, name, AtFlags::SYMLINK_FOLLOW)
-            .map_err(|errno| self.explain(to, errno))
+        self.adopt(self, from, identity, to)
     }
 
     fn rename(&self, from: &Path, to: &Path, how: Rename) -> io::Result<()> {

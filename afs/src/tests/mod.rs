@@ -3,6 +3,7 @@
 mod clerk;
 mod escapes;
 mod failures;
+mod layers;
 mod model;
 mod mounted;
 mod programs;

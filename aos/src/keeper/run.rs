@@ -110,6 +110,7 @@ impl Run {
             status: None,
         };
         let joined = Joined {
+            run: job.id.clone(),
             session: session.into(),
             terminal: job.terminal.is_some(),
             started: true,

@@ -55,6 +55,11 @@ impl Door {
         self.runs.lock().retain(|live| live != run);
     }
 
+    /// The live run that started last.
+    pub(crate) fn latest_run(&self) -> Option<String> {
+        self.runs.lock().last().cloned()
+    }
+
     /// The start of an entry about something that was done behind this door.
     pub(crate) fn blank(&self, action: Action) -> Entry {
         let run = match self.runs.lock().as_slice() {

@@ -75,9 +75,13 @@ impl Monitor {
         self.books.lock().record(entry, ambient::now()).map(drop)
     }
 
-    /// Records what a client did to the computer's disks or bindings, and returns its `seq`.
+    /// Records what a client did to the computer's disks, bindings or folders, and returns its `seq`.
     pub(crate) fn note(&self, entry: Entry) -> Result<u64> {
-        if !matches!(entry.action, Action::DiskSnapshot | Action::DiskRestore | Action::MountBind) {
+        use Action::{DiskRestore, DiskSnapshot, MountBind, ReviewAccept, ReviewDiscard, RunUndo};
+        if !matches!(
+            entry.action,
+            DiskSnapshot | DiskRestore | MountBind | ReviewAccept | ReviewDiscard | RunUndo
+        ) {
             return Err(Error::input(format!("a client cannot record `{}`", entry.action)));
         }
         self.books.lock().record(entry, ambient::now())

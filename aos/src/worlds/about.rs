@@ -107,8 +107,19 @@ fn explain(held: &Held, mount: &Mount) -> String {
         (terms.ask.exec, "each call to a tool waits for your owner's approval"),
         (options.sensitive, "sensitive: looking in it closes what is not cleared"),
         (options.cleared, "cleared"),
+        (
+            options.review,
+            "under review: your changes reach your owner's folder once they accept them",
+        ),
     ];
     text.extend(notes.iter().filter(|(holds, _)| *holds).map(|(_, note)| format!(", {note}")));
+    if !options.scratch.is_empty() {
+        let _ = write!(
+            text,
+            ", but for `{}`, which your owner does not get",
+            options.scratch.join("`, `")
+        );
+    }
     text.extend(
         options.secret.iter().map(|name| format!(", with `${name}` as the key in a header")),
     );

@@ -2,6 +2,7 @@
 
 mod about;
 mod history;
+mod layers;
 mod shown;
 mod tools;
 
@@ -12,12 +13,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
+use arc_afs::layers::Archive;
 use arc_afs::{Document, Folder, World};
 use arc_spec::{Mount, Mounted, Reach, SourceKind, Text, WorldPath};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
+pub use self::layers::{NO_RUN, Staged};
 pub use self::shown::Shown;
 pub(crate) use self::tools::{CallError, MAX_TOOL_BYTES};
 use crate::control::Uplink;
@@ -31,6 +34,7 @@ pub(crate) struct Worlds {
     store: Store,
     monitor: Arc<Monitor>,
     network: Arc<Network>,
+    archive: Arc<Archive>,
     views: Mutex<Vec<Weak<View>>>,
 }
 
@@ -42,6 +46,7 @@ pub(crate) struct View {
     /// Where its sources start sandboxes. It is set before any is attached, or never.
     pub children: OnceLock<Arc<Children>>,
     store: Store,
+    archive: Arc<Archive>,
     runtime: Handle,
     /// Held while mounts are attached and detached, which may wait for a slow source.
     refreshing: Mutex<()>,
@@ -67,7 +72,13 @@ pub fn check_source(source: &Path, home: &Path) -> Result<()> {
 
 impl Worlds {
     pub(crate) fn new(store: Store, monitor: Arc<Monitor>, network: Arc<Network>) -> Self {
-        Self { store, monitor, network, views: Mutex::default() }
+        Self {
+            archive: Arc::new(store.archive()),
+            store,
+            monitor,
+            network,
+            views: Mutex::default(),
+        }
     }
 
     /// A world of `session`, with nothing attached until it is [refreshed](View::refresh).
@@ -102,6 +113,7 @@ impl Worlds {
             door,
             store: self.store.clone(),
             children: OnceLock::new(),
+            archive: self.archive.clone(),
             runtime: Handle::current(),
             refreshing: Mutex::default(),
             attached: Mutex::default(),
@@ -167,7 +179,7 @@ impl View {
     fn attach(&self, mount: Mount, bound: Text) -> Result<()> {
         let Some(place) = in_world(&mount.path) else { return Ok(()) };
         let (files, source) = if mount.kind() == SourceKind::Host {
-            (Arc::new(open_source(&host_path(&bound), self.store.home())?) as _, None)
+            (self.open_folder(&mount, &bound)?, None)
         } else {
             let source = sources::open(Opening {
                 mount: mount.clone(),
@@ -197,13 +209,14 @@ impl View {
     /// Where the host's `folder` is in this world, if it can be read there.
     pub(crate) fn locate(&self, folder: &Path) -> Option<WorldPath> {
         let attached = self.attached.lock();
-        let places = attached.iter().filter_map(|(path, Attached { bound: source, .. })| {
+        let places = attached.iter().filter_map(|(path, Attached { bound: source, mount, .. })| {
             let beneath = folder.strip_prefix(host_path(source)).ok()?;
             let place: PathBuf =
                 Path::new(&OsString::from_vec(path.to_bytes())).iter().chain(beneath).collect();
             let place = WorldPath::from_bytes(&place.into_os_string().into_vec()).ok()?;
             let reach = self.door.read(|state, subject| state.reach(subject, &place, true));
-            (reach >= Reach::Read).then(|| ((reach, source.as_str().len()), place))
+            (reach >= Reach::Read)
+                .then(|| ((reach, mount.options.review, source.as_str().len()), place))
         });
         let is_hidden =
             folder.starts_with(self.store.home()) && !is_carried(folder, self.store.home());

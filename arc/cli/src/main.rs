@@ -66,6 +66,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Revoke(args) => grants::revoke(&context()?, args),
         Command::World(args) => world::world(&context()?, args),
         Command::Mcp(args) => commands::mcp::serve(context()?, args),
+        Command::Review(command) => commands::review::run(&context()?, command),
         Command::Secret(command) => secrets::secret(&context()?, command),
         Command::Presets(args) => presets::presets(&context()?, args),
         Command::Prices => presets::prices(),

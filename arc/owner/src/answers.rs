@@ -78,7 +78,7 @@ impl Offer {
 
     fn of_new_site(site: Site, mut wish: Wish, state: &State) -> Result<Self> {
         let source = Source::Site(site);
-        wish.allow.write |= Attachment::usual_actions(&source).write;
+        wish.allow.write |= Attachment::usual_actions(&source, &Default::default()).write;
         let is_free = |path: &WorldPath| {
             !path.is_reserved()
                 && state.mounts().iter().all(|mounted| !mounted.mount.path.overlaps(path))

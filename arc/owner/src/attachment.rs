@@ -54,9 +54,10 @@ impl Attachment {
         }
     }
 
-    /// The actions of a grant that names none. A tunnel is of no use without sending.
-    pub fn usual_actions(source: &Source) -> Allow {
-        Allow { write: source.site().is_some_and(Site::is_tunnel), exec: false }
+    /// The actions of a grant that names none. A tunnel is of no use without sending, nor a review
+    /// without writing.
+    pub fn usual_actions(source: &Source, options: &Options) -> Allow {
+        Allow { write: options.review || source.site().is_some_and(Site::is_tunnel), exec: false }
     }
 
     /// Refuses options and terms that would have no effect on this source, or could not be enforced.
@@ -64,6 +65,10 @@ impl Attachment {
         let (options, site) = (&self.options, self.source.site());
         options.secret.as_deref().map(Secret::name).transpose()?;
         self.wish.iter().try_for_each(|wish| wish.check(&self.source))?;
+        Wish::hide(options.scratch.clone())?;
+        let is_layered = options.review || !options.scratch.is_empty();
+        let why = "--review and --scratch are for a folder of this machine";
+        refuse(&self.source, &[(is_layered && !self.source.is_folder(), why)])?;
         if let Source::Service(_) = self.source {
             return crate::services::check(self.source.kind(), self);
         }

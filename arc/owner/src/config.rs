@@ -7,8 +7,9 @@ use arc_spec::Budget;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::manifest::patterns;
 use crate::toml_file::{List, Pairs, TomlFile, expand};
-use crate::{Wish, words};
+use crate::words;
 
 /// What every run gets without being told.
 #[derive(Debug, Clone, Default)]
@@ -17,6 +18,10 @@ pub struct RunDefaults {
     pub read: Vec<PathBuf>,
     /// Sources to write.
     pub write: Vec<PathBuf>,
+    /// Folders to write under review.
+    pub review: Vec<PathBuf>,
+    /// Patterns to keep out of the folders that a run writes.
+    pub scratch: Vec<String>,
     /// Patterns to hide in a run's sources.
     pub hide: Vec<String>,
     /// Budgets on each of a run's sources.
@@ -36,6 +41,9 @@ struct Keys {
     read: List,
     #[serde(default)]
     write: List,
+    #[serde(default)]
+    review: List,
+    scratch: Option<Spanned<List>>,
     hide: Option<Spanned<List>>,
     budget: Option<Spanned<Pairs>>,
     #[serde(default)]
@@ -56,15 +64,15 @@ impl RunDefaults {
         let keys: Keys = file.parse()?;
         let paths =
             |List(paths)| paths.iter().map(|path| expand(path, user_home)).collect::<Vec<_>>();
-        let hide = file
-            .optional(&keys.hide, |List(patterns)| Wish::hide(patterns.clone()))?
-            .unwrap_or_default();
+        let (hide, scratch) = (patterns(&file, &keys.hide)?, patterns(&file, &keys.scratch)?);
         let budgets = file.optional(&keys.budget, |Pairs(budgets)| {
             budgets.iter().map(|budget| words::budget(budget)).collect()
         })?;
         Ok(Self {
             read: paths(keys.read),
             write: paths(keys.write),
+            review: paths(keys.review),
+            scratch: scratch.patterns().into(),
             presets: keys.preset.0,
             secrets: keys.secret.0,
             hide: hide.patterns().into(),

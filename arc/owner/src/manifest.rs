@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Error, Result};
-use arc_spec::{Options, WorldPath};
+use arc_spec::{Allow, Hide, Options, WorldPath};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -73,6 +73,9 @@ pub(crate) struct MountKeys {
     cleared: bool,
     #[serde(default)]
     keep: bool,
+    #[serde(default)]
+    review: bool,
+    scratch: Option<Spanned<List>>,
     env: Option<Spanned<Pairs>>,
     with: Option<Spanned<List>>,
     tool: Option<Spanned<List>>,
@@ -124,10 +127,13 @@ pub(crate) fn read_mounts(
             sensitive: keys.sensitive,
             cleared: keys.cleared,
             keep: keys.keep,
+            review: keys.review,
+            scratch: patterns(file, &keys.scratch)?.patterns().into(),
             env: variables(file, &keys.env)?,
             ..Options::default()
         };
-        let mut attachment = Attachment { wish: wish(file, keys, &source)?, source, options };
+        let usual = Attachment::usual_actions(&source, &options);
+        let mut attachment = Attachment { wish: wish(file, keys, usual)?, source, options };
         let [with, tools] = [&keys.with, &keys.tool]
             .map(|list| list.as_ref().map_or(&[][..], |list| &list.get_ref().0));
         let there = Host { cwd: folder.into(), ..host.clone() };
@@ -136,6 +142,11 @@ pub(crate) fn read_mounts(
         mounts.insert(path, attachment);
     }
     Ok(mounts)
+}
+
+/// Checks a list in gitignore syntax.
+pub(crate) fn patterns(file: &TomlFile, list: &Option<Spanned<List>>) -> Result<Hide> {
+    Ok(file.optional(list, |List(patterns)| Wish::hide(patterns.clone()))?.unwrap_or_default())
 }
 
 fn variables(file: &TomlFile, env: &Option<Spanned<Pairs>>) -> Result<BTreeMap<String, String>> {
@@ -194,14 +205,12 @@ fn mount_path<'a>(
     }
 }
 
-fn wish(file: &TomlFile, keys: &MountKeys, source: &Source) -> Result<Option<Wish>> {
+fn wish(file: &TomlFile, keys: &MountKeys, usual: Allow) -> Result<Option<Wish>> {
     let budgets = file.optional(&keys.budget, |Pairs(budgets)| {
         budgets.iter().map(|budget| words::budget(budget)).collect()
     })?;
     let wish = Wish {
-        hide: file
-            .optional(&keys.hide, |List(patterns)| Wish::hide(patterns.clone()))?
-            .unwrap_or_default(),
+        hide: patterns(file, &keys.hide)?,
         budgets: budgets.unwrap_or_default(),
         expires: file.optional(&keys.expires, |Word(expires)| words::duration(expires))?,
         ask: file.optional(&keys.ask, |List(actions)| words::ask(actions))?.unwrap_or_default(),
@@ -216,6 +225,5 @@ fn wish(file: &TomlFile, keys: &MountKeys, source: &Source) -> Result<Option<Wis
             wish.clone().allowing(words::allow(actions)?)
         }
     };
-    file.optional(&keys.allow, allowed)?
-        .map_or_else(|| wish.clone().allowing(Some(Attachment::usual_actions(source))), Ok)
+    file.optional(&keys.allow, allowed)?.map_or_else(|| wish.clone().allowing(Some(usual)), Ok)
 }

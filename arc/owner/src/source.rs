@@ -68,6 +68,11 @@ impl Source {
         SourceKind::of(self.text().as_str())
     }
 
+    /// Whether it is a folder of this machine.
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Self::Host(path) if path.is_dir())
+    }
+
     /// Where it is on the network, if it is.
     pub fn site(&self) -> Option<&Site> {
         if let Self::Site(site) = self { Some(site) } else { None }

@@ -69,12 +69,25 @@ pub fn show_budget(budget: &Budget) -> String {
 
 /// How a mount's options are shown, after its source. All are, since each can send a secret astray.
 pub fn show_options(options: &Options) -> String {
-    let Options { secret, ca, connect_to, sensitive, cleared, keep, env, with, tools } = options;
+    let Options {
+        secret,
+        ca,
+        connect_to,
+        sensitive,
+        cleared,
+        keep,
+        review,
+        scratch,
+        env,
+        with,
+        tools,
+    } = options;
     let flags = [
         (ca.is_some(), "its own CA"),
         (*sensitive, "sensitive"),
         (*cleared, "cleared"),
         (*keep, "kept"),
+        (*review, "under review"),
     ];
     let parts = secret
         .iter()
@@ -83,6 +96,7 @@ pub fn show_options(options: &Options) -> String {
     let parts =
         parts.chain(flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| (*flag).into()));
     parts
+        .chain(scratch.iter().map(|pattern| format!("scratch {pattern}")))
         .chain(env.iter().map(|(name, value)| format!("{name}={value}")))
         .chain(
             with.iter()

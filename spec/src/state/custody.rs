@@ -90,7 +90,9 @@ impl State {
     }
 
     pub(super) fn check_custody(&self, entry: &Entry) -> Result<Effect, Invalid> {
-        use Action::{DiskRestore, DiskSnapshot, FileSign, MountBind};
+        use Action::{
+            DiskRestore, DiskSnapshot, FileSign, MountBind, ReviewAccept, ReviewDiscard, RunUndo,
+        };
         let on_disk = matches!(entry.action, DiskSnapshot | DiskRestore | FileSign);
         ensure!(
             entry.actor == self.identity.did
@@ -98,6 +100,9 @@ impl State {
                 && entry.session.is_some() == on_disk
                 && (entry.content.is_some() || !matches!(entry.action, DiskSnapshot | FileSign))
                 && (entry.source.is_some() || !matches!(entry.action, MountBind | FileSign))
+                && (entry.path.is_some()
+                    || !matches!(entry.action, ReviewAccept | ReviewDiscard | RunUndo))
+                && (entry.run.is_some() || entry.action != RunUndo)
                 && entry.source.as_ref().is_none_or(|source| source.as_str().len() <= MAX_TEXT),
             "it does not have the fields of a `{}`",
             entry.action

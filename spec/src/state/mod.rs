@@ -165,6 +165,9 @@ impl State {
                 | Action::MountBind
                 | Action::DiskSnapshot
                 | Action::DiskRestore
+                | Action::ReviewAccept
+                | Action::ReviewDiscard
+                | Action::RunUndo
                 | Action::FileSign => self.check_custody(&entry)?,
                 Action::GrantIssue if entry.outcome == Outcome::Denied => {
                     ensure!(

@@ -5,16 +5,24 @@ use crate::lab::Lab;
 
 #[test]
 fn a_folder_passes_the_provider_suite() {
-    let lab = Lab::with_computer();
+    passes(&Lab::with_computer(), ".");
+}
+
+#[test]
+fn a_folder_under_review_passes_the_provider_suite() {
+    passes(&Lab::with_computer(), ". --review --scratch target");
+}
+
+fn passes(lab: &Lab, source: &str) {
     lab.write("a/one", "the one\n");
     lab.write("b/two", "the other\n");
     let sample = Sample {
-        source: ".",
+        source,
         explained: "`/world/s`: read only",
         file: ("a/one", "the one"),
         other: "b/two",
         new: Some(New { path: "a/new", content: "the first" }),
         ..Sample::default()
     };
-    sample.passes(&lab);
+    sample.passes(lab);
 }

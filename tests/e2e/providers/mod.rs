@@ -83,6 +83,8 @@ impl Sample<'_> {
 impl Trial<'_> {
     /// Mounts it, and returns the grant's ID.
     fn mount(&self, terms: &str) -> Value {
+        let terms =
+            if terms.contains("--allow") { terms } else { &format!("--allow read {terms}") };
         let mounted = self.lab.arc(&format!("mount c /s {} --json {terms}", self.sample.source));
         mounted.json()["grant"].clone()
     }

@@ -9,6 +9,7 @@ pub(crate) mod moving;
 pub(crate) mod outside;
 #[cfg(test)]
 mod reference;
+pub(crate) mod review;
 pub(crate) mod runs;
 pub(crate) mod sleep;
 pub(crate) mod witness;
@@ -87,6 +88,8 @@ pub(crate) enum Command {
     World(world::World),
     /// Serve a computer over MCP on standard input and output, to an agent that lives outside
     Mcp(world::Mcp),
+    #[command(flatten)]
+    Review(review::Command),
     /// Store, list and delete secrets
     #[command(subcommand)]
     Secret(outside::Secret),

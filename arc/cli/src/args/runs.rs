@@ -23,6 +23,12 @@ pub(crate) struct Run {
     /// Mount a folder, a file or a URL for this run, to read and write
     #[arg(long, value_name = "SOURCE")]
     pub write: Vec<PathBuf>,
+    /// Mount a folder for this run, and stage what is written to it, until `arc accept`
+    #[arg(long, value_name = "DIR")]
+    pub review: Vec<PathBuf>,
+    /// Keep what matches on the computer's disk, and not in the folders that this run writes
+    #[arg(long, value_name = "GLOB")]
+    pub scratch: Vec<String>,
     /// Mount https://HOST with a secret, from the store or else from your environment
     #[arg(long, value_name = "KEY@HOST")]
     pub secret: Vec<String>,

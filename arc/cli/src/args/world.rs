@@ -33,6 +33,12 @@ pub(crate) struct Mount {
     /// Store what is read and sent, for `arc why --payloads`
     #[arg(long)]
     keep: bool,
+    /// Stage what is written to a folder, until `arc accept`. It makes write the default of --allow
+    #[arg(long)]
+    review: bool,
+    /// Keep what matches on the computer's disk, and not in the folder, as in --scratch target
+    #[arg(long, value_name = "GLOB")]
+    scratch: Vec<String>,
     #[command(flatten)]
     upstream: Upstream,
     /// Give an mcp: server this part of the computer's grants, such as /docs:write
@@ -155,8 +161,11 @@ impl Mount {
         options.sensitive |= self.sensitive;
         options.cleared |= self.cleared;
         options.keep |= self.keep;
+        options.review |= self.review;
+        options.scratch.extend_from_slice(&self.scratch);
         self.upstream.apply(options)?;
-        let usual = Wish { allow: Attachment::usual_actions(&mount.source), ..Wish::default() };
+        let usual =
+            Wish { allow: Attachment::usual_actions(&mount.source, options), ..Wish::default() };
         Ok(Attachment { wish: self.terms.apply(mount.wish.unwrap_or(usual))?, ..mount })
     }
 }

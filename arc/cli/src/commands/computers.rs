@@ -240,6 +240,9 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
         Some(name) => context.home.store(name)?,
         None => context.computer(None)?.store().clone(),
     };
+    for phrase in super::review::staged(&store) {
+        output::warn(&Error::failed(format!("removing {} loses the {phrase}", store.name())));
+    }
     output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
     let Remains { backups, mounts, forks } = context.home.remains(&store);
     Computer::remove(&store)?;

@@ -79,6 +79,7 @@ pub(crate) fn unmount(context: &Context, args: world::Unmount) -> Result<()> {
     let later = "`arc revoke` notes a grant's end, for when it is back";
     computer.check_not_moved().map_err(|error| error.fix(later))?;
     order(&computer, |signer| signer.unmount(&path))?;
+    super::review::remind(computer.store());
     output::done(args.json, &json!({"unmounted": path}))
 }
 

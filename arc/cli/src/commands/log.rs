@@ -144,7 +144,7 @@ pub(super) fn detail(entry: &Entry) -> String {
     }));
     match entry.action {
         Action::ComputerCreate => parts.push(format!("by {}", entry.actor)),
-        Action::RunStart | Action::RunEnd => parts.extend(entry.run.clone()),
+        Action::RunStart | Action::RunEnd | Action::RunUndo => parts.extend(entry.run.clone()),
         Action::SandboxStart
         | Action::SandboxStop
         | Action::SandboxPause

@@ -16,6 +16,7 @@ pub(crate) mod mcp;
 pub(crate) mod moving;
 pub(crate) mod presets;
 pub(crate) mod requests;
+pub(crate) mod review;
 pub(crate) mod secrets;
 pub(crate) mod sleep;
 pub(crate) mod snapshots;

@@ -31,7 +31,8 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
         with_mounts: args.with_mounts,
         with_image: args.with_image,
     };
-    let (packing, moving) = (computer.packing(&how, launcher)?, how.moving);
+    let (mut packing, moving) = (computer.packing(&how, launcher)?, how.moving);
+    packing.left.extend(super::review::staged(computer.store()));
     let path = args.output.filter(|_| !args.dry_run);
     let is_piped = path.as_deref() == Some(Path::new("-"));
     if is_piped && io::stdout().is_terminal() {

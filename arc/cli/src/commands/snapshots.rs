@@ -107,6 +107,9 @@ pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
         Ok(notices.unwrap_or_default())
     };
     fill().map_err(|error| super::apply::undo(Some(&fork), error))?.iter().for_each(output::warn);
+    super::review::staged(computer.store())
+        .iter()
+        .for_each(|phrase| output::say(format_args!("the fork does not get the {phrase}")));
     super::computers::announce(&fork, args.json)
 }
 

@@ -17,7 +17,9 @@ use arc_owner::{Attachment, Computer, Settings};
 use arc_spec::WorldPath;
 use serde_json::json;
 
+pub(crate) use self::risk::risk;
 use crate::args::{self, runs};
+use crate::commands::review;
 use crate::context::{Context, User};
 use crate::{keeper, output};
 
@@ -173,9 +175,11 @@ pub(crate) fn awake(context: &Context, computer: &Computer, id: &OsStr) -> Resul
 fn follow(computer: &Computer, attached: Attached, detachable: bool) -> Result<u8> {
     let joined = attached.joined().clone();
     let status = console::follow(attached, detachable)?.as_ref().map_or(0, report);
+    review::warn_if_incomplete(computer.store(), &joined.run);
     if joined.started && io::stderr().is_terminal() {
         summary::print(computer, &joined.session, joined.log_offset)
             .unwrap_or_else(|error| output::warn(&error));
+        review::remind(computer.store());
     }
     Ok(status)
 }

@@ -20,7 +20,7 @@ pub(super) fn gather(
     args: &Run,
     defaults: &RunDefaults,
 ) -> Result<Named> {
-    let is_told = !(args.read.is_empty() && args.write.is_empty());
+    let is_told = !(args.read.is_empty() && args.write.is_empty() && args.review.is_empty());
     let (read, write): (&[PathBuf], &[PathBuf]) =
         if is_told { (&args.read, &args.write) } else { (&defaults.read, &defaults.write) };
     let plain = |source: Source, write| {
@@ -28,6 +28,11 @@ pub(super) fn gather(
         (None, Attachment { source, options: Options::default(), wish: Some(wish) })
     };
     let mut mounts = Named::new();
+    for typed in if is_told { &args.review } else { &defaults.review } {
+        let (name, mut mount) = plain(context.source(typed)?, true);
+        mount.options.review = true;
+        mounts.push((name, mount));
+    }
     for (typed, write) in write.iter().zip(repeat(true)).chain(read.iter().zip(repeat(false))) {
         mounts.push(plain(context.source(typed)?, write));
     }
@@ -57,6 +62,7 @@ pub(super) fn gather(
             .with_secrets(|name| context.has_secret(computer, name) || from_caller(name).is_some());
         mounts.extend(preset.into_iter().map(|(path, mount)| (Some(path), mount)));
     }
+    set_aside(&mut mounts, &args.scratch, &defaults.scratch)?;
     narrow(&mut mounts, &no_model, args, defaults)?;
     // The same grant twice would double its budget.
     let mut unique = Named::new();
@@ -88,6 +94,20 @@ pub(super) fn secrets(
         ))
     };
     names.filter(|name| !context.has_secret(computer, name)).map(borrow).collect()
+}
+
+/// Gives the scratch patterns to each folder that the run writes.
+fn set_aside(mounts: &mut Named, given: &[String], usual: &[String]) -> Result<()> {
+    let is_written = |mount: &&mut Attachment| {
+        mount.source.is_folder() && mount.wish.as_ref().is_some_and(|wish| wish.allow.write)
+    };
+    let mut folders = mounts.iter_mut().map(|(_, mount)| mount).filter(is_written).peekable();
+    if !given.is_empty() && folders.peek().is_none() {
+        return Err(Error::input("--scratch fits none of this run's own mounts")
+            .fix("name a folder with --write or --review, or give --scratch to `arc mount`"));
+    }
+    folders.for_each(|mount| mount.options.scratch.extend([usual, given].concat()));
+    Ok(())
 }
 
 /// Gives each mount those of the run's terms that mean something for it. A flag that would then

@@ -20,7 +20,7 @@ const CONFIG: &str = "git runs commands that its configuration names";
 
 /// Why the host file at `path` is a risk. A name that was `placed` by a rename or a link may have
 /// brought a whole folder with it.
-pub(super) fn risk(path: &str, placed: bool) -> Option<&'static str> {
+pub(crate) fn risk(path: &str, placed: bool) -> Option<&'static str> {
     let parts: Vec<&str> = path.split('/').collect();
     if parts.iter().any(|part| matches!(*part, ".husky" | ".githooks")) {
         return Some(HOOK);
