@@ -65,6 +65,18 @@ pub trait Records: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether a [`get`](Self::get) is an act in itself, which is charged and may not be repeated.
+    /// Each opening then makes one, and nothing else does, so a size is unknown until then.
+    fn is_live(&self) -> bool {
+        false
+    }
+
+    /// The name of a file to read in place of the folder named `folder`, which is beside it. It is
+    /// for a source in which one path can be both. It must not block.
+    fn stand_in(&self, _folder: &[u8]) -> Option<Vec<u8>> {
+        None
+    }
+
     /// How long one call may take.
     fn patience(&self) -> Duration {
         Duration::from_secs(30)

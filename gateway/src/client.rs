@@ -17,7 +17,8 @@ use crate::trust::Offer;
 use crate::{Direction, Egress, Gateway, Pass, Refusal, Report, Request, Route};
 use crate::{Service, Target, Warden, headers};
 
-/// A reply whose body is still arriving. Dropping it ends the exchange.
+/// A reply whose body is still arriving. Dropping it ends the exchange. An error in its body
+/// holds the [`Refusal`] that cut it.
 pub type Streamed = Response<BoxBody<Bytes, io::Error>>;
 
 /// Sends the host's own requests, which no warden is asked about. All else holds: the address rule,

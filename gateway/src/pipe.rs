@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -9,16 +10,22 @@ use hyper::HeaderMap;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Refusal;
+
 /// The reading end, which hyper holds.
 pub(crate) struct Pipe {
     first: Bytes,
     rest: Option<mpsc::Receiver<Piece>>,
     broken: bool,
+    cause: Cause,
     presence: Option<oneshot::Sender<()>>,
 }
 
 /// The writing end. Dropping it breaks the body.
-pub(crate) struct Feed(mpsc::Sender<Piece>);
+pub(crate) struct Feed(mpsc::Sender<Piece>, Cause);
+
+/// Why the body was broken, if that was said.
+type Cause = Arc<OnceLock<Refusal>>;
 
 enum Piece {
     Data(Bytes),
@@ -27,12 +34,13 @@ enum Piece {
 
 impl Pipe {
     pub(crate) fn whole(bytes: Bytes) -> Self {
-        Self { first: bytes, rest: None, broken: false, presence: None }
+        Self { first: bytes, rest: None, broken: false, cause: Cause::default(), presence: None }
     }
 
     pub(crate) fn starting_with(first: Bytes) -> (Feed, Self) {
         let (sender, receiver) = mpsc::channel(1);
-        (Feed(sender), Self { rest: Some(receiver), ..Self::whole(first) })
+        let pipe = Self { rest: Some(receiver), ..Self::whole(first) };
+        (Feed(sender, pipe.cause.clone()), pipe)
     }
 
     /// Keeps `presence` for as long as the body has a reader.
@@ -50,6 +58,11 @@ impl Feed {
     /// Waits for room. Returns whether the body still has a reader.
     pub(crate) async fn send(&self, bytes: Bytes) -> bool {
         bytes.is_empty() || self.0.send(Piece::Data(bytes)).await.is_ok()
+    }
+
+    /// Breaks the body, with an error that holds `refusal`.
+    pub(crate) fn cut(self, refusal: &Refusal) {
+        self.1.get_or_init(|| refusal.clone());
     }
 
     pub(crate) async fn end(self, trailers: Option<HeaderMap>) {
@@ -75,7 +88,11 @@ impl Body for Pipe {
                 self.rest = None;
                 Poll::Ready(trailers.map(|trailers| Ok(Frame::trailers(trailers))))
             }
-            None if self.broken => Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into()))),
+            None if self.broken => {
+                let kind = io::ErrorKind::ConnectionAborted;
+                let cause = self.cause.get().cloned();
+                Poll::Ready(Some(Err(cause.map_or(kind.into(), |it| io::Error::new(kind, it)))))
+            }
             None => {
                 // On an error hyper drops what it has buffered. One pause lets it flush first.
                 self.broken = true;

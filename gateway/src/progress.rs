@@ -95,7 +95,7 @@ impl<P: Pass> Progress<P> {
         let fate = self.stage.borrow().fate;
         let meter = self.meter.lock().take().filter(|_| fate != Fate::Unsent);
         let usage = meter.and_then(|meter| meter.finish(failure.is_none()));
-        self.pass.settle(Report { fate, failure: failure.map(Refusal::summary), usage }).await;
+        self.pass.settle(Report { fate, failure: failure.map(Refusal::to_string), usage }).await;
     }
 }
 

@@ -40,10 +40,6 @@ impl Refusal {
         Self::own(400, "client_left", "The client went away before the end.")
     }
 
-    pub(crate) fn summary(&self) -> String {
-        format!("{}: {}", self.kind, self.message)
-    }
-
     pub(crate) fn response(&self) -> Response<Pipe> {
         let mut error = self.details.clone();
         error.insert("type".into(), self.kind.into());

@@ -131,6 +131,8 @@ impl Outlet {
     pub(crate) fn refuse(self, refusal: &Refusal) {
         if let Some(client) = self.client {
             let _ = client.send(refusal.response());
+        } else if let Some(feed) = self.feed {
+            feed.cut(refusal);
         }
     }
 

@@ -94,7 +94,8 @@ pub enum Fate {
 }
 
 /// A no, which the client gets as `{"error": {"type", "message"}}`.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{kind}: {message}")]
 pub struct Refusal {
     /// The HTTP status: 403 for all that a retry cannot change.
     pub status: u16,

@@ -123,7 +123,7 @@ impl Relay {
                     500.. => CloseCode::Error,
                     _ => CloseCode::Policy,
                 };
-                let reason = refusal.summary();
+                let reason = refusal.to_string();
                 // A control frame has room for a code and 123 bytes.
                 let reason = reason[..reason.floor_char_boundary(123)].into();
                 let away = CloseFrame { code: CloseCode::Away, reason: Utf8Bytes::default() };

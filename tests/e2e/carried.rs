@@ -89,7 +89,7 @@ fn rm_lists_the_backups_mounts_and_forks_that_remain() {
     let (shelf, mounts) = (lab.path("shelf"), lab.host("echo $ARC_HOME/mounts/*").ok());
     assert_eq!(
         lab.arc("rm c --yes --json").json(),
-        json!({"removed": "c", "backups": [shelf], "mounts": [mounts], "forks": ["child"]})
+        json!({"removed": "c", "backups": [shelf], "mounts": [mounts], "volumes": [], "forks": ["child"]})
     );
     lab.host(&format!("test -e {mounts}/w/f")).ok();
     lab.at("twin", "arc rm c --yes")

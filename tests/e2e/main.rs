@@ -4,6 +4,7 @@
 mod backends;
 mod backups;
 mod browser;
+mod buckets;
 mod carried;
 mod computers;
 mod crashes;
@@ -38,4 +39,5 @@ mod toolchains;
 mod tools;
 mod undo;
 mod vm;
+mod volumes;
 mod witnesses;

@@ -45,6 +45,11 @@ impl Server {
         Some(server)
     }
 
+    /// Its http URL.
+    pub(crate) fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.ports[0])
+    }
+
     /// Runs a script with the variables that name this server. `$TLS` is its https URL.
     pub(crate) fn host(&self, lab: &Lab, script: &str) -> Done {
         let [http, .., https] = self.ports;

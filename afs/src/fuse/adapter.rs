@@ -20,6 +20,7 @@ use fuser::{
 use rustix::fs::{FileType, OFlags};
 
 use super::convert::{self, BLOCK, LIFETIME, Owner};
+use super::detours::Detours;
 use super::waiting::Waiting;
 use super::{Kernel, links};
 use crate::World;
@@ -41,6 +42,7 @@ const GENERATION: Generation = Generation(0);
 pub(super) struct Adapter {
     world: Arc<World>,
     waiting: Arc<Waiting>,
+    detours: Arc<Detours>,
     kernel: Arc<Kernel>,
     owner: Owner,
     /// Where it is mounted, if that is on the host.
@@ -56,7 +58,8 @@ impl Adapter {
         owner: Owner,
         mountpoint: Option<PathBuf>,
     ) -> Self {
-        Self { world, waiting: Arc::default(), kernel, owner, mountpoint, transfer: MAX_TRANSFER }
+        let (waiting, detours) = Default::default();
+        Self { world, waiting, detours, kernel, owner, mountpoint, transfer: MAX_TRANSFER }
     }
 
     pub(super) fn with_transfers_of(self, transfer: u32) -> Self {
@@ -119,9 +122,17 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let instead = self.detours.instead(req.pid(), node(parent), name.as_bytes());
         let name = name.to_owned();
         self.serve(req, parent, move |it| {
-            it.entry(it.world.lookup(node(parent), name.as_bytes()), reply);
+            let Some(file) = instead else {
+                return it.entry(it.world.lookup(node(parent), name.as_bytes()), reply);
+            };
+            match it.world.lookup(node(parent), &file) {
+                // For everyone else, the name is still the folder's.
+                Ok(found) => reply.entry(&Duration::ZERO, &convert::attr(&found, it.owner), GENERATION),
+                Err(error) => reply.error(error.into()),
+            }
         });
     }
 
@@ -257,7 +268,18 @@ impl Filesystem for Adapter {
         });
     }
 
+    fn opendir(&self, req: &Request, ino: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
+        // Those who walk a tree say one of these, as gVisor does at each step of a path.
+        let wants_file = !has(flags.0, OFlags::DIRECTORY) && !has(flags.0, OFlags::NOFOLLOW);
+        let stand_in = wants_file.then(|| self.world.stand_in(node(ino))).flatten();
+        if stand_in.is_some_and(|stand_in| self.detours.begin(req.pid(), stand_in)) {
+            return reply.error(Errno::ESTALE);
+        }
+        reply.opened(READER, FopenFlags::empty());
+    }
+
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        self.detours.end(req.pid());
         self.serve(req, ino, move |it| {
             let (opening, handle) = match flags.acc_mode() {
                 _ if has(flags.0, OFlags::TRUNC) => (Opening::Overwrite, WRITER),

@@ -3,6 +3,7 @@
 mod adapter;
 mod buffers;
 mod convert;
+mod detours;
 mod links;
 mod remote;
 mod waiting;

@@ -57,7 +57,9 @@ impl Shelf {
     pub(crate) fn fetch(&self, path: &Path, sheet: &Sheet) -> io::Result<Option<Copy>> {
         let has_copy = sheet.state.lock().copy.is_some();
         let about = if has_copy { self.ask_about(path) } else { self.about(path) }?;
-        if sheet.state.lock().copy.as_ref().is_some_and(|copy| copy.stands_for(about)) {
+        let is_shared = sheet.state.lock().unfinished > 0;
+        let stands = |copy: &Copy| if self.is_live() { is_shared } else { copy.stands_for(about) };
+        if sheet.state.lock().copy.as_ref().is_some_and(stands) {
             return Ok(None);
         }
         match about {
@@ -68,7 +70,11 @@ impl Shelf {
             About::File { .. } => {}
         }
         let asked = SystemTime::now();
-        let bytes = self.line().ask(path, |records, path| records.get(path))?;
+        let bytes = self.line().ask(path, |records, path| records.get(path));
+        let bytes = bytes.map_err(|error| match error.kind() {
+            ErrorKind::NotFound if self.is_live() => self.line().note(path, error),
+            _ => error,
+        })?;
         let hash = blake3::hash(&bytes).into();
         let bytes = self.hold(path, Arc::new(bytes))?;
         Ok(Some(Copy { bytes, hash, about, fetched: (Instant::now(), asked), was_read: false }))

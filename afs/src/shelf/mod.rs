@@ -40,6 +40,7 @@ pub struct Shelf(Arc<Shared>);
 
 struct Shared {
     line: Line,
+    is_live: bool,
     born: SystemTime,
     /// Serves the requests that may have to wait for the source.
     attendants: Arc<Crew>,
@@ -62,6 +63,7 @@ impl Shelf {
     /// Asks the source nothing until a file is used.
     pub fn new(records: Arc<dyn Records>) -> Self {
         Self(Arc::new(Shared {
+            is_live: records.is_live(),
             line: Line::new(records),
             born: SystemTime::now(),
             attendants: Arc::default(),
@@ -81,6 +83,14 @@ impl Shelf {
 
     pub(crate) fn line(&self) -> &Line {
         &self.0.line
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        self.0.is_live
+    }
+
+    pub(crate) fn stand_in(&self, folder: &[u8]) -> Option<Vec<u8>> {
+        self.line().records().ok()?.stand_in(folder)
     }
 
     /// Runs `job` on a thread that serves only this shelf. If too many wait, it is dropped.
@@ -125,7 +135,9 @@ impl Shelf {
         let (form, mode, size, modified) = match about {
             About::Folder => (Form::Folder, 0o755, None, None),
             About::File { size, modified, executable } => {
-                (Form::File, if executable { 0o755 } else { 0o644 }, size, modified)
+                // `tar` does not even open a file that seems empty, if all may read it.
+                let plain = if self.is_live() { 0o600 } else { 0o644 };
+                (Form::File, if executable { 0o755 } else { plain }, size, modified)
             }
         };
         let size = length.map(|length| length as u64).or(size).unwrap_or(0).min(1 << 62);

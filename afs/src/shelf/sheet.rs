@@ -32,6 +32,8 @@ pub(crate) struct State {
     pub(crate) draft: Option<Draft>,
     /// A reader has yet to reach the end of the copy, so the file is still said to be that.
     pub(crate) is_being_read: bool,
+    /// How many readers that is.
+    pub(crate) unfinished: u32,
     /// It has lost its name, so nothing is fetched or stored any more.
     pub(crate) is_removed: bool,
     /// When it was last seen to change.

@@ -62,7 +62,10 @@ impl World {
 
     /// Up to `length` bytes of a file from `offset`, and the length of the whole.
     pub fn read_at(&self, path: &Path, offset: u64, length: usize) -> io::Result<(Vec<u8>, u64)> {
-        let walk = self.walk(path)?;
+        let mut walk = self.walk(path)?;
+        if let Some(stand_in) = self.stand_in(walk.here()).filter(|_| walk.file().is_err()) {
+            walk.held.push(self.lookup(stand_in.parent, &stand_in.file)?);
+        }
         let (file, mut bytes) = (walk.file()?, Vec::new());
         self.open(file, Opening::Read)?;
         let mut read = || {

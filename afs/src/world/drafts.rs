@@ -143,7 +143,8 @@ impl World {
         usage.let_go(access);
         if usage.handles == 0 {
             usage.sheet = None;
-            sheet.state.lock().is_being_read = false;
+            let mut state = sheet.state.lock();
+            (state.is_being_read, state.unfinished) = (false, 0);
         }
     }
 

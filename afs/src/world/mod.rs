@@ -37,6 +37,7 @@ use self::mount::Mount;
 pub(crate) use self::reading::MAX_HASHED;
 pub(crate) use self::reading::{Listed, MAX_TRANSFER};
 pub(crate) use self::saved::SavedNode;
+pub(crate) use self::shelved::StandIn;
 use self::table::Table;
 pub(crate) use self::watch::Watcher;
 use self::watch::Watchers;

@@ -27,6 +27,14 @@ pub(super) struct Record<'a> {
     pub(super) reach: Reach,
 }
 
+/// Two names in one folder: a folder's, and that of the file that is read in its place.
+#[derive(PartialEq, Eq)]
+pub(crate) struct StandIn {
+    pub(crate) parent: NodeId,
+    pub(crate) folder: Vec<u8>,
+    pub(crate) file: Vec<u8>,
+}
+
 impl World {
     /// Why sources lately refused or failed, the newest last.
     pub fn failures(&self) -> Vec<(Path, String)> {
@@ -51,6 +59,16 @@ impl World {
     /// The shelf that a node is in, whose operations may take long.
     pub(crate) fn shelf_of(&self, id: NodeId) -> Option<Shelf> {
         self.table.lock().item(id)?.mount.shelf.clone()
+    }
+
+    /// The file to give whoever opens this folder as one, if its source has such a file.
+    pub(crate) fn stand_in(&self, id: NodeId) -> Option<StandIn> {
+        let (shelf, names) = (self.shelf_of(id)?, self.table.lock().names(id).ok()?);
+        let (above, folder) = names.latest().split()?;
+        // A mount's top has no neighbours in the mount.
+        let parent = self.table.lock().named(&above)?;
+        self.shelf_of(parent)?;
+        Some(StandIn { parent, file: shelf.stand_in(folder)?, folder: folder.into() })
     }
 
     pub(super) fn shelves(&self) -> Vec<(Arc<Mount>, Shelf)> {
@@ -88,7 +106,8 @@ impl World {
             About::File { size, .. } => size.is_none(),
             About::Folder => return Err(Error::Stale),
         };
-        if is_unsized && !sheet.state.lock().copy.as_ref().is_some_and(Copy::is_fresh) {
+        let is_fresh = || sheet.state.lock().copy.as_ref().is_some_and(Copy::is_fresh);
+        if is_unsized && !shelf.is_live() && !is_fresh() {
             let _turn = shelf.turn(sheet)?;
             self.fetch(record)?;
         }
@@ -114,6 +133,7 @@ impl World {
             self.fetch(record)?;
             let mut state = sheet.state.lock();
             state.is_being_read = true;
+            state.unfinished = state.unfinished.saturating_add(1);
             state.copy.iter_mut().for_each(|copy| copy.was_read = false);
         } else {
             self.refuse_unless_writable(record, super::writing::writing(&record.path, 0))?;
@@ -153,6 +173,8 @@ impl World {
         };
         let part = part(&bytes, offset, length);
         state.is_being_read = offset.saturating_add(part.len() as u64) < bytes.len() as u64;
+        let has_finished = !state.is_being_read && (bytes.is_empty() || !part.is_empty());
+        state.unfinished = state.unfinished.saturating_sub(has_finished.into());
         state.copy.iter_mut().for_each(|copy| copy.was_read = true);
         drop(state);
         hash.map(|hash| self.record_copy(record, &bytes, hash)).transpose()?;
@@ -171,7 +193,9 @@ impl World {
         if item.mount.is_overdrawn() {
             return Err(Refusal::Budget.into());
         }
-        let fetched = shelf.fetch(inner, sheet).map_err(stale)?;
+        // Looking a live file up again would only fetch it again.
+        let failed = |error| if shelf.is_live() { Error::Provider(error) } else { stale(error) };
+        let fetched = shelf.fetch(inner, sheet).map_err(failed)?;
         let whole = |copy: &Copy| (copy.bytes.share(), copy.hash);
         let kept = || sheet.state.lock().copy.as_ref().map(whole);
         let (bytes, hash) = fetched.as_ref().map(whole).or_else(kept).ok_or(Error::Stale)?;

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::Monitor;
 use super::books::{Price, Stop, ask};
 use super::descent::Agent;
+use super::sites;
 use crate::kept::Body;
 
 pub(crate) struct Door {
@@ -113,18 +114,17 @@ impl Door {
     fn reach_marking(&self, path: &WorldPath, is_folder: bool) -> Result<arc_spec::Reach, Refusal> {
         let mut books = self.monitor.books.lock();
         let (state, time) = (books.state(), books.now());
-        let reach = state.reach(
-            Subject { actor: self.actor(), session: &self.session, time },
-            path,
-            is_folder,
-        );
+        let subject = Subject { actor: self.actor(), session: &self.session, time };
+        let reach = state.reach(subject, path, is_folder);
+        if reach == arc_spec::Reach::None {
+            // The names in an HTTP mount are the asker's own, so they mark nothing.
+            return Ok(sites::reach(state, subject, path, is_folder));
+        }
         let is_beneath = |mounted: &&Mounted| {
             let Mount { options, path: top, .. } = &mounted.mount;
             options.sensitive && mounted.is_in(&self.session) && top != path && path.is_within(top)
         };
-        if let Some(mounted) =
-            state.mounts().iter().find(is_beneath).filter(|_| reach != arc_spec::Reach::None)
-        {
+        if let Some(mounted) = state.mounts().iter().find(is_beneath) {
             let top = mounted.mount.path.clone();
             books
                 .mark(&self.blank(Action::FileRead), top, time)
@@ -183,6 +183,10 @@ impl Gate for Door {
     }
 
     fn read(&self, reading: &Reading<'_>) -> Result<(), Refusal> {
+        if self.is_on_site(&spell(reading.path)?) {
+            // The request that fetched it was recorded and charged.
+            return Ok(());
+        }
         let action = if reading.kind == Kind::Folder { Action::FileList } else { Action::FileRead };
         let entry = self.entry(action, reading.path, reading.kind)?;
         let entry = Entry { content: reading.content.map(Digest), ..entry };
@@ -202,6 +206,10 @@ impl Gate for Door {
         };
         let (entry, to) =
             (self.entry(action, change.path, change.kind)?, change.to.map(spell).transpose()?);
+        if entry.path.as_ref().is_some_and(|path| self.is_on_site(path)) {
+            self.refuse(Entry { to, ..entry }, Denial::ReadOnly);
+            return Err(Refusal::ReadOnly);
+        }
         self.admit(
             Entry { outcome: Outcome::Pending, to, ..entry },
             Cost::of(Meter::Write, change.bytes),

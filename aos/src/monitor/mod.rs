@@ -6,6 +6,7 @@ mod calls;
 mod descent;
 mod door;
 mod egress;
+mod sites;
 mod tally;
 
 use std::sync::Arc;

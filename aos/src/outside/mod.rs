@@ -18,8 +18,11 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use arc_gateway::usage::Prices;
-use arc_gateway::{Authority, Egress, Gateway, Refusal, Request, Service, Target, Warden};
+use arc_gateway::{
+    Authority, Egress, Gateway, Refusal, Request, Service, Streamed, Target, Warden,
+};
 use arc_spec::{Action, Denial, Entry, Net, Scheme, Url, WorldPath};
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
@@ -149,6 +152,20 @@ impl Border {
         if let Some(Some(gateway)) = self.gateway.get() {
             gateway.drain().await;
         }
+    }
+
+    /// Sends a request for the one behind this border, just as if their sandbox had.
+    pub(crate) async fn request(
+        self: &Arc<Self>,
+        request: hyper::Request<Bytes>,
+    ) -> Result<Streamed, Refusal> {
+        let gateway = self.gateway().ok_or_else(|| Refusal {
+            status: 503,
+            kind: "gateway_failed",
+            message: "The computer's certificate authority cannot be loaded.".into(),
+            details: Default::default(),
+        })?;
+        gateway.ask(self.clone(), request).await
     }
 
     fn gateway(&self) -> Option<Arc<Gateway>> {

@@ -39,6 +39,11 @@ impl Border {
         (Client::new(self.uplink.egress()), route(mount, Some(site)))
     }
 
+    /// What stands for the secret of `mount` in this world's requests.
+    pub(crate) fn placeholder(&self, mount: &Mount) -> Option<String> {
+        Some(placeholder(self.door.actor(), mount.options.secret.as_ref()?))
+    }
+
     /// The secret of `mount` as it is at this moment, or the reason to give the agent. It blocks.
     pub(crate) fn secret(&self, mount: &Mount) -> Result<Option<Secret>, String> {
         self.network.credentials.plain(mount).map_err(missing)
@@ -49,7 +54,7 @@ impl Upstream {
     /// What stands for the mount's secret in a header such as `Authorization`. The secret takes its
     /// place on the way out, renewed if it is a refresh token, and is scrubbed from the reply.
     pub(crate) fn placeholder(&self) -> Option<String> {
-        Some(placeholder(self.border.door.actor(), self.mount.options.secret.as_ref()?))
+        self.border.placeholder(&self.mount)
     }
 
     /// Sends a request with an absolute URL on this server, and returns at the head of the reply,

@@ -1,5 +1,7 @@
 //! The sources that arc itself turns into files and tools.
 
+mod fetching;
+pub(crate) mod http;
 mod mcp;
 mod memory;
 mod postgres;
@@ -18,7 +20,9 @@ use tokio::runtime::Handle;
 pub use self::mcp::ServerCommand;
 pub use self::memory::copy_notes;
 pub use self::postgres::PostgresUrl;
+pub use self::s3::Bucket;
 pub use self::sqlite::check_sqlite;
+pub use self::volume::Volume;
 use crate::backend::COMMANDS;
 use crate::keeper::child::Children;
 use crate::monitor::Door;
@@ -64,19 +68,21 @@ pub(crate) fn open(opening: Opening) -> Result<Arc<dyn Source>> {
         SourceKind::Memory => memory::open(opening),
         SourceKind::Volume => volume::open(opening),
         SourceKind::S3 => s3::open(opening),
-        SourceKind::Host | SourceKind::Site => Err(Error::failed("it is no such source")),
+        SourceKind::Site => http::open(opening),
+        SourceKind::Host => Err(Error::failed("it is no such source")),
     }
 }
 
-/// What `/world/README.md` says of a kind of source, if it needs explaining.
-pub(crate) fn guide(kind: SourceKind) -> Option<&'static str> {
-    match kind {
+/// What `/world/README.md` says of a mount's kind of source, if it needs explaining.
+pub(crate) fn guide(mount: &Mount) -> Option<&'static str> {
+    match mount.kind() {
         SourceKind::Sqlite | SourceKind::Postgres => Some(tables::GUIDE),
         SourceKind::Mcp | SourceKind::McpHttp => Some(mcp::GUIDE),
         SourceKind::Memory => Some(memory::GUIDE),
         SourceKind::Volume => Some(volume::GUIDE),
         SourceKind::S3 => Some(s3::GUIDE),
-        SourceKind::Host | SourceKind::Site => None,
+        SourceKind::Site => http::base(mount).map(|_| http::GUIDE),
+        SourceKind::Host => None,
     }
 }
 

@@ -77,8 +77,8 @@ pub(super) fn readme(state: &State, subject: Subject<'_>) -> String {
     if state.mark().is_some() {
         list.push_str("\nThis computer has read sensitive material. Until your owner says otherwise, only what is sensitive or cleared can be written or reached.\n");
     }
-    let kinds = state.usable(subject).filter_map(|held| Some(state.mount_of(held)?.mount.kind()));
-    for guide in kinds.filter_map(crate::sources::guide) {
+    let mounts = state.usable(subject).filter_map(|held| Some(&state.mount_of(held)?.mount));
+    for guide in mounts.filter_map(crate::sources::guide) {
         if !list.contains(guide) {
             let _ = write!(list, "\n{guide}");
         }
@@ -101,6 +101,8 @@ fn explain(held: &Held, mount: &Mount) -> String {
         (Some(site), true) => format!("`{site}{beneath}`: any method"),
         (Some(site), false) => format!("`{site}{beneath}`: GET and HEAD"),
     };
+    let place = crate::sources::http::base(mount).map(|_| &terms.path);
+    text.extend(place.map(|path| format!(", also as files at `/world{path}`")));
     let notes = [
         (terms.allow.exec && mount.kind().has_tools(), "and its tools may be run"),
         (terms.ask.write, "each change waits for your owner's approval"),
@@ -121,7 +123,11 @@ fn explain(held: &Held, mount: &Mount) -> String {
         );
     }
     text.extend(
-        options.secret.iter().map(|name| format!(", with `${name}` as the key in a header")),
+        options
+            .secret
+            .iter()
+            .filter(|_| mount.is_site())
+            .map(|name| format!(", with `${name}` as the key in a header")),
     );
     text.extend(
         terms.expires.map(|end| format!(", until {:.0}", Time::from_seconds(end).timestamp())),

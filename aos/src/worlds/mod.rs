@@ -140,10 +140,12 @@ impl View {
     pub(crate) fn refresh(&self) -> Vec<Error> {
         let _alone = self.refreshing.lock();
         let mut wanted: BTreeMap<WorldPath, (Mount, Text)> = self.door.read(|state, subject| {
+            let has_files =
+                |mount: &Mount| !mount.is_site() || sources::http::base(mount).is_some();
             let mounts = state
                 .mounts()
                 .iter()
-                .filter(|mounted| mounted.is_in(subject.session) && !mounted.mount.is_site());
+                .filter(|mounted| mounted.is_in(subject.session) && has_files(&mounted.mount));
             // A sub-agent is given nothing after its start, so it needs only what it holds.
             let is_held = |mounted: &&Mounted| {
                 !self.door.is_sub_agent()

@@ -9,7 +9,7 @@ use arc_afs::{Folder, Provider};
 use arc_spec::{Mounted, Reach, SourceKind, State, Subject, Time, WorldPath};
 
 use super::{host_path, open_source};
-use crate::{Result, ambient};
+use crate::{Result, Volume, ambient};
 
 /// Asks the provider and the grant check that a world asks, so the two cannot disagree.
 pub struct Shown<'a> {
@@ -21,17 +21,22 @@ pub struct Shown<'a> {
 }
 
 impl<'a> Shown<'a> {
-    /// None unless it is a lasting mount of a host folder or file, of which a grant shows something.
+    /// None unless it is a lasting mount of a folder, a file or a volume, of which a grant shows some.
     pub fn of(state: &'a State, mounted: &'a Mounted, home: &Path) -> Result<Option<Self>> {
         let (mount, time) = (&mounted.mount, state.clock(ambient::now()));
-        let Some(source) = mounted.bound.as_ref().map(host_path) else { return Ok(None) };
-        if mount.run.is_some()
-            || mount.kind() != SourceKind::Host
-            || reach(state, time, &mount.path, !source.is_file()) == Reach::None
-        {
+        let Some(bound) = &mounted.bound else { return Ok(None) };
+        let is_file = mount.kind() == SourceKind::Host && host_path(bound).is_file();
+        if mount.run.is_some() || reach(state, time, &mount.path, !is_file) == Reach::None {
             return Ok(None);
         }
-        let folder = open_source(&source, home)?;
+        let (source, folder) = match mount.kind() {
+            SourceKind::Host => (host_path(bound), open_source(&host_path(bound), home)?),
+            SourceKind::Volume => {
+                let volume = Volume::of(bound.as_str())?;
+                (volume.folder(home), volume.open(home)?)
+            }
+            _ => return Ok(None),
+        };
         Ok(Some(Self { state, time, top: &mount.path, source, folder }))
     }
 

@@ -7,10 +7,12 @@ use arc_aos::backend::Author;
 use arc_aos::client::Caller;
 use arc_aos::control::{Machine, Uplink};
 use arc_aos::secrets::Secrets;
-use arc_aos::{Context as _, Error, Result};
+use arc_aos::{Bucket, Context as _, Error, Result};
 use arc_owner::keys::Owner;
+use arc_owner::moving::S3;
 use arc_owner::tool::Host;
 use arc_owner::{Computer, Home, Preset, RunDefaults, Settings, Source};
+use arc_spec::SourceKind;
 
 use crate::args::Session;
 use crate::output;
@@ -71,7 +73,11 @@ impl Context {
     }
 
     pub(crate) fn source(&self, typed: &Path) -> Result<Source> {
-        Source::find(typed, &self.host.cwd, &self.home)
+        // The order must name the service, which the usual variables may have meant.
+        let bucket = typed.to_str().filter(|typed| SourceKind::of(typed) == SourceKind::S3);
+        let bucket = bucket.map(|typed| Bucket::of(typed)?.or(usual_s3())).transpose()?;
+        let typed = bucket.map_or(typed.into(), |bucket| PathBuf::from(bucket.to_string()));
+        Source::find(&typed, &self.host.cwd, &self.home)
     }
 
     /// Fetches the image that `settings` name, if they have no digest for it.
@@ -147,4 +153,18 @@ fn folder(name: &str) -> Option<PathBuf> {
 
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The S3 service that the usual variables name, with no key.
+pub(crate) fn usual_s3() -> S3 {
+    S3 {
+        endpoint: ["ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"].into_iter().find_map(aws),
+        region: ["REGION", "DEFAULT_REGION"].into_iter().find_map(aws),
+        ..S3::default()
+    }
+}
+
+/// The variable `AWS_<name>`.
+pub(crate) fn aws(name: &str) -> Option<String> {
+    std::env::var(format!("AWS_{name}")).ok().filter(|value| !value.is_empty())
 }

@@ -68,6 +68,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Mcp(args) => commands::mcp::serve(context()?, args),
         Command::Review(command) => commands::review::run(&context()?, command),
         Command::Secret(command) => secrets::secret(&context()?, command),
+        Command::Volume(command) => commands::volumes::volume(&context()?, command),
         Command::Presets(args) => presets::presets(&context()?, args),
         Command::Prices => presets::prices(),
         Command::Requests(args) => requests::list(&context()?, args),

@@ -25,6 +25,7 @@ mod source;
 mod surprises;
 mod toml_file;
 pub mod tool;
+mod volumes;
 mod wish;
 pub mod words;
 
@@ -41,4 +42,5 @@ pub use settings::Settings;
 pub use snapshots::{Snapshot, Snapshots};
 pub use source::Source;
 pub use toml_file::read_text;
+pub use volumes::VolumeUser;
 pub use wish::Wish;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::{awkward_server, mount};
 use crate::lab::{Lab, eventually};
+use crate::network::upstream::Upstream;
 use crate::tools::tool;
 
 struct Agent {
@@ -244,4 +245,17 @@ fn an_agent_outside_calls_tools_and_runs_commands_and_can_cancel_both() {
     drop(agent);
     eventually("the keeper leaves", || lab.show()["keeper_pid"].is_null());
     lab.verify();
+}
+
+#[test]
+fn an_agent_outside_reads_an_api_and_sends_requests() {
+    let (upstream, lab) = (Upstream::plain(), Lab::with_computer());
+    lab.arc(&format!("mount c /api http://api.test {} --allow write", upstream.flag())).ok();
+    let Some(mut agent) = Agent::visit(&lab) else { return };
+    assert_eq!(agent.ok("read", json!({"path": "/api/users/7"})), "ok");
+    let input = json!({"path": "/users", "body": {}});
+    assert_eq!(agent.ok("execute", json!({"path": "/api/.request", "input": input})), "ok");
+    assert_eq!(upstream.lines(), ["GET /users/7", "POST /users"]);
+    let requests = lab.log("--action net.request --outcome ok");
+    assert!(requests.len() == 2 && requests.iter().all(|it| it["via"] == "mcp"), "{requests:?}");
 }

@@ -3,10 +3,11 @@
 mod approvals;
 mod budgets;
 mod effects;
+mod files;
 mod marks;
 mod reach;
 mod secrets;
-mod upstream;
+pub(crate) mod upstream;
 mod why;
 
 use serde_json::Value;

@@ -89,7 +89,7 @@ fn localhost_and_tunnels_come_and_go_under_a_running_program() {
     assert_eq!(shell.ask(&format!("{local}; curl -s -X DELETE raw.test:2222")), "okok");
     assert_eq!(
         shell.ask("ls /world; grep -c 'tcp://raw.test:2222' /world/README.md"),
-        "README.md\n1"
+        "README.md\nlocal\n1"
     );
     lab.arc("unmount c /local").ok();
     assert_eq!(shell.ask(&local), "closed");

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-pub(super) struct Upstream {
+pub(crate) struct Upstream {
     pub port: u16,
     seen: Arc<Mutex<Vec<Seen>>>,
 }
@@ -21,7 +21,7 @@ pub(super) struct Seen {
 
 impl Upstream {
     /// Answers every request with 200 and `ok`.
-    pub(super) fn plain() -> Self {
+    pub(crate) fn plain() -> Self {
         Self::new(|_, out| reply(out, 200, "", "ok"))
     }
 
@@ -45,7 +45,7 @@ impl Upstream {
     }
 
     /// The flag that points a mount here.
-    pub(super) fn flag(&self) -> String {
+    pub(crate) fn flag(&self) -> String {
         format!("--connect-to 127.0.0.1:{}", self.port)
     }
 
@@ -53,7 +53,7 @@ impl Upstream {
         self.seen.lock().unwrap().clone()
     }
 
-    pub(super) fn lines(&self) -> Vec<String> {
+    pub(crate) fn lines(&self) -> Vec<String> {
         self.seen().into_iter().map(|request| request.line).collect()
     }
 }

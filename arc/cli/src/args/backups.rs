@@ -15,7 +15,7 @@ pub(crate) struct Backup {
     /// Then drop all but the last N that this host made of it there
     #[arg(long, value_name = "N")]
     pub keep: Option<NonZero<usize>>,
-    /// Also back up what its grants show of the mounted folders and files
+    /// Also back up what its grants show of the mounted folders, files and volumes
     #[arg(long)]
     pub with_mounts: bool,
     /// Print JSON

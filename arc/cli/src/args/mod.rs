@@ -12,6 +12,7 @@ mod reference;
 pub(crate) mod review;
 pub(crate) mod runs;
 pub(crate) mod sleep;
+pub(crate) mod volumes;
 pub(crate) mod witness;
 pub(crate) mod world;
 
@@ -93,6 +94,9 @@ pub(crate) enum Command {
     /// Store, list and delete secrets
     #[command(subcommand)]
     Secret(outside::Secret),
+    /// List and delete volumes
+    #[command(subcommand)]
+    Volume(volumes::Volume),
     /// List the presets, or print one
     Presets(outside::Presets),
     /// Print the built-in price table

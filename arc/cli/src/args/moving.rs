@@ -100,7 +100,7 @@ pub(crate) struct Export {
     /// Also pack the owner's everyday key
     #[arg(long, requires = "passphrase")]
     pub with_owner: bool,
-    /// Also pack what its grants show of the mounted folders and files
+    /// Also pack what its grants show of the mounted folders, files and volumes
     #[arg(long)]
     pub with_mounts: bool,
     /// Also pack its image

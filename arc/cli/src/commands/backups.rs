@@ -8,7 +8,7 @@ use arc_owner::words;
 use serde_json::json;
 
 use crate::args::backups as args;
-use crate::context::Context;
+use crate::context::{Context, aws, usual_s3};
 use crate::keeper::launcher;
 use crate::{output, progress};
 
@@ -65,21 +65,16 @@ pub(super) fn find(context: &Context, typed: &Path) -> Result<Place> {
 
 /// The usual variables, and nothing else: no profile, and no metadata server.
 fn s3(context: &Context) -> Result<S3> {
-    let variable =
-        |name: &str| std::env::var(format!("AWS_{name}")).ok().filter(|value| !value.is_empty());
-    let (key_id, secret) =
-        variable("ACCESS_KEY_ID").zip(variable("SECRET_ACCESS_KEY")).ok_or_else(|| {
-            Error::input("there is no key for S3")
-                .fix("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-        })?;
-    let roots = variable("CA_BUNDLE").or_else(|| std::env::var("SSL_CERT_FILE").ok());
+    let (key_id, secret) = aws("ACCESS_KEY_ID").zip(aws("SECRET_ACCESS_KEY")).ok_or_else(|| {
+        Error::input("there is no key for S3")
+            .fix("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+    })?;
+    let roots = aws("CA_BUNDLE").or_else(|| std::env::var("SSL_CERT_FILE").ok());
     Ok(S3 {
-        endpoint: ["ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"].into_iter().find_map(variable),
-        region: ["REGION", "DEFAULT_REGION"].into_iter().find_map(variable),
         key_id,
         secret: secret.into(),
-        token: variable("SESSION_TOKEN").map(Into::into),
+        token: aws("SESSION_TOKEN").map(Into::into),
         roots: roots.filter(|file| !file.is_empty()).map(|file| context.host.cwd.join(file)),
-        patience: None,
+        ..usual_s3()
     })
 }

@@ -244,13 +244,17 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
         output::warn(&Error::failed(format!("removing {} loses the {phrase}", store.name())));
     }
     output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
-    let Remains { backups, mounts, forks } = context.home.remains(&store);
+    let Remains { backups, mounts, volumes, forks } = context.home.remains(&store);
     Computer::remove(&store)?;
-    for (what, all) in [("backups at", &backups), ("mounted files at", &mounts), ("fork", &forks)] {
+    for (what, all) in [
+        ("backups at", &backups),
+        ("mounted files at", &mounts),
+        ("volume", &volumes),
+        ("fork", &forks),
+    ] {
         all.iter().for_each(|one| output::say(format_args!("not removed: its {what} {one}")));
     }
-    let report =
-        json!({"removed": store.name(), "backups": backups, "mounts": mounts, "forks": forks});
+    let report = json!({"removed": store.name(), "backups": backups, "mounts": mounts, "volumes": volumes, "forks": forks});
     output::done(args.json, &report)
 }
 

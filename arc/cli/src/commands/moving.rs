@@ -165,7 +165,7 @@ fn welcome(
     notices.iter().for_each(output::warn);
     tell_witnesses(context, &computer);
     for (path, place) in carried {
-        output::say(format_args!("the files of {path} came along, and are at {}", place.display()));
+        output::say(format_args!("the files of {path} came along, and are at {place}"));
     }
     say_what_is_next(&computer).map(|()| computer)
 }

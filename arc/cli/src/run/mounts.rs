@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use arc_aos::secrets::Secret;
 use arc_aos::{Error, Result};
 use arc_owner::{Attachment, Computer, RunDefaults, Source, Wish};
-use arc_spec::{Allow, Budget, Meter, Options, WorldPath};
+use arc_spec::{Allow, Budget, Meter, Options, SourceKind, WorldPath};
 
 use crate::args::runs::Run;
 use crate::context::Context;
@@ -128,9 +128,12 @@ fn narrow(
         }
     };
     let any = |test: &dyn Fn(&Attachment) -> bool| mounts.iter().any(|(_, mount)| test(mount));
+    let dials = |mount: &Attachment| {
+        matches!(mount.source.kind(), SourceKind::Site | SourceKind::S3 | SourceKind::McpHttp)
+    };
     let is_idle = (!args.hide.is_empty() && !any(&|mount| mount.source.site().is_none()))
         || args.budget.iter().any(|budget| !any(&|mount| fits(budget, mount)));
-    if is_idle || (args.upstream.is_given() && !any(&|mount| mount.source.site().is_some())) {
+    if is_idle || (args.upstream.is_given() && !any(&dials)) {
         return Err(Error::input("a --hide, --budget, --ca or --connect-to fits none of this run's own mounts, from --read, --write, --secret and --preset")
             .fix("to narrow a lasting mount, revoke its grant and give one with those terms"));
     }
@@ -145,11 +148,11 @@ fn narrow(
         let own: Vec<Budget> =
             budgets.iter().filter(|budget| fits(budget, mount)).copied().collect();
         mount.options.keep |= args.keep;
-        match (mount.source.site(), &mut mount.wish) {
-            (None, Some(wish)) => {
-                wish.hide = Wish::hide([wish.hide.patterns(), hide.patterns()].concat())?
-            }
-            _ => args.upstream.apply(&mut mount.options)?,
+        if let (None, Some(wish)) = (mount.source.site(), &mut mount.wish) {
+            wish.hide = Wish::hide([wish.hide.patterns(), hide.patterns()].concat())?;
+        }
+        if dials(mount) {
+            args.upstream.apply(&mut mount.options)?;
         }
         mount.wish.iter_mut().for_each(|wish| wish.budgets.extend(&own));
     }

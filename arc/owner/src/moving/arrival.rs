@@ -14,7 +14,7 @@ use super::draft::{Draft, Former};
 use super::known::Known;
 use super::{About, IMAGE, Import, Imported, carried};
 use crate::computer::settings_file;
-use crate::{Computer, Home, Source, words};
+use crate::{Computer, Home, words};
 
 /// A bundle that has been verified, in a folder that is not yet a computer.
 pub(super) struct Arrival<'a> {
@@ -103,8 +103,7 @@ impl<'a> Arrival<'a> {
         if !is_copy {
             let unnamed =
                 carried.iter().filter(|(path, _)| how.binds.iter().all(|it| it.0 != *path));
-            let binds = unnamed.map(|(path, place)| (path.clone(), Source::Host(place.clone())));
-            let binds: Vec<_> = binds.chain(how.binds.iter().cloned()).collect();
+            let binds: Vec<_> = unnamed.chain(&how.binds).cloned().collect();
             self.take_lease(orders, &binds, &mut notices)?;
         } else if how.binds.is_empty() {
             files::write(&self.draft.copy_mark(), b"")?;

@@ -1,19 +1,19 @@
-//! Mounted folders and files that travel in a bundle, and live in the home of the host they reach.
+//! Folders, files and volumes that travel in a bundle, and live in the home of the host they reach.
 
 use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use arc_aos::{Result, Shown, Store, files};
+use arc_aos::{Result, Shown, Store, Volume, files};
 use arc_exports::bundle::{self, Part, Size, Writer};
-use arc_spec::{Held, Mount, Standing, State, WorldPath};
+use arc_spec::{Held, Mount, SourceKind, Standing, State, Text, WorldPath};
 use rustix::fs::Stat;
 
 use super::MOUNTS;
 use super::draft::{Draft, malformed};
-use crate::Home;
 use crate::source::host_path;
+use crate::{Home, Source};
 
 /// A device and an inode.
 pub(super) type FileId = [u64; 2];
@@ -67,15 +67,26 @@ pub(super) fn receive(
     draft: &Draft,
     parts: &[Part],
     state: &State,
-) -> Result<Vec<(WorldPath, PathBuf)>> {
+) -> Result<Vec<(WorldPath, Source)>> {
     let folder = Store::carried(home.path()).join(draft.id());
-    let mut moves = Vec::new();
+    let (mut moves, mut received) = (Vec::new(), Vec::<(WorldPath, Source)>::new());
     for (part, id) in parts.iter().filter_map(|it| Some((it, it.name.strip_prefix(MOUNTS)?))) {
-        let mount = state.mount(id).map(|mounted| &mounted.mount);
-        let mount =
-            mount.filter(|mount| mount.run.is_none() && mount.kind() == arc_spec::SourceKind::Host);
-        let path = &mount.ok_or_else(|| malformed(&part.name))?.path;
-        moves.push((&part.name, path.clone(), folder.join(host_path(&path.to_bytes()[1..]))));
+        let mount = state.mount(id).map(|mounted| &mounted.mount).filter(|it| it.run.is_none());
+        let mount = mount.ok_or_else(|| malformed(&part.name))?;
+        let (source, to, fits): (_, _, fn(&Metadata) -> bool) = match mount.kind() {
+            SourceKind::Host => {
+                let to = folder.join(host_path(&mount.path.to_bytes()[1..]));
+                (Source::Host(to.clone()), to, |found| found.is_dir() || found.is_file())
+            }
+            SourceKind::Volume => {
+                let is_free = |source: &Source| received.iter().all(|(_, taken)| taken != source);
+                let (source, volume) = new_volume(mount, draft, is_free)?;
+                (source, volume.folder(home.path()), Metadata::is_dir)
+            }
+            _ => return Err(malformed(&part.name)),
+        };
+        moves.push((&part.name, fits, to));
+        received.push((mount.path.clone(), source));
     }
     if moves.is_empty() {
         return Ok(Vec::new());
@@ -86,10 +97,27 @@ pub(super) fn receive(
     home.expose(&folder)?;
     // All the folders first, so that none is made through a link that a part brought.
     moves.iter().filter_map(|(.., to)| to.parent()).try_for_each(files::make_folder)?;
-    let put = |(part, path, to): (&String, _, PathBuf)| {
-        draft.take_part(part, |found| found.is_dir() || found.is_file(), &to).map(|()| (path, to))
-    };
-    moves.into_iter().map(put).collect()
+    moves.iter().try_for_each(|(part, fits, to)| draft.take_part(part, *fits, to))?;
+    Ok(received)
+}
+
+/// A name for a volume that came along. It ends with the draft's ID, so a bundle can neither replace
+/// a volume nor plant one that another computer will mount.
+fn new_volume(
+    mount: &Mount,
+    draft: &Draft,
+    is_free: impl Fn(&Source) -> bool,
+) -> Result<(Source, Volume)> {
+    let (old, mut number) = (Volume::of(mount.source.as_str())?, 1);
+    loop {
+        let twin = if number == 1 { String::new() } else { format!("-{number}") };
+        let volume = Volume::of(&format!("{:.40}{twin}-{}", old.name(), draft.id()))?;
+        let source = Source::Service(Text::from_bytes(volume.to_string().as_bytes()));
+        if is_free(&source) {
+            return Ok((source, volume));
+        }
+        number += 1;
+    }
 }
 
 pub(super) fn file_id(found: io::Result<Metadata>) -> Option<FileId> {

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
+use arc_aos::{Context, Error, ErrorKind, Result, Store, Volume, ambient, files};
 use arc_exports::bundle::Part;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
@@ -140,6 +140,10 @@ impl Draft {
     pub(super) fn discard(self) -> Result<()> {
         if self.store.folder().join(self.claim()).exists() {
             remove_tree(&Store::carried(self.store.home()).join(self.id()))?;
+            let (home, ending) = (self.store.home(), format!("-{}", self.id()));
+            for volume in Volume::all(home).iter().filter(|it| it.name().ends_with(&ending)) {
+                remove_tree(&volume.folder(home))?;
+            }
         }
         remove_tree(&self.store.folder())
     }

@@ -9,7 +9,7 @@ use arc_aos::log::{Custody, History};
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::{Error, ErrorKind, Result};
 use arc_exports::bundle::{Lock, Writer};
-use arc_spec::{SourceKind, State, WorldPath};
+use arc_spec::{Mounted, SourceKind, State, WorldPath};
 use zeroize::Zeroizing;
 
 use super::Card;
@@ -28,7 +28,7 @@ pub struct Export {
     pub passphrase: Option<Zeroizing<String>>,
     /// Whether the owner's everyday key goes along.
     pub with_owner: bool,
-    /// Whether what its grants show of the mounted folders and files goes along.
+    /// Whether what its grants show of the mounted folders, files and volumes goes along.
     pub with_mounts: bool,
     /// Whether its image goes along.
     pub with_image: bool,
@@ -62,14 +62,8 @@ impl Computer {
         left.push("~/.cache".into());
         left.extend((!state.asleep().is_empty()).then(|| "its hibernated memory".into()));
         left.extend(settings.tools.iter().map(|tool| format!("the tool {tool}")));
-        let folders = state
-            .mounts()
-            .iter()
-            .filter(|mounted| mounted.mount.kind() != SourceKind::Memory)
-            .filter(|mounted| !mounted.mount.is_site() && !carried.contains(&mounted.mount.path));
-        left.extend(folders.filter_map(|mounted| {
-            Some(format!("{}, which is {}", mounted.bound.as_ref()?, mounted.mount.path))
-        }));
+        let others = state.mounts().iter().filter(|it| !carried.contains(&it.mount.path));
+        left.extend(others.filter_map(staying));
         left.extend((!self.list_snapshots()?.is_empty()).then(|| "its snapshots".into()));
         // A running computer may delete a folder just as it is opened.
         let size = || measure(&history, &self.disks()?, &mounts, [&image, &self.notes()]);
@@ -132,5 +126,21 @@ impl Computer {
             Some(Secrets::holding(self.store(), &name)?.get(&name).map(|secret| (name, secret)))
         };
         Secrets::of(self.store()).names().into_iter().chain(named).filter_map(find).collect()
+    }
+}
+
+/// What of a mount stays on this host. A server is on no host, and memory travels.
+fn staying(Mounted { mount, bound, .. }: &Mounted) -> Option<String> {
+    let (source, path) = (bound.as_ref()?, &mount.path);
+    match mount.kind() {
+        SourceKind::Host | SourceKind::Sqlite | SourceKind::Volume => {
+            Some(format!("{source}, which is {path}"))
+        }
+        SourceKind::Mcp => Some(format!("the program that serves {path}")),
+        SourceKind::Site
+        | SourceKind::Postgres
+        | SourceKind::McpHttp
+        | SourceKind::S3
+        | SourceKind::Memory => None,
     }
 }

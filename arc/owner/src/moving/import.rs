@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::OnceLock;
 
 use arc_aos::secrets::Secrets;
@@ -39,7 +39,7 @@ pub struct Imported {
     /// It.
     pub computer: Computer,
     /// The mounts that came with it, and where their files now are.
-    pub carried: Vec<(WorldPath, PathBuf)>,
+    pub carried: Vec<(WorldPath, Source)>,
     /// What the user should know.
     pub notices: Vec<Error>,
 }

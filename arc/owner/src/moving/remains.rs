@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use arc_aos::log::Lines;
+use arc_aos::log::{History, Lines};
 use arc_aos::{Result, Store, files};
 use arc_spec::{Action, Did, Digest, Entry};
 use serde::{Deserialize, Serialize};
 
-use crate::Home;
+use crate::{Home, volumes};
 
 /// A fork gets its disk among this many first entries.
 const FORK_ENTRIES: usize = 16;
@@ -21,6 +21,8 @@ pub struct Remains {
     pub backups: Vec<String>,
     /// The folders of the mounts that came with it.
     pub mounts: Vec<String>,
+    /// The volumes that it has mounted.
+    pub volumes: Vec<String>,
     /// The computers here that were forked from it.
     pub forks: Vec<String>,
 }
@@ -46,7 +48,11 @@ impl Home {
         };
         let mut forks = self.names().unwrap_or_default();
         forks.retain(|name| first_entries(&Store::new(self.path(), name)).iter().any(is_planted));
+        let history = History::open(store).ok();
+        let volumes = history.iter().flat_map(|history| volumes::bound(history.state()));
+        let volumes: BTreeSet<_> = volumes.map(|(volume, _)| volume).collect();
         Remains {
+            volumes: volumes.iter().map(|volume| volume.name().into()).collect(),
             backups: backups.into_iter().collect(),
             mounts: mounts
                 .filter(|path| path.exists())

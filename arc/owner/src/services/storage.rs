@@ -1,21 +1,30 @@
 //! How storage sources are typed.
 
-use arc_aos::{Error, Result};
+use arc_aos::{Bucket, Error, Result, Volume};
 use arc_spec::{SourceKind, Text};
 
 use crate::Attachment;
+use crate::attachment::refuse;
 
-pub(super) fn find(_: SourceKind, typed: &str) -> Result<Text> {
-    if typed == "memory:" {
-        return Ok(Text::from_bytes(typed.as_bytes()));
-    }
-    Err(Error::input(format!("this version of arc cannot mount {typed}")))
+pub(super) fn find(kind: SourceKind, typed: &str) -> Result<Text> {
+    let spelled = match kind {
+        SourceKind::Volume => Volume::of(typed)?.to_string(),
+        SourceKind::S3 => Bucket::of(typed)?.to_string(),
+        _ if typed == "memory:" => typed.into(),
+        _ => return Err(Error::input("memory has no name").fix("write `memory:`")),
+    };
+    Ok(Text::from_bytes(spelled.as_bytes()))
 }
 
-pub(super) fn name(_: &str) -> &str {
-    "storage"
+/// A volume's name, or the last part of a bucket's prefix.
+pub(super) fn name(source: &str) -> &str {
+    let place = source.split('?').next().unwrap_or(source);
+    place.rsplit(['/', ':']).find(|name| !name.is_empty()).unwrap_or("storage")
 }
 
-pub(super) fn check(_: SourceKind, _: &Attachment) -> Result<()> {
-    Ok(())
+pub(super) fn check(kind: SourceKind, attachment: &Attachment) -> Result<()> {
+    let options = &attachment.options;
+    let dials = options.secret.is_some() || options.ca.is_some() || options.connect_to.is_some();
+    let why = "--secret, --ca and --connect-to are for a server, and this is on the host";
+    refuse(&attachment.source, &[(dials && kind != SourceKind::S3, why)])
 }

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use hyper::Uri;
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use hyper::{Request, Uri};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
+use object_store::signer::Url;
 use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, RetryConfig};
 use zeroize::Zeroizing;
 
@@ -44,27 +46,65 @@ pub(super) struct Bucket {
     patience: Duration,
 }
 
+impl S3 {
+    /// Whether `name` can be that of a bucket or a region.
+    pub fn is_name(name: &str) -> bool {
+        !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
+    }
+
+    /// The service's URL.
+    pub fn endpoint(&self) -> String {
+        let amazon = || format!("https://s3.{}.amazonaws.com", self.region());
+        self.endpoint.clone().unwrap_or_else(amazon)
+    }
+
+    /// Signs a request that the caller sends by itself.
+    pub fn sign(&self, request: &mut Request<Bytes>) -> Result<()> {
+        self.check_key()?;
+        // The signer panics on these.
+        if !Self::is_name(self.region()) || Url::parse(&request.uri().to_string()).is_err() {
+            return Err(invalid("the S3 endpoint or region is malformed"));
+        }
+        let credential = AwsCredential {
+            key_id: self.key_id.clone(),
+            secret_key: self.secret.as_str().into(),
+            token: self.token.as_deref().cloned(),
+        };
+        let mut signed = request.clone().map(Into::into);
+        let signing =
+            AwsAuthorizer::new(&credential, "s3", self.region()).try_authorize(&mut signed, None);
+        drop(Zeroizing::new(credential.secret_key));
+        *request.headers_mut() = signed.into_parts().0.headers;
+        signing.map_err(|error| invalid(&cause(error)))
+    }
+
+    fn region(&self) -> &str {
+        self.region.as_deref().unwrap_or("us-east-1")
+    }
+
+    /// These go in headers, where the signer panics on other bytes.
+    fn check_key(&self) -> Result<()> {
+        let is_word = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
+        if !is_word(&self.key_id)
+            || self.secret.is_empty()
+            || self.token.as_ref().is_some_and(|token| !is_word(token))
+        {
+            return Err(invalid("S3 needs an access key's ID and its secret"));
+        }
+        Ok(())
+    }
+}
+
 impl Bucket {
     /// `place` is `BUCKET` or `BUCKET/PREFIX`.
     pub(super) fn new(place: &str, s3: S3) -> Result<Self> {
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
-        let region = s3.region.as_deref().unwrap_or("us-east-1");
-        let is_name = |name: &str| {
-            !name.is_empty()
-                && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b))
-        };
-        let prefix = Path::parse(prefix).ok().filter(|_| is_name(bucket) && is_name(region));
+        let (region, endpoint) = (s3.region(), s3.endpoint());
+        let prefix =
+            Path::parse(prefix).ok().filter(|_| S3::is_name(bucket) && S3::is_name(region));
         let prefix =
             prefix.ok_or_else(|| invalid("the S3 bucket, prefix or region is not a name"))?;
-        // These go in headers, where the signer panics on other bytes.
-        let is_word = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_graphic());
-        if !is_word(&s3.key_id)
-            || s3.secret.is_empty()
-            || s3.token.as_ref().is_some_and(|token| !is_word(token))
-        {
-            return Err(invalid("S3 needs an access key's ID and its secret"));
-        }
-        let endpoint = s3.endpoint.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com"));
+        s3.check_key()?;
         let is_plain = |uri: &Uri| {
             uri.host().is_some_and(|host| !host.is_empty()) && !endpoint.contains(['@', '?', '#'])
         };
@@ -85,7 +125,7 @@ impl Bucket {
             .with_endpoint(endpoint)
             .with_bucket_name(bucket)
             .with_region(region)
-            .with_access_key_id(s3.key_id)
+            .with_access_key_id(&s3.key_id)
             .with_secret_access_key(s3.secret.as_str())
             .with_retry(retry);
         if let Some(token) = &s3.token {

@@ -1,0 +1,110 @@
+//! `s3://` mounts, against a real server.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+
+use crate::lab::{Lab, eventually, noise};
+use crate::providers::{New, Sample};
+use crate::s3::Server;
+
+const CURL: &str = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret \
+    -H x-amz-content-sha256:UNSIGNED-PAYLOAD";
+
+#[test]
+fn a_bucket_passes_the_provider_suite_and_its_key_stays_outside() {
+    let lab = Lab::with_computer();
+    let Some(server) = Server::start(&lab) else { return };
+    lab.write("noise", noise("bucket", 3 << 20));
+    let set_up = format!(
+        "echo made-up:made-up-secret | arc secret set --all KEY; arc mount c /noise noise
+        arc mount c /s \"s3://shelf/files?endpoint=$TLS\" --ca s3.pem --secret KEY --allow write
+        {CURL} -X PUT -d outside $AWS_ENDPOINT_URL/shelf/files2
+        {CURL} -Z -X PUT -d '' \"$AWS_ENDPOINT_URL/shelf/files/many/[1000-2100]\""
+    );
+    server.host(&lab, &set_up).ok();
+
+    let names = r#"'a b' 'a+b' 'a%20b' 'a&<b>' 'a?b#c' 'é😀' $'a\tb' a.txt a-"#;
+    let script = format!(
+        r#"cd /world/s; cp ../noise big; cmp big ../noise; mkdir -p odd/a/empty; cd odd
+        for name in {names}; do echo "$name" >"$name"; done
+        for name in {names}; do test "$(cat "$name")" = "$name"; done
+        if touch 'a\b' || touch %2e%2e; then exit 1; fi
+        ls -b | wc -l; ls a; ls ../many | uniq | wc -l; rmdir a 2>&1 || cd ..; rm -r odd; ls
+        env; cat /world/README.md /world/.self/*"#
+    );
+    let out = lab.run("c", &script).ok();
+    let wanted = "10\nempty\n1101\nrmdir: failed to remove 'a': Directory not empty\nbig\nmany\n";
+    assert!(out.starts_with(wanted), "{out}");
+    assert!(!format!("{out}{}", lab.arc("log c --json").ok()).contains("made-up"));
+    lab.verify();
+
+    lab.run(
+        "c",
+        "cd /world/s; mkdir -p suite/a suite/b; cd suite; echo the one >a/one; echo two >b/two",
+    )
+    .ok();
+    lab.arc("unmount c /s").ok();
+    let sample = Sample {
+        source: &format!("s3://shelf/files/suite?endpoint={} --secret KEY", server.url()),
+        explained: "### Buckets",
+        file: ("a/one", "the one"),
+        other: "b/two",
+        new: Some(New { path: "a/new", content: "the first" }),
+        ..Sample::default()
+    };
+    sample.passes(&lab);
+
+    // The files outlive the computer, and the usual variable names the service.
+    lab.arc("rm c --yes").ok();
+    server.host(&lab, &format!("{CURL} $AWS_ENDPOINT_URL/shelf/files/big | cmp - noise")).ok();
+    server.host(&lab, "arc create c; arc mount c /s s3://shelf --secret KEY").ok();
+    let mut shell = lab.shell("c");
+    assert_eq!(shell.ask("cat /world/s/files2"), "outside");
+    for (secret, reason) in [("made-up:wrong", "403"), ("no-colon", "KEY_ID:SECRET")] {
+        lab.host(&format!("echo {secret} | arc secret set c KEY")).ok();
+        let said = shell.ask("while ls /world/s >/dev/null; do :; done");
+        assert!(said.contains("Permission denied"), "{said}");
+        eventually(reason, || shell.ask("ls /world/s; cat /world/.self/errors").contains(reason));
+    }
+    lab.arc("secret rm c KEY").ok();
+    assert_eq!(shell.ask("until ls /world/s 2>/dev/null; do :; done"), "files\nfiles2");
+}
+
+#[test]
+fn a_silent_server_times_out_alone_and_recovers() {
+    let (lab, _) = Lab::mounted("");
+    lab.write("f", "here");
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    lab.arc(&format!("mount c /s s3://shelf?endpoint=http://{}", silent.local_addr().unwrap()))
+        .ok();
+    let mut shell = lab.shell("c");
+    shell.ask("cat /world/s/f 2>/dev/null &");
+    let _held = silent.accept().unwrap();
+    assert_eq!(shell.ask("cat /world/p/f; echo; jobs -r | wc -l"), "here\n1");
+    assert!(shell.ask("wait; cat /world/.self/errors").contains("gave no answer"));
+
+    shell.ask("ls /world/s >~/out 2>&1 &");
+    let (mut back, _) = silent.accept().unwrap();
+    let listing = "<ListBucketResult><Contents><Key>f</Key><Size>1</Size></Contents>";
+    back.read_exact(&mut [0]).unwrap();
+    write!(back, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{listing}", listing.len()).unwrap();
+    drop(silent);
+    assert!(shell.ask("wait; cat ~/out").lines().any(|line| line == "f"));
+}
+
+#[test]
+fn a_malformed_source_is_refused_and_not_quoted() {
+    let lab = Lab::with_computer();
+    for source in [
+        "s3://",
+        "s3://id:hunter2@shelf",
+        "s3://shelf/a/../b",
+        "s3://shelf?key=hunter2",
+        "s3://shelf?endpoint=https://id:hunter2@a.test",
+        "s3://shelf?endpoint=tcp://a.test:1",
+        "s3://shelf?region=a.test/",
+    ] {
+        let done = lab.arc(&format!("mount c /s {source}")).fails(2, "an s3:// source");
+        assert!(!done.err.contains("hunter2"), "{}", done.err);
+    }
+}
