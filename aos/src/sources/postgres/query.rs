@@ -31,6 +31,8 @@ pub(super) async fn run(
         access => access == Access::Write,
     };
     let link = server.clone().connect().await?;
+    // A keeper may end before it can cancel. Not every server has this, and those then run on.
+    let _ = link.run("SET client_connection_check_interval = '1s'").await;
     // After its first query, a transaction can no longer be set to write.
     link.run(if writes { "BEGIN READ WRITE" } else { "BEGIN READ ONLY; SELECT 1" }).await?;
     let statement = link.wait(MAX_DESCRIPTION, link.client.prepare(&query.sql)).await?;
