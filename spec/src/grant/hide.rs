@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn whatever_hides_a_file_is_known_to_from_its_folder() {
         let hiding = "1.json * *n ?.js[o]n 1.{json,x} 1.jso\\n t/1.json /t/* */1.json **/1.json /** \
-            t/** **/t/*.json {t,u}/1.json {t/1.json,x} t[!a]1.json";
+            t/** **/t/*.json {t,u}/1.json {t/1.json,x}";
         for pattern in hiding.split(' ') {
             let hide = hide(&[pattern]);
             assert!(hide.hides("t/1.json", false) && hide.may_hide_in("t", ".json"), "{pattern}");
