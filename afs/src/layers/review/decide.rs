@@ -8,7 +8,7 @@ use crate::layers::apply::{Plan, Step};
 use crate::layers::state::holds;
 use crate::layers::trees::{above, blank, clear, insist, is_folder, look};
 use crate::layers::{Effect, Fate, Outcome, State, repository};
-use crate::provider::Form;
+use crate::provider::{Form, Found};
 use crate::{Path, Provider};
 
 /// One path that accepting would change.
@@ -127,8 +127,9 @@ impl Turn<'_> {
     /// Drops the copies that differ in nothing, which would hide the host's later edits. Nobody
     /// else has the stage open.
     pub(super) fn tidy(&mut self) -> io::Result<()> {
-        let all: Vec<Path> = self.books.marks.keys().rev().cloned().collect();
-        all.iter().try_for_each(|path| self.release_if_idle(path))?;
+        let all = self.books.marks.keys().cloned().collect();
+        self.release_idle(&all)?;
+        self.sweep(&all)?;
         if self.books.marks.is_empty() { self.books.journal.empty() } else { Ok(()) }
     }
 
@@ -170,23 +171,34 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn release_if_idle(&mut self, path: &Path) -> io::Result<()> {
-        if self.is_marked(path) && !self.has_marks_beneath(path) && self.is_idle(path) {
-            self.release(path)?;
-            clear(&self.stage.upper, path)?;
+    /// Releases those of `paths` that differ in nothing, but for a file that has other names.
+    fn release_idle(&mut self, paths: &BTreeSet<Path>) -> io::Result<()> {
+        let is_linked = |found: Found| found.stat.links > 1 && !is_folder(&found);
+        for path in paths.iter().rev() {
+            if self.is_marked(path)
+                && !self.has_marks_beneath(path)
+                && self.is_idle(path)
+                && !self.stage.upper.find(path).is_ok_and(is_linked)
+            {
+                self.release(path)?;
+            }
         }
         Ok(())
     }
 
-    /// Removes the copies of `released`, once a power cut cannot bring their marks back: a mark
-    /// with no copy is a deletion.
-    fn finish(&mut self, released: &BTreeSet<Path>) -> io::Result<()> {
-        self.books.journal.sync()?;
-        for path in released.iter().filter(|path| !self.is_marked(path)) {
-            clear(&self.stage.upper, path)?;
-        }
-        let folders: BTreeSet<Path> = released.iter().flat_map(above).collect();
-        folders.iter().rev().try_for_each(|folder| self.release_if_idle(folder))
+    /// Removes the copies of those `paths` that were released, once a power cut cannot bring their
+    /// marks back: a mark with no copy is a deletion.
+    fn sweep(&self, paths: &BTreeSet<Path>) -> io::Result<()> {
+        let mut released = paths.iter().filter(|path| !self.is_marked(path)).peekable();
+        released.peek().map(|_| self.books.journal.sync()).transpose()?;
+        released.try_for_each(|path| clear(&self.stage.upper, path))
+    }
+
+    /// Ends a decision on `chosen`.
+    fn finish(&mut self, chosen: &BTreeSet<Path>) -> io::Result<()> {
+        let folders = chosen.iter().flat_map(above).collect();
+        self.release_idle(&folders)?;
+        self.sweep(&(chosen | &folders))
     }
 }
 
