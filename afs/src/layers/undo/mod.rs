@@ -79,7 +79,7 @@ impl Provider for Undoable {
     fn make(&self, path: &Path, new: New<'_>) -> io::Result<Found> {
         let record = self.0.record()?;
         let made = self.0.host.make(path, new)?;
-        record.lock().note_new(path, &made.stat)?;
+        record.lock().note_after(path, Some(&made.stat))?;
         Ok(self.watched(path, made))
     }
 
@@ -88,9 +88,9 @@ impl Provider for Undoable {
         let mut record = record.lock();
         // An edit by the new name changes the old one too.
         let stat = host.find(from)?.stat;
-        record.note_before(from, Some(&stat))?;
+        record.note_before(from, &stat)?;
         host.link(from, identity, to)?;
-        record.note_new(to, &stat)
+        record.note_after(to, Some(&stat))
     }
 
     fn rename(&self, from: &Path, to: &Path, how: Rename) -> io::Result<()> {
@@ -121,7 +121,9 @@ impl Provider for Undoable {
         if let Some(replaced) = &replaced {
             paths.entry(to.clone()).or_default()[0] = Some(replaced.stat);
         }
-        paths.iter().try_for_each(|(path, [old, _])| record.note_before(path, old.as_ref()))?;
+        for (path, [old, _]) in &paths {
+            old.iter().try_for_each(|old| record.note_before(path, old))?;
+        }
         record.losing(host, to, replaced.as_ref(), || host.rename(from, to, how))?;
         paths.iter().try_for_each(|(path, [_, new])| record.note_after(path, new.as_ref()))
     }
@@ -129,7 +131,7 @@ impl Provider for Undoable {
     fn remove(&self, path: &Path, is_folder: bool) -> io::Result<()> {
         let (host, record) = (&self.0.host, self.0.record()?);
         let (found, mut record) = (host.find(path)?, record.lock());
-        record.note_before(path, Some(&found.stat))?;
+        record.note_before(path, &found.stat)?;
         record.losing(host, path, Some(&found), || host.remove(path, is_folder))?;
         record.note_after(path, None)
     }
@@ -159,7 +161,7 @@ impl Watched {
         } else if loss == Loss::Times || before.stat.links == 0 {
             return act();
         } else if look(&self.watch.host, &self.path)?.is_some_and(is_here) {
-            record.note_before(&self.path, Some(&before.stat))?;
+            record.note_before(&self.path, &before.stat)?;
         } else {
             // It was opened and then moved before this run began.
             return record.note_gap().and_then(|()| act());

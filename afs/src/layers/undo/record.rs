@@ -142,34 +142,28 @@ impl Record {
         if self.has_gap { Ok(()) } else { self.add(Line::Gap) }
     }
 
-    /// Notes a name that was free.
-    pub(super) fn note_new(&mut self, path: &Path, stat: &Stat) -> io::Result<()> {
-        self.note_before(path, None)?;
-        self.note_after(path, Some(stat))
-    }
-
-    /// Notes what `path` has before a change.
-    pub(super) fn note_before(&mut self, path: &Path, stat: Option<&Stat>) -> io::Result<()> {
-        stat.map(|stat| self.check_untouched(stat)).transpose()?;
-        match (self.paths.get(path), stat) {
-            (Some(trace), Some(stat)) if trace.is != Some(stat.identity) && !trace.is_shared => {
+    /// Notes what `path` has before a change, which may yet fail.
+    pub(super) fn note_before(&mut self, path: &Path, stat: &Stat) -> io::Result<()> {
+        self.check_untouched(stat)?;
+        match self.paths.get(path) {
+            Some(trace) if trace.is != Some(stat.identity) && !trace.is_shared => {
                 self.add(Line::SharedPath(path.clone()))
             }
-            (Some(_), _) => Ok(()),
-            (None, _) if !self.has_room_for(1) => self.note_gap(),
-            (None, None) => {
-                self.paths.insert(path.clone(), Trace::default());
-                Ok(())
-            }
-            (None, Some(stat)) => self.add(Line::Was(path.clone(), State::of(stat))),
+            Some(_) => Ok(()),
+            None if self.has_room_for(1) => self.add(Line::Was(path.clone(), State::of(stat))),
+            None => self.note_gap(),
         }
     }
 
+    /// Notes what it has afterwards. If nothing was noted before, the name was free.
     pub(super) fn note_after(&mut self, path: &Path, stat: Option<&Stat>) -> io::Result<()> {
-        let Some(trace) = self.paths.get(path) else { return Ok(()) };
-        // What somebody else wrote is not to be replaced, whatever file has taken its place.
-        if !trace.is_shared && trace.is.is_some_and(|old| self.shared.contains(&old)) {
-            self.add(Line::SharedPath(path.clone()))?;
+        match self.paths.get(path) {
+            None if !self.has_room_for(1) => return self.note_gap(),
+            // What somebody else wrote is not to be replaced, whatever file has taken its place.
+            Some(Trace { is: Some(old), is_shared: false, .. }) if self.shared.contains(old) => {
+                self.add(Line::SharedPath(path.clone()))?;
+            }
+            _ => {}
         }
         self.add(Line::Is(path.clone(), stat.map(State::of)))
     }
