@@ -190,21 +190,22 @@ fn a_plain_user_gets_the_same() {
     if !as_root("becoming another user") {
         return;
     }
-    let lab = Lab::new();
-    fs::copy(crate::lab::ARC, lab.path("../user/arc")).unwrap();
     let user = r#"
         ~/arc run --write . -- sh -c 'whoami; echo hi >f; mkdir -p ~/d/e; chmod a-w ~/d/e ~/d'
         stat -c %u f; ~/arc run -- ls /home/agent
         ~/arc prove -o ../proof; ~/arc verify ../proof >/dev/null; ~/arc rm --yes"#;
+    assert_eq!(as_plain_user(&Lab::new(), user), "agent\n4242\nd");
+}
+
+/// Runs a script as a user who is not root, and whose `arc` is `~/arc`.
+pub(crate) fn as_plain_user(lab: &Lab, script: &str) -> String {
+    fs::copy(crate::lab::ARC, lab.path("../user/arc")).unwrap();
     // Most systems let anyone open /dev/fuse. This gives that to the test's own mount namespace.
     let root = r#"
         chown -R 4242:4242 ..; mkdir ../dev; mount -t tmpfs tmpfs ../dev
         mknod -m 666 ../dev/fuse c 10 229; mount --bind ../dev/fuse /dev/fuse
         exec setpriv --reuid 4242 --regid 4242 --clear-groups bash -ec "$0""#;
-    assert_eq!(
-        Done::of(lab.command("unshare").args(["--mount", "bash", "-ec", root, user])).ok(),
-        "agent\n4242\nd"
-    );
+    Done::of(lab.command("unshare").args(["--mount", "bash", "-ec", root, script])).ok()
 }
 
 #[test]

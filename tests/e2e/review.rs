@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::lab::Lab;
+use crate::files::as_plain_user;
+use crate::lab::{Lab, as_root};
 
 /// Every name, mode, link target and hash beneath the current folder.
 pub(crate) const TREE: &str =
@@ -196,4 +197,17 @@ fn scratch_is_on_the_disk_and_in_neither_review_nor_undo() {
         lab.run(&flags, "test ! -e target").ok();
     }
     Lab::with_computer().run("c --read . --scratch x", "true").fails(125, "--scratch fits none");
+}
+
+#[test]
+fn read_only_folders_stop_neither_accept_nor_undo_for_a_plain_user() {
+    if !as_root("becoming another user") {
+        return;
+    }
+    let script = "mkdir ro; echo a >ro/f; chmod 555 ro
+        ~/arc run --review . -- sh -ec 'echo b >>ro/f; mkdir -p n/m x; echo c >n/m/f; : >x/f; chmod -R a-w n x'
+        ~/arc discard /project/x; ~/arc accept
+        ~/arc run --write . -- sh -ec 'chmod -R u+w .; rm -r ./*'; ~/arc undo
+        cat ro/f n/m/f; stat -c '%a %n' * n/m n/m/f; ~/arc rm --yes; chmod -R u+w .";
+    assert_eq!(as_plain_user(&Lab::new(), script), "a\nb\nc\n555 n\n555 ro\n555 n/m\n444 n/m/f");
 }
