@@ -77,7 +77,9 @@ impl Both {
     fn side_for(&self, path: &Path, form: Form) -> io::Result<bool> {
         let is_aside = self.is_aside(path, form);
         if is_aside {
-            self.find(&above(path).next().ok_or(Errno::BUSY)?)?;
+            if !is_folder(&self.find(&above(path).next().ok_or(Errno::BUSY)?)?.0) {
+                return Err(Errno::NOTDIR.into());
+            }
             self.make_way(path)?;
         }
         Ok(is_aside)
