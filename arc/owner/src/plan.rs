@@ -22,7 +22,7 @@ pub enum Step {
     /// The mount with this ID, path and source is detached.
     Unmount(String, WorldPath, Text),
     /// A source is attached.
-    Mount(WorldPath, Attachment),
+    Mount(WorldPath, Box<Attachment>),
     /// A grant is issued.
     Grant(WorldPath, Wish),
 }
@@ -83,7 +83,7 @@ impl Plan {
         }
         for (path, attachment) in &manifest.mounts {
             steps.extend((!attached.contains(&path)).then(|| {
-                Step::Mount(path.clone(), Attachment { wish: None, ..attachment.clone() })
+                Step::Mount(path.clone(), Box::new(Attachment { wish: None, ..attachment.clone() }))
             }));
             steps.extend(
                 attachment
@@ -150,8 +150,8 @@ impl fmt::Display for Step {
         match self {
             Self::Set(_, value) => value.fmt(f),
             Self::Unmount(_, _, source) => source.fmt(f),
-            Self::Mount(_, Attachment { source, options, .. }) => {
-                write!(f, "{source}{}", words::show_options(options))
+            Self::Mount(_, mount) => {
+                write!(f, "{}{}", mount.source, words::show_options(&mount.options))
             }
             Self::Revoke(_, _, wish) | Self::Grant(_, wish) => wish.fmt(f),
         }
