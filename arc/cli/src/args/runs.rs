@@ -20,7 +20,7 @@ pub(crate) struct Run {
     /// Mount a folder, a file, a URL or `web` for this run, to read
     #[arg(long, value_name = "SOURCE")]
     pub read: Vec<PathBuf>,
-    /// Mount a folder, a file or a URL for this run, to read and write
+    /// Mount any source of `arc mount` for this run, to read and write
     #[arg(long, value_name = "SOURCE")]
     pub write: Vec<PathBuf>,
     /// Mount a folder for this run, and stage what is written to it, until `arc accept`

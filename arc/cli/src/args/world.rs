@@ -13,7 +13,9 @@ use super::{Session, parser};
 
 #[derive(Args)]
 pub(crate) struct Mount {
-    /// The computer, the path, and a folder, a file, https://HOST/PREFIX, tcp://HOST:PORT or `web`
+    /// The computer, the path, and a folder, a file, https://HOST/PREFIX, tcp://HOST:PORT, `web`,
+    /// sqlite:FILE, postgres://USER@HOST/DB, mcp:COMMAND, mcp+https://URL, memory:, volume:NAME or
+    /// s3://BUCKET/PREFIX
     #[arg(value_name = "NAME /PATH SOURCE", required_unless_present = "preset")]
     pub words: Vec<OsString>,
     /// In place of a path and a source: all the mounts of a preset, on these terms

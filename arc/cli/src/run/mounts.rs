@@ -24,7 +24,10 @@ pub(super) fn gather(
     let (read, write): (&[PathBuf], &[PathBuf]) =
         if is_told { (&args.read, &args.write) } else { (&defaults.read, &defaults.write) };
     let plain = |source: Source, write| {
-        let wish = Wish { allow: Allow { write, exec: false }, ..Wish::default() };
+        // A query or a search can do no more than the other actions allow. A server's tool can.
+        let is_server = matches!(source.kind(), SourceKind::Mcp | SourceKind::McpHttp);
+        let exec = source.kind().has_tools() && (write || !is_server);
+        let wish = Wish { allow: Allow { write, exec }, ..Wish::default() };
         (None, Attachment { source, options: Options::default(), wish: Some(wish) })
     };
     let mut mounts = Named::new();
