@@ -103,6 +103,9 @@ fn explain(held: &Held, mount: &Mount) -> String {
     };
     let place = crate::sources::http::base(mount).map(|_| &terms.path);
     text.extend(place.map(|path| format!(", also as files at `/world{path}`")));
+    if mount.is_site() && place.is_none() {
+        let _ = write!(text, ", whose path in grants is `{}`", terms.path);
+    }
     let notes = [
         (terms.allow.exec && mount.kind().has_tools(), "and its tools may be run"),
         (terms.ask.write, "each change waits for your owner's approval"),

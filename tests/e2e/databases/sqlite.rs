@@ -193,7 +193,11 @@ fn the_file_is_found_with_the_care_that_a_folder_gets() {
     lab.arc("mount c /db sqlite:../arc/shop.db").fails(2, "arc's own state");
     lab.arc("mount c /db sqlite:data/shop.db --secret KEY").fails(2, "this is a file");
     assert_eq!(
-        lab.run("c --read sqlite:data/shop.db", "cd /world/shop; ./query 'SELECT 1' >&2; ! ./query 'DELETE FROM orders'; ls orders").ok(),
+        lab.run(
+            "c --read sqlite:data/shop.db",
+            "cd /world/shop; ./query 'SELECT 1' >&2; ! ./query 'DELETE FROM orders'; ls orders"
+        )
+        .ok(),
         "1.json\n2.json"
     );
 
