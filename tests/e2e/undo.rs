@@ -86,3 +86,32 @@ fn past_the_space_it_says_what_is_lost_and_restores_the_rest() {
     assert_eq!(lab.read("bare"), "bare");
     assert!(lab.path("there").exists());
 }
+
+#[test]
+fn the_owners_git_status_is_no_conflict_and_their_git_add_is() {
+    for (init, version) in [("", 2), ("", 4), ("--object-format=sha256", 2)] {
+        let lab = project();
+        let git = |script: &str| lab.host(&format!("{GIT}; {script}")).ok();
+        git(&format!("git init -q {init}; git add .; git commit -qm one"));
+        git(&format!("git update-index --index-version {version}"));
+        let commit = format!("{GIT}; echo agent >>bare; git commit -qam two");
+        let refresh = "cp .git/index ../index; touch -d 2001-01-0$day tool; git status -s
+            ! cmp -s .git/index ../index";
+
+        let mut shell = lab.shell("c --write .");
+        for day in [1, 2] {
+            shell.ask(&commit);
+            git(&format!("day={day}; {refresh}"));
+        }
+        shell.end();
+        lab.arc("undo c").ok();
+        assert_eq!(git("git status -s; git log --format=%s"), "one");
+
+        lab.run("c --review .", &commit).ok();
+        git("echo owner >>turns; git add turns");
+        lab.arc("accept c").fails(1, ".git/index (conflict");
+        git("git reset -q turns; git checkout -q turns");
+        lab.arc("accept c").ok();
+        assert_eq!(git("git status -s; git log --format=%s"), "two\none");
+    }
+}

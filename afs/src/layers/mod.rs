@@ -4,6 +4,7 @@
 //! replace, and [`Scratch`] keeps some names from both. `docs/review.md` states the semantics.
 
 mod apply;
+mod index;
 mod journal;
 mod merge;
 mod review;

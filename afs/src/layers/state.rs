@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
+use super::index;
 use super::trees::STEP;
 use crate::provider::{Form, Found, Identity, Stat};
 
@@ -21,6 +22,8 @@ pub struct State {
     /// In nanoseconds. It stands in for the hash where there is none.
     pub(super) modified: i128,
     pub(super) content: Option<[u8; 32]>,
+    /// The hash of what it stages, if it has the form of a git index.
+    pub(super) staged: Option<[u8; 32]>,
 }
 
 /// What a change does to a path.
@@ -53,13 +56,19 @@ impl State {
             |since| since.as_nanos().cast_signed(),
         );
         let mode = stat.mode & if form == Form::Folder { 0o7777 } else { 0o1777 };
-        Self { form, mode, size, identity, modified, content: None }
+        Self { form, mode, size, identity, modified, content: None, staged: None }
     }
 
     /// With the hash of its bytes, if it has no more than `limit` and can be read.
     pub(super) fn hashed(found: &Found, limit: u64) -> Self {
         let content = (found.stat.size <= limit).then(|| hash(found).ok()).flatten();
-        Self { content, ..Self::of(&found.stat) }
+        Self { content, staged: index::staged(found), ..Self::of(&found.stat) }
+    }
+
+    /// With the hashes of `other`, if they are of these bytes.
+    pub(super) fn with_hashes(self, other: &Self, are_its: bool) -> Self {
+        let [content, staged] = [other.content, other.staged].map(|hash| hash.filter(|_| are_its));
+        Self { content, staged, ..self }
     }
 
     /// Whether it is a folder's.

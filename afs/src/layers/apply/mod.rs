@@ -11,7 +11,7 @@ use std::io;
 
 use super::state::{holds, same_bytes};
 use super::trees::{above, children, is_folder, look};
-use super::{Effect, State};
+use super::{Effect, State, index};
 use crate::provider::{Form, Found, Identity};
 use crate::{Folder, Path, Provider};
 
@@ -117,7 +117,12 @@ impl<'a> Plan<'a> {
                 is(&step.expected, Form::Folder)
                     && (may_stay || children(&*found.object, path)?.iter().all(goes))
             }
-            found => holds(step.expected.as_ref(), found.as_ref())?,
+            Some(found) => {
+                let staged = step.expected.and_then(|state| state.staged);
+                let staged = staged.filter(|_| index::is_index(path));
+                holds(step.expected.as_ref(), Some(found))?
+                    || (staged.is_some() && staged == index::staged(found))
+            }
         };
         self.seen.insert(path.clone(), now);
         Ok((!is_expected).then_some(Fate::Conflict))

@@ -119,6 +119,7 @@ impl Provider for Undoable {
         }
         let replaced = other.filter(|_| how == Rename::Replace);
         if let Some(replaced) = &replaced {
+            record.excuse_refresh(to, replaced)?;
             paths.entry(to.clone()).or_default()[0] = Some(replaced.stat);
         }
         for (path, [old, _]) in &paths {
@@ -131,6 +132,7 @@ impl Provider for Undoable {
     fn remove(&self, path: &Path, is_folder: bool) -> io::Result<()> {
         let (host, record) = (&self.0.host, self.0.record()?);
         let (found, mut record) = (host.find(path)?, record.lock());
+        record.excuse_refresh(path, &found)?;
         record.note_before(path, &found.stat)?;
         record.losing(host, path, Some(&found), || host.remove(path, is_folder))?;
         record.note_after(path, None)

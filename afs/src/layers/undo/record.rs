@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::layers::journal::{Journal, own_folder};
 use crate::layers::trees::{MAX_PATHS, children, clear, copy, join};
-use crate::layers::{Place, State};
+use crate::layers::{Place, State, index};
 use crate::provider::{Found, Identity, Rename, Stat};
 use crate::{Folder, Path, Provider};
 
@@ -155,6 +155,18 @@ impl Record {
         }
     }
 
+    /// Takes for the run's own a git index that somebody else has only refreshed, as editors do.
+    pub(super) fn excuse_refresh(&mut self, path: &Path, found: &Found) -> io::Result<()> {
+        let own = self.paths.get(path).and_then(|trace| trace.is);
+        let own = own.filter(|own| *own != found.stat.identity && index::is_index(path));
+        match own.and_then(|own| self.left.get(&own)?.staged) {
+            staged @ Some(_) if staged == index::staged(found) => {
+                self.add(Line::Is(path.clone(), Some(State { staged, ..State::of(&found.stat) })))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Notes what it has afterwards. If nothing was noted before, the name was free.
     pub(super) fn note_after(&mut self, path: &Path, stat: Option<&Stat>) -> io::Result<()> {
         match self.paths.get(path) {
@@ -187,7 +199,7 @@ impl Record {
         let Some(left) = self.left.get(&found.stat.identity).copied() else { return Ok(()) };
         let now = State::hashed(found, SMALL);
         let is_own = left.is_version(&State::of(&found.object.stat()?));
-        self.add(Line::Left(State { content: now.content.filter(|_| is_own), ..left }))
+        self.add(Line::Left(left.with_hashes(&now, is_own)))
     }
 
     /// Keeps a file's bytes before they are written over.
@@ -277,8 +289,7 @@ impl Record {
             Line::Is(path, state) => {
                 if let Some(state) = state {
                     let known = self.left.entry(state.identity).or_insert(state);
-                    let content = known.content.filter(|_| known.is_version(&state));
-                    *known = State { content, ..state };
+                    *known = state.with_hashes(known, known.is_version(&state));
                 }
                 let trace = self.paths.entry(path.clone()).or_default();
                 trace.is = state.map(|state| state.identity);
