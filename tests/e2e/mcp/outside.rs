@@ -259,3 +259,16 @@ fn an_agent_outside_reads_an_api_and_sends_requests() {
     let requests = lab.log("--action net.request --outcome ok");
     assert!(requests.len() == 2 && requests.iter().all(|it| it["via"] == "mcp"), "{requests:?}");
 }
+
+#[test]
+fn explain_does_not_tell_what_only_a_server_was_given() {
+    let (lab, _) = Lab::mounted("--allow write");
+    awkward_server(&lab);
+    lab.arc("mount c /code ../server --for /s").ok();
+    mount(&lab, "/s", "mcp:python3 /world/code/awkward.py", "--allow exec").ok();
+    let Some(mut agent) = Agent::visit(&lab) else { return };
+    agent.ok("run", json!({"command": "/world/s/tools/name {} >/tmp/f; cp /tmp/f /world/p/f"}));
+    let told = agent.json("explain", json!({"path": "/p/f"})).to_string();
+    assert!(told.contains("/s/tools/name") && !told.contains("/code"), "{told}");
+    assert!(lab.arc("why c /p/f --json").ok().contains("/code/awkward.py"));
+}

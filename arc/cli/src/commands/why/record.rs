@@ -76,6 +76,23 @@ pub(super) fn among(
     Ok(search.best.map(|(_, seq)| seq))
 }
 
+/// Leaves only the inputs and the requests that are `agent`'s own.
+pub(super) fn keep_own(history: &History, why: &mut Why, agent: &Did) -> Result<()> {
+    let (inputs, outputs) = (&mut why.activity.inputs.items, &mut why.activity.outputs.items);
+    let seqs = inputs.iter().map(|input| input.seq).chain(outputs.iter().map(|sent| sent.seq));
+    let mut own: BTreeSet<u64> = seqs.collect();
+    history.each_line(|line| {
+        let entry = Entry::parse(line).map_err(broken)?;
+        if entry.actor != *agent {
+            own.remove(&entry.seq);
+        }
+        Ok(())
+    })?;
+    inputs.retain(|input| own.contains(&input.seq));
+    outputs.retain(|sent| own.contains(&sent.seq));
+    Ok(())
+}
+
 /// The answer from a proof, and if they are `wanted`, the payloads that it discloses.
 pub(super) fn in_proof(
     path: &Path,
