@@ -196,3 +196,12 @@ fn pausing_holds_sub_agents_too() {
     lab.arc("stop c").ok();
     lab.verify();
 }
+
+#[test]
+fn a_sub_agent_is_told_what_it_is_and_needs_no_host_program() {
+    let lab = Lab::with_computer();
+    let done = lab.host("arc run c -- arc spawn -- cat /world/README.md");
+    assert!(done.out.contains("You are a sub-agent") && done.err.is_empty(), "{done:?}");
+    assert!(!done.out.contains("arc request") && !done.out.contains("kept between runs"));
+    assert!(lab.run("c", "cat /world/README.md").ok().contains("arc request"));
+}

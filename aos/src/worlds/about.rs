@@ -13,6 +13,18 @@ use serde_json::{Value, json};
 use crate::monitor::Door;
 
 const GUIDE: &str = include_str!("guide.md");
+/// Its `{home}` and its `{asking}`, for the computer's own agent and for a sub-agent.
+const FOR_AGENT: [&str; 2] = [
+    "and is kept between runs",
+    "To ask your owner for more, run
+`arc request /PATH --allow write --purpose \"why\"`, or the same with a URL.
+`arc sign FILE` prints a credential that you made a file, which anyone can verify.",
+];
+const FOR_SUB_AGENT: [&str; 2] = [
+    "and is deleted when you end, unless it is a part of your parent's",
+    "You are a sub-agent, and cannot be given more.
+Your parent reads your standard output, so put your result there, or what you lack.",
+];
 
 type Render = fn(&State, Subject<'_>) -> String;
 
@@ -83,7 +95,13 @@ pub(super) fn readme(state: &State, subject: Subject<'_>) -> String {
             let _ = write!(list, "\n{guide}");
         }
     }
-    GUIDE.replacen("{grants}\n", &list, 1)
+    let is_own = *subject.actor == state.identity().did;
+    let [home, asking] = if is_own { FOR_AGENT } else { FOR_SUB_AGENT };
+    GUIDE.replacen("{home}", home, 1).replacen("{asking}", asking, 1).replacen(
+        "{grants}\n",
+        &list,
+        1,
+    )
 }
 
 fn explain(held: &Held, mount: &Mount) -> String {
