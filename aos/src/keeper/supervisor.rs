@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use arc_guest::protocol::{self, Failure, ToGuest};
-use arc_spec::{Action, Digest, Entry, Outcome, Text};
+use arc_spec::{Action, Digest, Entry, Outcome, Text, printable};
 use rustix::process::Signal;
 use tokio::sync::mpsc;
 
@@ -14,7 +14,7 @@ use super::run::{Event, Run, Viewer};
 use super::sandbox::Sandbox;
 use super::session::{STOPPED, Session};
 use super::{Keeper, guest, job};
-use crate::backend::Tool;
+use crate::backend::{Tool, WORLD};
 use crate::control::{Ending, Job};
 use crate::{Error, Result};
 
@@ -223,6 +223,17 @@ impl Supervisor {
         Entry { run: Some(self.run.id().into()), ..self.sandbox.view.door.about(action) }
     }
 
+    /// Why the source that has the run's program lately failed to give it, which an errno cannot say.
+    fn source_failure(&self) -> Option<Error> {
+        let program = self.run.facts.recorded.0.first()?;
+        let wanted = arc_afs::Path::new(program.to_bytes().strip_prefix(WORLD.as_bytes())?)?;
+        let mut failures = self.sandbox.view.world.failures().into_iter();
+        let (_, reason) = failures.rfind(|(path, _)| wanted.is_within(path))?;
+        let mut cause = printable(&format!("{program}: {reason}")).to_string();
+        cause.truncate(cause.floor_char_boundary(MAX_GUEST_TEXT));
+        Some(Error::failed(cause))
+    }
+
     fn ending(&self, event: Option<Event>) -> Result<Option<Ending>> {
         Ok(Some(match event {
             Some(Event::Exited(status)) => Ending { status, cause: None },
@@ -230,7 +241,7 @@ impl Supervisor {
                 reason.truncate(reason.floor_char_boundary(MAX_GUEST_TEXT));
                 let fix = (status == 127)
                     .then(|| "check the name, or bring a host program in with --tool".into());
-                let cause = Some(Error { fix, ..Error::failed(reason) });
+                let cause = self.source_failure().or(Some(Error { fix, ..Error::failed(reason) }));
                 Ending { status: status.clamp(BROKEN, 127), cause }
             }
             Some(Event::Lost(STOPPED)) => {

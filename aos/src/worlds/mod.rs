@@ -18,6 +18,7 @@ use arc_afs::{Document, Folder, World};
 use arc_spec::{Mount, Mounted, Reach, SourceKind, Text, WorldPath};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
 pub use self::layers::{NO_RUN, Staged};
@@ -60,6 +61,8 @@ struct Attached {
     /// Which of the host's folders that was.
     folder: Option<FolderId>,
     source: Option<Arc<dyn Source>>,
+    /// For calls to its tools.
+    turns: Arc<Semaphore>,
 }
 
 /// A device and an inode.
@@ -196,7 +199,8 @@ impl View {
         };
         self.world.attach(place, files);
         let (path, folder) = (mount.path.clone(), folder_id(&bound));
-        self.attached.lock().insert(path, Attached { mount, bound, folder, source });
+        let turns = Arc::new(Semaphore::new(tools::MAX_TURNS));
+        self.attached.lock().insert(path, Attached { mount, bound, folder, source, turns });
         Ok(())
     }
 

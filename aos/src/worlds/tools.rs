@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use arc_afs::Shelf;
 use arc_spec::{Denial, WorldPath};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::View;
 use crate::monitor::Stop;
 
 /// The most bytes that a tool is given, and that it may answer with.
 pub(crate) const MAX_TOOL_BYTES: usize = 16 << 20;
+/// How many of one mount's tools a sandbox may run at once. More wait their turn.
+pub(super) const MAX_TURNS: usize = 16;
 /// How long a tool has to answer.
 const PATIENCE: Duration = Duration::from_secs(300);
 
@@ -29,13 +32,24 @@ impl CallError {
             Self::Refused(Stop::Denied(Denial::NotMounted | Denial::Hidden)) => {
                 Denial::NotGranted.to_string()
             }
-            Self::Refused(Stop::Denied(Denial::ReadOnly)) => "no grant lets you run it".into(),
+            Self::Refused(Stop::Denied(Denial::ReadOnly)) => {
+                "no grant lets you run it; that takes `--allow exec`".into()
+            }
             other => other.to_string(),
         }
     }
 }
 
 impl View {
+    /// Waits for a turn at the mount that has `path`, so that a dead source holds up no other.
+    pub(crate) async fn turn(&self, path: &WorldPath) -> Option<OwnedSemaphorePermit> {
+        let turns = {
+            let attached = self.attached.lock();
+            attached.iter().find(|(top, _)| path.is_within(top))?.1.turns.clone()
+        };
+        turns.acquire_owned().await.ok()
+    }
+
     /// Runs the tool at `path`. Dropping the future interrupts it.
     pub(crate) async fn call(
         &self,

@@ -182,3 +182,30 @@ fn a_sub_agent_can_be_given_one_tool_without_what_its_server_has() {
     assert_eq!(said.ok(), "README.md\ns\n/world/s/tools/name\n\"name\"");
     lab.verify();
 }
+
+#[test]
+fn calls_that_wait_hold_up_no_pipe_and_no_other_server() {
+    let lab = mounted("");
+    mount(&lab, "/other", &format!("mcp:{}", awkward_server(&lab)), "--allow exec").ok();
+    let mut shell = lab.shell("c");
+    // Each reads its input before the one that is to write it has started.
+    let pipes = "cd /world/s/tools; for n in $(seq 20); do
+        { sleep 0.5; timeout 20 ./name {} >/dev/null && echo {}; } | ./name & done | grep -c name";
+    assert_eq!(shell.ask(pipes), "20");
+    assert_eq!(lab.log("--action tool.call --outcome ok").len(), 40);
+    shell.ask("for n in $(seq 16); do ./wait {} & done");
+    eventually("all wait", || lab.log("--path /s/tools/wait --outcome pending").len() == 16);
+    assert_eq!(shell.ask("timeout 20 /world/other/tools/name {}; kill $(jobs -p)"), "\"name\"");
+}
+
+#[test]
+fn a_run_can_bring_a_server_and_says_why_one_did_not_start() {
+    let lab = Lab::with_computer();
+    let (server, tool) = (awkward_server(&lab), "/world/awkward.py/tools/name {}");
+    assert_eq!(lab.arc(&format!("run c --write mcp:{server} -- {tool}")).ok(), "\"name\"");
+    lab.arc(&format!("run c --read mcp:{server} -- {tool}")).fails(4, "--allow exec");
+    mount(&lab, "/s", &format!("mcp:python3 {server}"), "--allow exec")
+        .fails(0, "is not in the server's sandbox");
+    let done = lab.arc("run c -- /world/s/tools/name {}");
+    assert!(done.status != 0 && done.err.contains("mcp.err"), "{done:?}");
+}

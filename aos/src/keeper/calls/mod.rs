@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use arc_guest::calls::{self, FromCaller, ToCaller};
 use arc_guest::protocol::Stream as Output;
 use arc_spec::{WorldPath, printable};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use self::line::{Ear, Mouth};
 use super::net::{Callee, Stream};
@@ -31,14 +31,16 @@ const USAGE: &str =
 `sign` prints a credential, by this computer's DID, that it made the file.
 ";
 
-/// How many tools may run at once in a sandbox. More wait their turn.
-const MAX_TOOLS: usize = 16;
+/// How many bytes of its tools' input and output are held for a sandbox, beside those of the calls
+/// that have their turn.
+const ROOM: usize = 256 << 20;
 
 /// Takes the calls of one sandbox.
 pub(super) struct Switchboard {
     pub sandbox: OnceLock<Weak<Sandbox>>,
     border: Arc<Border>,
-    tools: Semaphore,
+    /// What is left of [`ROOM`].
+    room: Semaphore,
     /// Has one more owner for each `spawn` that is under way.
     spawns: Arc<()>,
     /// The commands that block take a thread, so they go one at a time.
@@ -47,8 +49,8 @@ pub(super) struct Switchboard {
 
 impl Switchboard {
     pub(super) fn new(border: Arc<Border>) -> Self {
-        let (tools, blocking) = (Semaphore::new(MAX_TOOLS), Mutex::new(()));
-        Self { sandbox: OnceLock::new(), border, tools, spawns: Arc::default(), blocking }
+        let (room, blocking) = (Semaphore::new(ROOM), Mutex::new(()));
+        Self { sandbox: OnceLock::new(), border, room, spawns: Arc::default(), blocking }
     }
 
     pub(super) fn has_spawns(&self) -> bool {
@@ -108,21 +110,34 @@ impl Switchboard {
     ) -> io::Result<u8> {
         let path = words.first().and_then(|path| serde_json::from_slice::<WorldPath>(path).ok());
         let Some(path) = path else { return mouth.fail(2, "that file is not a tool").await };
-        let _turn = self.tools.acquire().await;
-        let input = match &words[1..] {
-            [input] => input.clone(),
-            [] => read_input(ear, mouth).await?,
+        // No turn is held while it reads or prints: the other end of its pipe may need one.
+        let (input, room) = match &words[1..] {
+            [input] => (input.clone(), None),
+            [] => match self.read_input(ear, mouth).await? {
+                (_, None) => {
+                    let cause = "too much input for tools is waiting; run fewer at once";
+                    return mouth.fail(5, cause).await;
+                }
+                read => read,
+            },
             _ => {
                 let cause = "a tool takes its input as one argument, or on standard input";
                 return mouth.fail(2, &format!("{cause}; try --help")).await;
             }
         };
         let has_all = input.len() <= MAX_TOOL_BYTES;
-        let answer = tokio::select! {
+        let call = async {
+            let turn = sandbox.view.turn(&path).await;
+            drop(room);
+            (sandbox.view.call(&path, input).await, turn)
+        };
+        let (answer, mut turn) = tokio::select! {
             biased;
-            answer = sandbox.view.call(&path, input) => answer,
+            answer = call => answer,
             gone = ear.silence(), if has_all => return Err(gone),
         };
+        let room = answer.as_ref().ok().and_then(|out| self.room_for(out.len()));
+        turn.take_if(|_| room.is_some());
         let (status, cause) = match answer {
             Ok(out) => return mouth.print(Output::Out, &out).await.map(|()| 0),
             Err(CallError::Failed(cause)) => (1, cause),
@@ -131,6 +146,34 @@ impl Switchboard {
         };
         mouth.fail(status, &format!("{}: {cause}", printable(path.as_str()))).await
     }
+
+    /// All of the caller's input, or enough of it to know that it is too much, and the room that it
+    /// takes. There is none if that ran out.
+    async fn read_input(
+        &self,
+        ear: &mut Ear,
+        mouth: &mut Mouth,
+    ) -> io::Result<(Vec<u8>, Option<SemaphorePermit<'_>>)> {
+        mouth.say(&ToCaller::Credit(u32::MAX)).await?;
+        let (mut input, mut room) = (Vec::new(), self.room_for(0));
+        while input.len() <= MAX_TOOL_BYTES {
+            let bytes = match ear.hear().await? {
+                FromCaller::Input(bytes) if !bytes.is_empty() => bytes,
+                FromCaller::InputEnd => break,
+                _ => return Err(io::ErrorKind::InvalidData.into()),
+            };
+            match room.as_mut().zip(self.room_for(bytes.len())) {
+                Some((room, more)) => room.merge(more),
+                None => return Ok((Vec::new(), None)),
+            }
+            input.extend(bytes);
+        }
+        Ok((input, room))
+    }
+
+    fn room_for(&self, bytes: usize) -> Option<SemaphorePermit<'_>> {
+        self.room.try_acquire_many(bytes.try_into().ok()?).ok()
+    }
 }
 
 impl Callee for Switchboard {
@@ -138,18 +181,4 @@ impl Callee for Switchboard {
         // A call that fails is cut, which its caller reports.
         tokio::spawn(self.attend(stream));
     }
-}
-
-/// All of the caller's input, or enough of it to know that it is too much.
-async fn read_input(ear: &mut Ear, mouth: &mut Mouth) -> io::Result<Vec<u8>> {
-    mouth.say(&ToCaller::Credit(u32::MAX)).await?;
-    let mut input = Vec::new();
-    while input.len() <= MAX_TOOL_BYTES {
-        match ear.hear().await? {
-            FromCaller::Input(bytes) if !bytes.is_empty() => input.extend(bytes),
-            FromCaller::InputEnd => break,
-            _ => return Err(io::ErrorKind::InvalidData.into()),
-        }
-    }
-    Ok(input)
 }

@@ -76,11 +76,24 @@ impl Attachment {
         for name in tools {
             options.tools.push(Settings::tool(name, home, host)?);
         }
-        let ServerCommand { program, .. } = ServerCommand::parse(self.source.text().as_str())?;
-        if let Some(tool) = Settings::tool_for(program.as_ref(), &options.tools, home, host)? {
+        let ServerCommand { program, arguments, .. } =
+            ServerCommand::parse(self.source.text().as_str())?;
+        let added = Settings::tool_for(program.as_ref(), &options.tools, home, host)?.map(|tool| {
             let notice =
                 format!("{program} is not in the image, so its server has `--tool {}`", tool.name);
             options.tools.push(tool);
+            notice
+        });
+        if let Some(word) =
+            arguments.iter().find(|word| tool::is_unseen(word, &options.tools, host))
+        {
+            let unseen = format!("{word} is the host's, and is not in the server's sandbox");
+            let notice = added.into_iter().chain([unseen]).collect::<Vec<_>>().join("; ");
+            return Ok(Some(Error::failed(notice).fix(
+                "give its code with `--tool FOLDER` and a full path; mount its data `--for` it, and name that under /world",
+            )));
+        }
+        if let Some(notice) = added {
             return Ok(Some(Error::failed(notice)));
         }
         let mut folders = options.tools.iter().flat_map(|tool| &tool.path);

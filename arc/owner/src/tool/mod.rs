@@ -61,7 +61,8 @@ pub fn for_command(program: &OsStr, have: &[Tool], host: &Host) -> Result<Option
     let found = if path.is_absolute() {
         let own = [AGENT_HOME, WORLD, "/proc", "/dev"].iter().any(|top| path.starts_with(top));
         (!own && is_program(path) && !shows(path, have)).then(|| path.to_owned())
-    } else if program.as_bytes().contains(&b'/') {
+    } else if program.as_bytes().contains(&b'/') || program == "arc" {
+        // Every sandbox has an `arc` of its own.
         None
     } else {
         let folders = have.iter().flat_map(|tool| &tool.path).map(PathBuf::as_path);
@@ -76,6 +77,15 @@ pub fn for_command(program: &OsStr, have: &[Tool], host: &Host) -> Result<Option
     let mut builder = Builder::new(&program.to_string_lossy(), host);
     builder.command(&found)?;
     builder.finish().map(Some)
+}
+
+/// Whether `word` names something on the host that would not show in a sandbox with `have`.
+pub(crate) fn is_unseen(word: &str, have: &[Tool], host: &Host) -> bool {
+    let is_own = |path: &Path| ["/", "/tmp"].iter().any(|top| path == Path::new(top));
+    let is_inside = [AGENT_HOME, WORLD, "/proc", "/dev"].iter().any(|top| word.starts_with(top));
+    host.absolute(word).filter(|_| !is_inside && word.contains(['/', '.'])).is_some_and(|path| {
+        !is_own(&path) && path.exists() && !(word.starts_with('/') && shows(&path, have))
+    })
 }
 
 impl Host {
