@@ -204,7 +204,9 @@ fn a_run_can_bring_a_server_and_says_why_one_did_not_start() {
     let (server, tool) = (awkward_server(&lab), "/world/awkward.py/tools/name {}");
     assert_eq!(lab.arc(&format!("run c --write mcp:{server} -- {tool}")).ok(), "\"name\"");
     lab.arc(&format!("run c --read mcp:{server} -- {tool}")).fails(4, "--allow exec");
-    mount(&lab, "/s", &format!("mcp:python3 {server}"), "--allow exec")
+    mount(&lab, "/script", &format!("mcp:python3 {server}"), "--allow exec").ok();
+    assert_eq!(lab.run("c", "/world/script/tools/name {}").ok(), "\"name\"");
+    mount(&lab, "/s", &format!("mcp:cat {server}"), "--allow exec")
         .fails(0, "is not in the server's sandbox");
     let done = lab.arc("run c -- /world/s/tools/name {}");
     assert!(done.status != 0 && done.err.contains("mcp.err"), "{done:?}");

@@ -78,23 +78,29 @@ impl Attachment {
         }
         let ServerCommand { program, arguments, .. } =
             ServerCommand::parse(self.source.text().as_str())?;
-        let added = Settings::tool_for(program.as_ref(), &options.tools, home, host)?.map(|tool| {
-            let notice =
-                format!("{program} is not in the image, so its server has `--tool {}`", tool.name);
-            options.tools.push(tool);
-            notice
-        });
-        if let Some(word) =
-            arguments.iter().find(|word| tool::is_unseen(word, &options.tools, host))
-        {
-            let unseen = format!("{word} is the host's, and is not in the server's sandbox");
-            let notice = added.into_iter().chain([unseen]).collect::<Vec<_>>().join("; ");
-            return Ok(Some(Error::failed(notice).fix(
-                "give its code with `--tool FOLDER` and a full path; mount its data `--for` it, and name that under /world",
-            )));
+        let name = program.rsplit('/').next().unwrap_or_default();
+        let is_interpreter = name == "node" || name.starts_with("python");
+        let script = arguments.first().filter(|word| is_interpreter && word.starts_with('/'));
+        let mut notices = Vec::new();
+        for program in [&program].into_iter().chain(script) {
+            if let Some(tool) = Settings::tool_for(program.as_ref(), &options.tools, home, host)? {
+                let name = &tool.name;
+                notices.push(format!(
+                    "{program} is not in the image, so its server has `--tool {name}`"
+                ));
+                options.tools.push(tool);
+            }
         }
-        if let Some(notice) = added {
-            return Ok(Some(Error::failed(notice)));
+        let unseen = arguments.iter().find(|word| tool::is_unseen(word, &options.tools, host));
+        notices.extend(unseen.map(|word| {
+            format!("{word} is not in the server's sandbox, unless the computer's image or tools have it")
+        }));
+        if !notices.is_empty() {
+            let fix = "give its code with `--tool FOLDER` and a full path; mount its data `--for` it, and name that under /world";
+            return Ok(Some(Error {
+                fix: unseen.map(|_| fix.into()),
+                ..Error::failed(notices.join("; "))
+            }));
         }
         let mut folders = options.tools.iter().flat_map(|tool| &tool.path);
         let is_found = program.starts_with("/world/")
