@@ -108,3 +108,46 @@ fn a_malformed_source_is_refused_and_not_quoted() {
         assert!(!done.err.contains("hunter2"), "{}", done.err);
     }
 }
+
+#[test]
+fn a_marked_computer_sends_a_server_no_name() {
+    let lab = Lab::with_computer();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    lab.host(&format!(
+        "mkdir mail; touch mail/f; arc mount c /mail mail --sensitive
+        arc mount c /s 's3://shelf?endpoint=http://{address}' --allow write
+        arc mount c /db postgres://agent@{address}/shop"
+    ))
+    .ok();
+    let mut shell = lab.shell("c --workdir /world");
+    shell.ask("cat mail/f");
+    for command in ["stat s/secret", "mkdir s/secret", "cat db/t/secret.json"] {
+        let said = shell.ask(command);
+        assert!(said.contains("Permission denied"), "{command}: {said}");
+    }
+    assert!(shell.ask("tail -n 1 .self/errors").contains("not cleared"));
+    drop(shell);
+    server.set_nonblocking(true).unwrap();
+    assert!(server.accept().is_err());
+    assert_eq!(lab.log("--outcome denied")[0]["path"], "/s/secret");
+    lab.verify();
+}
+
+#[test]
+fn the_usual_variables_name_the_service_and_the_key() {
+    let lab = Lab::with_computer();
+    let Some(server) = Server::start(&lab) else { return };
+    server.host(&lab, "arc run c --write s3://shelf/a -- sh -c 'echo one >/world/a/f'").ok();
+    assert_eq!(lab.arc("secret ls c --json").json(), serde_json::json!([]));
+    server.host(&lab, "arc mount c /s s3://shelf/a --allow write").ok();
+    assert_eq!(lab.run("c", "cd /world/s; touch z; ls").ok(), "f\nz");
+    let out = lab.run("c", "cat /world/s/f; env").ok();
+    assert!(out.starts_with("one\n") && !out.contains("made-up"), "{out}");
+
+    // An agent may have written a manifest, so that gets no key that it does not name.
+    lab.write("arc.toml", "name = 'm'\n[mounts.s]\nsource = 's3://shelf/a'");
+    let done = server.host(&lab, "arc apply --yes");
+    assert!(done.err.contains(&format!("endpoint={}", server.url())), "{}", done.err);
+    assert!(done.err.contains("has no key"), "{}", done.err);
+}

@@ -48,7 +48,11 @@ pub(super) enum Errand {
     Change,
 }
 
+/// Says whether the source may still be told of a path.
+type Guard = dyn Fn(&Path) -> io::Result<()> + Send + Sync;
+
 pub(crate) struct Line {
+    pub(super) guard: OnceLock<Arc<Guard>>,
     records: Mutex<Option<Arc<dyn Records>>>,
     patience: Duration,
     crew: Arc<Crew>,
@@ -74,6 +78,7 @@ impl Interruption {
 impl Line {
     pub(super) fn new(records: Arc<dyn Records>) -> Self {
         Self {
+            guard: OnceLock::new(),
             patience: records.patience(),
             records: Mutex::new(Some(records)),
             crew: Arc::default(),
@@ -187,14 +192,15 @@ impl Line {
         errand: Errand,
         call: impl FnOnce(&dyn Records, &Path) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (records, path) = (self.records()?, path.clone());
+        let (records, path, guard) = (self.records()?, path.clone(), self.guard.get().cloned());
         let (sender, answer) = mpsc::sync_channel(1);
         // A call that is still queued when its caller gives up is never made.
         let wanted = Arc::new(());
         let still_wanted = Arc::downgrade(&wanted);
         self.crew.run(move || {
             if still_wanted.strong_count() > 0 {
-                _ = sender.send(call(&*records, &path));
+                let allowed = guard.map_or(Ok(()), |guard| guard(&path));
+                _ = sender.send(allowed.and_then(|()| call(&*records, &path)));
             }
         });
         let busy = || io::Error::new(ErrorKind::ResourceBusy, "too many calls wait for the source");

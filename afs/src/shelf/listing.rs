@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Shelf;
+use super::{Shelf, Stage};
 use crate::Path;
 use crate::provider::{Entry, Visitor};
 use crate::records::{About, Named};
@@ -54,6 +54,9 @@ impl Shelf {
             self.0.known.lock().listings.remember(cursor, mark);
             is_taken
         };
+        if after == 0 {
+            self.await_empties(folder)?;
+        }
         let unstored = self.unstored_in(folder);
         let is_due = |name: &&Vec<u8>| match &mark {
             None => true,
@@ -68,6 +71,18 @@ impl Shelf {
         self.walk(folder, last, &mut |(name, about)| {
             unstored.contains(name) || offer(Mark::Stored(name.clone()), *about)
         })
+    }
+
+    /// An empty file is stored after its `close` has returned. If that ended during a listing, its
+    /// name would come twice.
+    fn await_empties(&self, folder: &Path) -> io::Result<()> {
+        for path in self.unstored_in(folder).iter().filter_map(|name| folder.child(name)) {
+            let sheet = self.sheet(&path)?;
+            if sheet.state.lock().unstored().is_some_and(|draft| draft.stage == Stage::Emptied) {
+                drop(self.turn(&sheet)?);
+            }
+        }
+        Ok(())
     }
 
     /// Visits what the source has beyond the name `last`, for as long as `visit` says to go on.

@@ -22,7 +22,7 @@ use self::crew::Crew;
 use self::line::Line;
 pub(crate) use self::line::{GRACE, Interruption, MAX_FAILURES};
 use self::listing::Listings;
-pub(crate) use self::sheet::{Copy, Home, Sheet, Stage};
+pub(crate) use self::sheet::{Copy, Draft, Home, Sheet, Stage};
 use crate::Path;
 use crate::provider::{Form, Identity, Stat};
 use crate::records::{About, Records};
@@ -71,6 +71,12 @@ impl Shelf {
             held: Arc::default(),
             known: Mutex::default(),
         }))
+    }
+
+    /// Has `guard` pass every call to the source. A gate is asked about a read only once its
+    /// length is known, and by then a remote source has been sent the name.
+    pub fn guard(&self, guard: impl Fn(&Path) -> io::Result<()> + Send + Sync + 'static) {
+        self.line().guard.get_or_init(|| Arc::new(guard));
     }
 
     /// Forgets what the source has said, after something else may have changed it.

@@ -46,7 +46,11 @@ impl Provider for Shelf {
             let to = to.clone();
             self.change(from, move |records, from| records.rename(from, &to, true))?;
         } else {
-            self.move_file(from, to)?;
+            // To `mv`, an invalid argument means a folder that is moved into itself.
+            self.move_file(from, to).map_err(|error| match error.kind() {
+                ErrorKind::InvalidInput => io::Error::other(error),
+                _ => error,
+            })?;
         }
         self.detach(to);
         let mut sheets = self.0.sheets.lock();

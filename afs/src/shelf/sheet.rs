@@ -61,8 +61,9 @@ pub(crate) enum Stage {
     Emptied,
     /// The source has taken or refused it. It is kept in case its writer goes on.
     Offered,
-    /// A write failed, so it has a gap and is never stored.
-    Spoiled,
+    /// A write failed, so it has a gap and is never stored. Later steps fail in the same way, since
+    /// programs that buffer report only their last error.
+    Spoiled(ErrorKind),
 }
 
 /// Where a draft's file is.
@@ -87,7 +88,7 @@ impl State {
         self.draft.as_ref().filter(|draft| match draft.stage {
             Stage::Writing | Stage::Emptied => true,
             Stage::Offered => draft.home == Home::Memory || self.is_removed,
-            Stage::Spoiled => false,
+            Stage::Spoiled(_) => false,
         })
     }
 
@@ -103,8 +104,9 @@ impl State {
         }
     }
 
-    pub(crate) fn spoil(&mut self) {
-        self.draft.iter_mut().for_each(|draft| draft.stage = Stage::Spoiled);
+    pub(crate) fn spoil(&mut self, cause: ErrorKind) {
+        let whole = self.draft.iter_mut().filter(|it| !matches!(it.stage, Stage::Spoiled(_)));
+        whole.for_each(|draft| draft.stage = Stage::Spoiled(cause));
     }
 
     /// Lets go of a draft that no writer has open, unless it is all there is of the file.

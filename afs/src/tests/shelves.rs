@@ -219,7 +219,7 @@ fn a_record_with_a_failed_write_is_never_stored() {
         let node = scene.open("/s/a.row", Opening::Overwrite).unwrap();
         scene.world.edit(node, Edit::Write(0, b"{a}")).unwrap();
         assert_eq!(errno(scene.world.edit(node, Edit::Write(second, b"{b}"))), refusal);
-        assert_eq!(errno(scene.world.flush(node, 0)), Errno::EIO);
+        assert_eq!(errno(scene.world.flush(node, 0)), refusal);
         scene.world.release(node, Access::Write);
     }
     assert_eq!((rows.puts.lock().len(), scene.read("/s/a.row").unwrap()), (0, "{old}".into()));

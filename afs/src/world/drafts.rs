@@ -14,7 +14,7 @@ use super::{Attributes, Node, NodeId, Settings, World};
 use crate::error::{Error, Result};
 use crate::provider::{Access, Edit};
 use crate::records::About;
-use crate::shelf::{GRACE, Home, Interruption, Stage};
+use crate::shelf::{Draft, GRACE, Home, Interruption, Stage};
 use crate::{Change, Kind, Path, Reach, Refusal, Settlement, Shelf, Ticket};
 
 impl World {
@@ -102,8 +102,8 @@ impl World {
             let _turn = record.shelf.turn(&record.sheet)?;
             self.draft(&record, edit)
         });
-        if let (Err(_), Some(sheet)) = (&edited, item.usage.lock().sheet.clone()) {
-            sheet.state.lock().spoil();
+        if let (Err(error), Some(sheet)) = (&edited, item.usage.lock().sheet.clone()) {
+            sheet.state.lock().spoil(cause(error));
         }
         edited
     }
@@ -175,8 +175,8 @@ impl World {
     pub(super) fn draft(&self, record: &Record<'_>, edit: Edit<'_>) -> Result<()> {
         let Record { item, shelf, sheet, inner, .. } = record;
         let stage = sheet.state.lock().draft.as_ref().map(|draft| draft.stage);
-        if stage == Some(Stage::Spoiled) {
-            return Err(spoiled());
+        if let Some(Stage::Spoiled(cause)) = stage {
+            return Err(spoiled(cause));
         }
         let step = || {
             if stage.is_none() {
@@ -193,7 +193,7 @@ impl World {
         };
         step().map_err(|error| {
             let error = explain(shelf, inner, error);
-            sheet.state.lock().spoil();
+            sheet.state.lock().spoil(cause(&error));
             self.finish(item, &mut item.change.lock(), Some(&error));
             error
         })
@@ -217,7 +217,7 @@ impl World {
         let Record { item, shelf, sheet, path, inner, .. } = record;
         let state = sheet.state.lock();
         let (bytes, stays) = match &state.draft {
-            Some(draft) if draft.stage == Stage::Spoiled => return Err(spoiled()),
+            Some(Draft { stage: Stage::Spoiled(cause), .. }) => return Err(spoiled(*cause)),
             Some(draft) if draft.stage == Stage::Writing && shelf.line().is_ending() => {
                 return Err(io::Error::other("its writer was stopped").into());
             }
@@ -246,9 +246,9 @@ impl World {
         });
         let mut state = sheet.state.lock();
         state.draft.iter_mut().for_each(|draft| draft.stage = Stage::Offered);
-        match stored {
+        match &stored {
             Ok(()) => item.mount.see_version(item.identity, Version::of_record(path, hash)),
-            Err(_) if stays => state.spoil(),
+            Err(error) if stays => state.spoil(cause(error)),
             Err(_) => {}
         }
         stored
@@ -294,6 +294,19 @@ fn explain(shelf: &Shelf, inner: &Path, error: Error) -> Error {
     }
 }
 
-fn spoiled() -> Error {
-    io::Error::other("an earlier write failed, so nothing is stored").into()
+/// What of `error` holds for a later step too. A wait that was given up does not.
+fn cause(error: &Error) -> ErrorKind {
+    use ErrorKind::{FileTooLarge, InvalidInput, PermissionDenied, StorageFull};
+    match error {
+        Error::Refused(Refusal::Budget) => ErrorKind::QuotaExceeded,
+        Error::Provider(error) => match error.kind() {
+            kind @ (FileTooLarge | InvalidInput | PermissionDenied | StorageFull) => kind,
+            _ => ErrorKind::Other,
+        },
+        _ => ErrorKind::Other,
+    }
+}
+
+fn spoiled(cause: ErrorKind) -> Error {
+    io::Error::new(cause, "an earlier write failed, so nothing is stored").into()
 }

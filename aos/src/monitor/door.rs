@@ -133,6 +133,28 @@ impl Door {
         Ok(reach)
     }
 
+    /// Keeps a marked computer from sending `mount`'s server even a name, as a lookup would.
+    pub(crate) fn guard(self: &Arc<Self>, mount: &Mount, shelf: &arc_afs::Shelf) {
+        // An HTTP mount's lookups send nothing, and the gateway judges its requests.
+        let sends = mount.kind().is_remote() && !mount.is_site();
+        if !sends || mount.options.sensitive || mount.options.cleared {
+            return;
+        }
+        let (door, top) = (Arc::downgrade(self), Path::new(&mount.path.to_bytes()));
+        shelf.guard(move |inner| {
+            let door = door.upgrade().ok_or(std::io::ErrorKind::NotFound)?;
+            if door.read(|state, _| state.mark().is_none()) {
+                return Ok(());
+            }
+            let path = top.as_ref().and_then(|top| inner.rebase(&Path::root(), top));
+            let entry = path.and_then(|path| door.entry(Action::FileRead, &path, Kind::File).ok());
+            entry.into_iter().for_each(|entry| door.refuse(entry, Denial::Marked));
+            let reason =
+                "this computer has read sensitive material, and this source is not cleared";
+            Err(std::io::Error::new(std::io::ErrorKind::PermissionDenied, reason))
+        });
+    }
+
     /// Stores the file that is about to be read, if its mount keeps such things.
     fn keep(&self, reading: &Reading<'_>, grant: GrantId) -> Result<(), Refusal> {
         const STEP: usize = 128 << 10;

@@ -195,7 +195,9 @@ impl View {
                 children: self.children.get().cloned(),
                 runtime: self.runtime.clone(),
             })?;
-            (source.files(), Some(source))
+            let files = source.files();
+            files.as_shelf().into_iter().for_each(|shelf| self.door.guard(&mount, shelf));
+            (files, Some(source))
         };
         self.world.attach(place, files);
         let (path, folder) = (mount.path.clone(), folder_id(&bound));

@@ -7,12 +7,11 @@ use arc_aos::backend::Author;
 use arc_aos::client::Caller;
 use arc_aos::control::{Machine, Uplink};
 use arc_aos::secrets::Secrets;
-use arc_aos::{Bucket, Context as _, Error, Result};
+use arc_aos::{Context as _, Error, Result};
 use arc_owner::keys::Owner;
-use arc_owner::moving::S3;
 use arc_owner::tool::Host;
 use arc_owner::{Computer, Home, Preset, RunDefaults, Settings, Source};
-use arc_spec::SourceKind;
+use arc_spec::Digest;
 
 use crate::args::Session;
 use crate::output;
@@ -73,11 +72,17 @@ impl Context {
     }
 
     pub(crate) fn source(&self, typed: &Path) -> Result<Source> {
-        // The order must name the service, which the usual variables may have meant.
-        let bucket = typed.to_str().filter(|typed| SourceKind::of(typed) == SourceKind::S3);
-        let bucket = bucket.map(|typed| Bucket::of(typed)?.or(usual_s3())).transpose()?;
-        let typed = bucket.map_or(typed.into(), |bucket| PathBuf::from(bucket.to_string()));
-        Source::find(&typed, &self.host.cwd, &self.home)
+        Source::meant(typed, &self.host.cwd, &self.home, &self.host)
+    }
+
+    /// The key for S3 in the usual variables, as a secret's name and value. Each key has a name of
+    /// its own, so that storing one replaces no other mount's.
+    pub(crate) fn bucket_key(&self) -> Option<(String, String)> {
+        let id = self.host.aws("ACCESS_KEY_ID")?;
+        let name = format!("S3_KEY_{:.8}", Digest::of(id.as_bytes()).to_string().to_uppercase());
+        let parts = [id, self.host.aws("SECRET_ACCESS_KEY")?];
+        let parts: Vec<_> = parts.into_iter().chain(self.host.aws("SESSION_TOKEN")).collect();
+        Some((name, parts.join(":")))
     }
 
     /// Fetches the image that `settings` name, if they have no digest for it.
@@ -153,18 +158,4 @@ fn folder(name: &str) -> Option<PathBuf> {
 
 fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
-}
-
-/// The S3 service that the usual variables name, with no key.
-pub(crate) fn usual_s3() -> S3 {
-    S3 {
-        endpoint: ["ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"].into_iter().find_map(aws),
-        region: ["REGION", "DEFAULT_REGION"].into_iter().find_map(aws),
-        ..S3::default()
-    }
-}
-
-/// The variable `AWS_<name>`.
-pub(crate) fn aws(name: &str) -> Option<String> {
-    std::env::var(format!("AWS_{name}")).ok().filter(|value| !value.is_empty())
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use arc_aos::secrets::Secret;
 use arc_aos::{Error, Result};
-use arc_spec::{Allow, Meter, Options, Site};
+use arc_spec::{Allow, Meter, Options, Site, SourceKind};
 
 use crate::{Source, Wish, read_text};
 
@@ -58,6 +58,11 @@ impl Attachment {
     /// without writing.
     pub fn usual_actions(source: &Source, options: &Options) -> Allow {
         Allow { write: options.review || source.site().is_some_and(Site::is_tunnel), exec: false }
+    }
+
+    /// Whether it is a bucket whose requests would not be signed.
+    pub fn lacks_key(&self) -> bool {
+        self.source.kind() == SourceKind::S3 && self.options.secret.is_none()
     }
 
     /// Refuses options and terms that would have no effect on this source, or could not be enforced.

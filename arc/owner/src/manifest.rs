@@ -119,7 +119,7 @@ pub(crate) fn read_mounts(
     for (name, keys) in table {
         let path = file.check(name, |name| mount_path(name, mounts.keys()))?;
         let source =
-            file.check(&keys.source, |source| Source::find(&typed(source), folder, home))?;
+            file.check(&keys.source, |source| Source::meant(&typed(source), folder, home, host))?;
         let options = Options {
             secret: keys.secret.clone(),
             ca: file.optional(&keys.ca, |ca| Attachment::read_ca(&folder.join(typed(ca))))?,

@@ -7,7 +7,7 @@ use arc_spec::{
 };
 
 use crate::keys::Mandate;
-use crate::source::host_path;
+use crate::source::place;
 use crate::surprises::Placed;
 use crate::{Attachment, Home, Source, Wish};
 
@@ -201,7 +201,7 @@ impl Signer {
                 .fix("use https://"),
             );
         }
-        let place = |mount: &Mount| host_path(&mount.source.to_bytes());
+        let place = |mount: &Mount| place(mount, b"");
         let shares_files = |old: &&Mounted| {
             place(&old.mount).starts_with(place(&mount))
                 || place(&mount).starts_with(place(&old.mount))

@@ -5,9 +5,11 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use arc_aos::{Context, Error, Result};
+use arc_aos::{Bucket, Context, Error, Result};
 use arc_spec::{Mount, Site, SourceKind, Text, WorldPath};
 
+use crate::moving::S3;
+use crate::tool::Host;
 use crate::{Home, services};
 
 /// Something that may be mounted.
@@ -22,6 +24,15 @@ pub enum Source {
 }
 
 impl Source {
+    /// As [`find`](Self::find). A bucket's order must name its service, which the usual variables
+    /// of `host` may have meant.
+    pub fn meant(typed: &Path, base: &Path, home: &Home, host: &Host) -> Result<Self> {
+        let bucket = typed.to_str().filter(|typed| SourceKind::of(typed) == SourceKind::S3);
+        let bucket = bucket.map(|typed| Bucket::of(typed)?.or(host.s3())).transpose()?;
+        let typed = bucket.map_or(typed.into(), |bucket| PathBuf::from(bucket.to_string()));
+        Self::find(&typed, base, home)
+    }
+
     /// Finds `typed`, starting from the folder `base`, for a computer of `home`.
     pub fn find(typed: &Path, base: &Path, home: &Home) -> Result<Self> {
         let text = typed.to_string_lossy();
@@ -104,6 +115,24 @@ impl Source {
     }
 }
 
+impl Host {
+    /// The S3 service that the usual variables name, with no key.
+    pub fn s3(&self) -> S3 {
+        let first = |names: &[&str]| names.iter().find_map(|name| self.aws(name));
+        S3 {
+            endpoint: first(&["ENDPOINT_URL_S3", "ENDPOINT_URL", "ENDPOINT"]),
+            region: first(&["REGION", "DEFAULT_REGION"]),
+            ..S3::default()
+        }
+    }
+
+    /// The variable `AWS_<name>`.
+    pub fn aws(&self, name: &str) -> Option<String> {
+        let (_, value) = self.vars.iter().find(|(own, _)| **own == *format!("AWS_{name}"))?;
+        value.to_str().filter(|value| !value.is_empty()).map(String::from)
+    }
+}
+
 /// Where `typed` leads from `base`, by no link that an agent could have made. `fix` is for a path
 /// that leads nowhere.
 pub(crate) fn canonical(typed: &Path, base: &Path, home: &Home, fix: &str) -> Result<PathBuf> {
@@ -111,6 +140,12 @@ pub(crate) fn canonical(typed: &Path, base: &Path, home: &Home, fix: &str) -> Re
     let path = path.map_err(|error| error.of_input().fix(fix))?;
     home.check_links(&base.join(typed).components().collect::<PathBuf>())?;
     Ok(path)
+}
+
+/// Where `beneath` is in a mount's source. A database's file is also in its folder.
+pub(crate) fn place(mount: &Mount, beneath: &[u8]) -> PathBuf {
+    let source = mount.source.to_bytes();
+    host_path(&[source.strip_prefix(b"sqlite:").unwrap_or(&source), beneath].concat())
 }
 
 /// The host path with these bytes.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use arc_aos::{Error, Result, budget_kind};
 use arc_spec::{Budget, GrantId, Meter, Mount, Terms};
 
-use crate::source::host_path;
+use crate::source::place;
 
 /// A grant, and the place on the host that it opens.
 pub(crate) struct Placed<'a> {
@@ -16,7 +16,7 @@ pub(crate) struct Placed<'a> {
 impl<'a> Placed<'a> {
     pub(crate) fn new(terms: &'a Terms, mount: &Mount) -> Self {
         let beneath = terms.path.to_bytes().split_off(mount.path.to_bytes().len());
-        Self { terms, place: host_path(&[mount.source.to_bytes(), beneath].concat()) }
+        Self { terms, place: place(mount, &beneath) }
     }
 
     /// Refuses a pattern that would hide nothing, and leave the owner believing otherwise.

@@ -154,6 +154,13 @@ fn bad_rows_change_nothing(shop: &Shop) {
     }
     assert_eq!(shell.ask("mv things/1.json things/9.json 2>&-; echo $?"), "1");
     assert_eq!(dump(), before);
+    shop.sql(
+        "CREATE TABLE a (id INTEGER PRIMARY KEY); CREATE TABLE b (id INTEGER PRIMARY KEY);
+        CREATE TABLE c (a INTEGER REFERENCES a); INSERT INTO a VALUES (1), (2); INSERT INTO c VALUES (1)",
+    );
+    // The first row cannot be deleted, so it is not copied either.
+    assert!(shell.ask("mv a/1.json a/2.json b").contains("Input/output error"));
+    assert_eq!(shop.sql("SELECT * FROM a, b"), "1|2");
     assert_eq!(shell.get("things/1.json")["name"], "one");
 }
 

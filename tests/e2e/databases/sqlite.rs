@@ -213,3 +213,12 @@ fn the_file_is_found_with_the_care_that_a_folder_gets() {
         shell.answer("SELECT * FROM staff");
     }
 }
+
+#[test]
+fn a_database_in_a_sensitive_folder_is_sensitive() {
+    let lab = Lab::with_computer();
+    lab.write("data/shop.db", "");
+    lab.arc("mount c /data data --sensitive").ok();
+    let said = lab.arc("mount c /db sqlite:data/shop.db").err;
+    assert!(said.contains("so it is sensitive too"), "{said}");
+}

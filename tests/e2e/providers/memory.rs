@@ -149,3 +149,10 @@ fn notes_belong_to_the_computer() {
     lab.host("arc import ../backups --as-copy --name old").ok();
     assert_eq!(lab.read("../arc/computers/old/memory/notes/a/one"), "the otter\n");
 }
+
+#[test]
+fn a_word_is_found_in_text_without_spaces() {
+    let lab = with_notes("echo 昨日東京に行った >one; echo 京都の東 >other");
+    let hit: Value = serde_json::from_str(&lab.run(IN_NOTES, "./search 東京").ok()).unwrap();
+    assert_eq!(hit["excerpt"], "昨日東京に行った");
+}

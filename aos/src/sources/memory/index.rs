@@ -12,6 +12,9 @@ const MAX_HITS: u32 = 20;
 /// The most characters in an excerpt, since one word can be a whole note.
 const MAX_EXCERPT: usize = 400;
 
+/// A space of no width, which parts words in the index and is taken out of excerpts.
+const GAP: char = '\u{200b}';
+
 pub(super) struct Index {
     database: Connection,
     /// The notes that are in it, by their editions, which are the numbers of their rows.
@@ -21,12 +24,26 @@ pub(super) struct Index {
 /// An FTS5 query for any of the words in `text`. Each is quoted, so none is an operator.
 pub(super) fn query(text: &str) -> Result<String, String> {
     let words = text.split(|it: char| it.is_whitespace() || it.is_control());
-    let quote = |word: &str| format!("\"{}\"", word.replace('"', "\"\""));
+    let quote = |word: &str| format!("\"{}\"", parted(word).replace('"', "\"\""));
     let words: Vec<_> = words.filter(|it| !it.is_empty()).take(MAX_WORDS + 1).map(quote).collect();
     if words.is_empty() || words.len() > MAX_WORDS || text.len() > MAX_QUERY {
         return Err(format!("give 1 to {MAX_WORDS} words to find, in at most {MAX_QUERY} bytes"));
     }
     Ok(words.join(" OR "))
+}
+
+/// Chinese and Japanese have no spaces, so each character is a word, and a word is found as a phrase.
+fn parted(text: &str) -> String {
+    let mut parted = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character {
+            '\u{3040}'..='\u{30ff}' | '\u{3400}'..='\u{9fff}' => {
+                parted.extend([GAP, character, GAP])
+            }
+            _ => parted.push(character),
+        }
+    }
+    parted
 }
 
 impl Index {
@@ -59,7 +76,8 @@ impl Index {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 bytes => bytes?,
             };
-            let [name, text] = [path.as_bytes(), &bytes].map(String::from_utf8_lossy);
+            let [name, text] =
+                [path.as_bytes(), &bytes].map(|it| parted(&String::from_utf8_lossy(it)));
             let insert = "INSERT INTO notes (rowid, name, text) VALUES (?, ?, ?)";
             changes.execute(insert, (row, name, text)).map_err(io::Error::other)?;
             self.notes.insert(*row, path.clone());
@@ -75,7 +93,8 @@ impl Index {
         )?;
         let hits = best.query_map((query, MAX_HITS), |row| {
             let excerpt = String::from_utf8_lossy(row.get_ref(1)?.as_bytes().unwrap_or_default());
-            let excerpt = excerpt.trim().chars().take(MAX_EXCERPT).collect();
+            let excerpt =
+                excerpt.trim().chars().filter(|it| *it != GAP).take(MAX_EXCERPT).collect();
             Ok(self.notes.get(&row.get(0)?).map(|path| (path.clone(), excerpt)))
         })?;
         hits.filter_map(Result::transpose).collect()

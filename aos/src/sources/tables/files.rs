@@ -77,16 +77,29 @@ impl<D: Database> Files<D> {
         Ok(visit.row(table, &key)?.filter(|row| names::file(&table.key, &row.key) == name))
     }
 
-    /// Writes a row, but for the commit.
-    fn write(&self, path: &Path, fields: &Fields) -> io::Result<D::Visit> {
+    /// Writes a row, but for the commit. It takes the place of the row `from`, if that is given.
+    fn write(&self, path: &Path, fields: &Fields, from: Option<&Path>) -> io::Result<D::Visit> {
         let Place::Row(folder, name) = Place::of(path)? else { return Err(fixed()) };
-        let (mut visit, table) = self.enter(folder, true)?;
+        let mut visit = from.map_or_else(|| self.database.visit(true), |from| self.remove(from))?;
+        let table = visit.table(folder)?.ok_or_else(absent)?;
         if table.key.is_empty() {
             return Err(invalid("its rows are not files; use `query`"));
         }
         match self.row(&mut visit, &table, name)? {
             Some(row) => writing::change(&mut visit, &table, &row, fields)?,
             None => writing::add(&mut visit, &table, name, fields)?,
+        }
+        Ok(visit)
+    }
+
+    /// Deletes a row, but for the commit.
+    fn remove(&self, path: &Path) -> io::Result<D::Visit> {
+        let Place::Row(folder, name) = Place::of(path)? else { return Err(fixed()) };
+        let (mut visit, table) = self.enter(folder, true)?;
+        let row = self.row(&mut visit, &table, name)?.ok_or_else(absent)?;
+        visit.delete(&table, &row.key)?;
+        if visit.row(&table, &row.key)?.is_some() {
+            return Err(invalid("a trigger or a policy of the table kept the row"));
         }
         Ok(visit)
     }
@@ -168,7 +181,7 @@ impl<D: Database> Records for Files<D> {
     }
 
     fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        self.write(path, &serde_json::from_slice(bytes).map_err(malformed)?)?.commit()
+        self.write(path, &serde_json::from_slice(bytes).map_err(malformed)?, None)?.commit()
     }
 
     fn can_hold(&self, path: &Path) -> io::Result<()> {
@@ -182,7 +195,7 @@ impl<D: Database> Records for Files<D> {
     /// A row that is whole is written and rolled back, so that a broken constraint fails the write.
     fn vet(&self, path: &Path, start: &[u8]) -> io::Result<()> {
         match serde_json::from_slice(start) {
-            Ok(fields) => self.write(path, &fields).map(drop),
+            Ok(fields) => self.write(path, &fields, None).map(drop),
             Err(error) if error.is_eof() => Ok(()),
             Err(error) => Err(malformed(error)),
         }
@@ -193,14 +206,15 @@ impl<D: Database> Records for Files<D> {
     }
 
     fn delete(&self, path: &Path, _: bool) -> io::Result<()> {
-        let Place::Row(folder, name) = Place::of(path)? else { return Err(fixed()) };
-        let (mut visit, table) = self.enter(folder, true)?;
-        let row = self.row(&mut visit, &table, name)?.ok_or_else(absent)?;
-        visit.delete(&table, &row.key)?;
-        if visit.row(&table, &row.key)?.is_some() {
-            return Err(invalid("a trigger or a policy of the table kept the row"));
+        self.remove(path)?.commit()
+    }
+
+    fn rename(&self, from: &Path, to: &Path, is_folder: bool) -> io::Result<()> {
+        if is_folder {
+            return Err(fixed());
         }
-        visit.commit()
+        let fields = serde_json::from_slice(&self.get(from)?).map_err(|_| fixed())?;
+        self.write(to, &fields, Some(from))?.commit()
     }
 }
 

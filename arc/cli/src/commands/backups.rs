@@ -8,7 +8,7 @@ use arc_owner::words;
 use serde_json::json;
 
 use crate::args::backups as args;
-use crate::context::{Context, aws, usual_s3};
+use crate::context::Context;
 use crate::keeper::launcher;
 use crate::{output, progress};
 
@@ -65,6 +65,7 @@ pub(super) fn find(context: &Context, typed: &Path) -> Result<Place> {
 
 /// The usual variables, and nothing else: no profile, and no metadata server.
 fn s3(context: &Context) -> Result<S3> {
+    let aws = |name| context.host.aws(name);
     let (key_id, secret) = aws("ACCESS_KEY_ID").zip(aws("SECRET_ACCESS_KEY")).ok_or_else(|| {
         Error::input("there is no key for S3")
             .fix("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
@@ -75,6 +76,6 @@ fn s3(context: &Context) -> Result<S3> {
         secret: secret.into(),
         token: aws("SESSION_TOKEN").map(Into::into),
         roots: roots.filter(|file| !file.is_empty()).map(|file| context.host.cwd.join(file)),
-        ..usual_s3()
+        ..context.host.s3()
     })
 }

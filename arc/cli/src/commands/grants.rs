@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use arc_aos::log::Custody;
+use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_owner::{Attachment, Computer, Mounts, Signer, Wish, words};
 use arc_spec::{Held, Meter, Options, State, Time};
@@ -34,7 +35,7 @@ pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
             (computer, Mounts::from([(words::world_path(&path)?, mount)]))
         }
     };
-    let mounts = mounts
+    let mut mounts = mounts
         .into_iter()
         .map(|(path, mut mount)| {
             let notice = mount.equip(&args.with, &args.tool, &context.home, &context.host)?;
@@ -47,9 +48,23 @@ pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
             "--secret takes the place of a preset's secret, and this one has none",
         ));
     }
+    let keyless = mounts.values_mut().find(|mount| mount.lacks_key() && args.preset.is_none());
+    let key = keyless.zip(context.bucket_key()).map(|(mount, (name, value))| {
+        mount.options.secret = Some(name.clone());
+        Secret::new(value.into(), None).map(|secret| (name, secret))
+    });
+    let key = key.transpose()?;
     let grants = order(&computer, |signer| {
         mounts.iter().map(|(path, mount)| signer.mount(path, mount)).collect::<Result<Vec<_>>>()
     })?;
+    if let Some((name, secret)) = key {
+        context.home.host_key()?;
+        Secrets::of(computer.store()).set(&name, secret)?;
+        output::say(format_args!(
+            "stored the key of $AWS_ACCESS_KEY_ID as {}'s secret {name}; --secret names another",
+            computer.name()
+        ));
+    }
     warn_of_secrets(context, &computer, &mounts);
     let grants: Vec<_> = grants.into_iter().flatten().collect();
     if args.json {
@@ -61,6 +76,12 @@ pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
 
 /// Says which of the secrets that `mounts` name are not stored yet.
 pub(super) fn warn_of_secrets(context: &Context, computer: &Computer, mounts: &Mounts) {
+    for (path, _) in mounts.iter().filter(|(_, mount)| mount.lacks_key()) {
+        output::warn(
+            &Error::failed(format!("{path} has no key, so its bucket must be public"))
+                .fix("store KEY_ID:SECRET with `arc secret set`, and give the mount that secret"),
+        );
+    }
     let names: BTreeSet<&String> =
         mounts.values().filter_map(|mount| mount.options.secret.as_ref()).collect();
     for name in names.into_iter().filter(|name| !context.has_secret(Some(computer), name)) {

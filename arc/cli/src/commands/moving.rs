@@ -195,6 +195,9 @@ fn say_what_is_next(computer: &Computer) -> Result<()> {
         .map(|mounted| &mounted.mount)
     {
         let source = if mount.kind().is_placed() { "SOURCE" } else { mount.source.as_str() };
+        let is_plain = !source.contains(['?', '&', '*', ' ']);
+        let source =
+            if is_plain { source.into() } else { format!("'{}'", source.replace('\'', r"'\''")) };
         let cause = format!(
             "{} is not bound on this host; it was {}{}",
             mount.path,

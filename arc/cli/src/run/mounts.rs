@@ -55,6 +55,9 @@ pub(super) fn gather(
         mounts.extend((index == mounts.len()).then(|| plain(source, true)));
         mounts[index].1.options.secret = Some(Secret::name(name)?);
     }
+    for (_, mount) in mounts.iter_mut().filter(|(_, mount)| mount.lacks_key()) {
+        mount.options.secret = context.bucket_key().map(|(name, _)| name);
+    }
     let mut no_model = Vec::new();
     for name in defaults.presets.iter().chain(&args.preset) {
         let preset = context.preset(name)?;
@@ -91,10 +94,9 @@ pub(super) fn secrets(
             ))
         };
         let named = |error: Error| Error { cause: format!("{name}: {}", error.cause), ..error };
-        Ok((
-            name.clone(),
-            Secret::new(from_caller(name).ok_or_else(missing)?.into(), None).map_err(named)?,
-        ))
+        let bucket_key = context.bucket_key().filter(|(own, _)| own == name).map(|(_, key)| key);
+        let value = bucket_key.or_else(|| from_caller(name)).ok_or_else(missing)?;
+        Ok((name.clone(), Secret::new(value.into(), None).map_err(named)?))
     };
     names.filter(|name| !context.has_secret(computer, name)).map(borrow).collect()
 }
