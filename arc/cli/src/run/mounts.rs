@@ -24,9 +24,8 @@ pub(super) fn gather(
     let (read, write): (&[PathBuf], &[PathBuf]) =
         if is_told { (&args.read, &args.write) } else { (&defaults.read, &defaults.write) };
     let plain = |source: Source, write| {
-        // A query or a search can do no more than the other actions allow. A server's tool can.
-        let is_server = matches!(source.kind(), SourceKind::Mcp | SourceKind::McpHttp);
-        let exec = source.kind().has_tools() && (write || !is_server);
+        // Only a tool that runs in arc is sure to do no more than the other actions allow.
+        let exec = source.kind().has_tools() && (write || !source.kind().is_remote());
         let wish = Wish { allow: Allow { write, exec }, ..Wish::default() };
         (None, Attachment { source, options: Options::default(), wish: Some(wish) })
     };
