@@ -213,25 +213,14 @@ impl Account {
             self.births.insert(entry.actor.clone(), entry.clone());
         }
         let births = self.births_above(&entry.actor);
+        // Before the entry is added, since the end of a run takes its command away.
+        let descent = (entry.seq == self.seq).then(|| self.descent(entry, &births));
         let parents = births.iter().filter_map(|birth| birth.parent.as_ref());
         for parent in parents.filter(|_| entry.action.is_in_world()) {
             let activity = self.sandboxes.entry(place(entry, parent, None)).or_default();
             activity.add(entry);
             activity.births.extend(births.iter().map(|birth| birth.seq));
         }
-        let agent = |birth: &Entry| {
-            let activity = self.sandboxes.get(&place(entry, &birth.actor, None));
-            let start = activity
-                .and_then(|activity| activity.runs.last())
-                .filter(|_| entry.seq == self.seq);
-            let (did, parent) = (birth.actor.clone(), birth.parent.clone()?);
-            let seqs = [Some(birth.seq), start.map(|start| start.seq)];
-            Some((
-                seqs,
-                Agent { did, parent, command: start.and_then(|start| start.command.clone()) },
-            ))
-        };
-        let (seqs, descent): (Vec<_>, Vec<_>) = births.iter().rev().filter_map(agent).unzip();
         let here = place(entry, &entry.actor, entry.via.clone());
         let mut nowhere = Activity::default();
         let activity = match &entry.session {
@@ -239,7 +228,7 @@ impl Account {
             _ => &mut nowhere,
         };
         activity.add(entry);
-        if entry.seq == self.seq {
+        if let Some((descent, seqs)) = descent {
             let mut activity = activity.clone();
             let is_behind = |start: &Entry| entry.run.is_none() || start.run == entry.run;
             activity.runs.retain(is_behind);
@@ -250,7 +239,7 @@ impl Account {
             let (mut basis, chain): (BTreeSet<u64>, _) = chain.into_iter().unzip();
             basis.extend(approval.iter().flat_map(|approval| [approval.request, approval.seq]));
             basis.extend(activity.runs.iter().map(|start| start.seq).chain([entry.seq]));
-            basis.extend(seqs.into_iter().flatten().flatten().chain(activity.births.clone()));
+            basis.extend(seqs.iter().chain(&activity.births));
             self.answer =
                 Some(Why { entry: entry.clone(), chain, descent, approval, activity, basis });
         } else if entry.outcome == Outcome::Pending {
@@ -291,6 +280,20 @@ impl Account {
     fn births_above(&self, agent: &Did) -> Vec<Entry> {
         let above = |birth: &&Entry| self.births.get(birth.parent.as_ref()?);
         std::iter::successors(self.births.get(agent), above).take(MAX_CHAIN).cloned().collect()
+    }
+
+    /// The sub-agents of these `births` from the computer down, and the entries that tell of them.
+    fn descent(&self, entry: &Entry, births: &[Entry]) -> (Vec<Agent>, Vec<u64>) {
+        let (mut agents, mut seqs) = (Vec::new(), Vec::new());
+        for birth in births.iter().rev() {
+            let Some(parent) = birth.parent.clone() else { continue };
+            let activity = self.sandboxes.get(&place(entry, &birth.actor, None));
+            let start = activity.and_then(|activity| activity.runs.last());
+            let command = start.and_then(|start| start.command.clone());
+            agents.push(Agent { did: birth.actor.clone(), parent, command });
+            seqs.extend([birth].into_iter().chain(start).map(|told| told.seq));
+        }
+        (agents, seqs)
     }
 
     /// The grant `id` and those above it, the owner's first.
