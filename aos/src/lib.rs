@@ -5,6 +5,7 @@
 
 pub mod ambient;
 pub mod backend;
+pub mod bell;
 pub mod client;
 pub mod control;
 mod error;
@@ -12,6 +13,7 @@ pub mod files;
 pub mod keeper;
 mod kept;
 pub mod log;
+pub mod mail;
 mod monitor;
 mod outside;
 pub mod secrets;

@@ -8,10 +8,11 @@ use crate::lab::Done;
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 /// From the ground up. Crates on one floor know nothing of each other.
-const FLOORS: [&[&str]; 4] = [
+const FLOORS: [&[&str]; 5] = [
     &["arc-afs", "arc-exports", "arc-gateway", "arc-guest", "arc-images", "arc-spec"],
     &["arc-aos"],
     &["arc-owner", "arc-witness"],
+    &["arc-server"],
     &["arc", "arc-bench", "arc-page"],
 ];
 
@@ -60,7 +61,7 @@ fn libraries_neither_exit_nor_read_the_environment() {
     };
     assert!(!search("arc/cli/src").ok().is_empty());
     assert_eq!(
-        search("spec/src afs/src exports/src gateway/src images/src aos/src arc/owner/src arc/witness/src")
+        search("spec/src afs/src exports/src gateway/src images/src aos/src arc/owner/src arc/witness/src arc/server/src")
             .fails(1, "")
             .out,
         ""

@@ -29,6 +29,7 @@ mod readme;
 mod review;
 mod roots;
 mod s3;
+mod server;
 mod sleep;
 mod snapshots;
 mod spawn;

@@ -10,7 +10,7 @@ use arc_aos::secrets::Secrets;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::keys::Owner;
 use arc_owner::tool::Host;
-use arc_owner::{Computer, Home, Preset, RunDefaults, Settings, Source};
+use arc_owner::{Computer, Home, Operator, Preset, RunDefaults, Settings, Source};
 use arc_spec::Digest;
 
 use crate::args::Session;
@@ -93,6 +93,11 @@ impl Context {
 
     /// What the sandbox of one session of `computer` is made from.
     pub(crate) fn machine(&self, computer: &Computer, session: &Session) -> Result<Machine> {
+        self.operator()?.machine(computer, &session.session)
+    }
+
+    /// This machine, as the one that runs sandboxes.
+    pub(crate) fn operator(&self) -> Result<Operator> {
         let prices = self.config("prices.toml").filter(|path| path.exists()).map(|path| {
             let table = arc_owner::read_text(&path)?;
             let placed = |error: Error| Error {
@@ -102,10 +107,7 @@ impl Context {
             arc_aos::check_prices(&table).map(|()| table).map_err(placed)
         });
         let uplink = Uplink { prices: prices.transpose()?, ..uplink(&self.host.cwd) };
-        Ok(Machine {
-            uplink,
-            ..computer.settings().machine(&session.session, &self.home, &self.host)?
-        })
+        Ok(Operator { host: self.host.clone(), uplink, launcher: crate::keeper::launcher })
     }
 
     pub(crate) fn preset(&self, name: &str) -> Result<Preset> {

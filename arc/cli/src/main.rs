@@ -94,6 +94,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Bind(args) => moving::bind(&context()?, args),
         Command::Renew(args) => moving::renew(&context()?, args),
         Command::Host(args::moving::Host::Card(_)) => moving::card(&context()?),
+        Command::Serving(command) => commands::serving::run(&context()?, command),
         Command::Doctor(args) => doctor::doctor(args),
         Command::Completions { shell } => args::completions(shell),
     };

@@ -13,7 +13,7 @@ use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
 use crate::{Home, Settings, Signer};
 
 /// A computer that exists.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Computer {
     home: Home,
     store: Store,
@@ -132,7 +132,8 @@ impl Computer {
         remove_tree(&doomed)
     }
 
-    pub(crate) fn home(&self) -> &Home {
+    /// The home that it is in.
+    pub fn home(&self) -> &Home {
         &self.home
     }
 

@@ -161,6 +161,18 @@ impl Snapshots<'_> {
         self.tidy().map(|()| before)
     }
 
+    /// Makes `session`, which must be new, with the disk of `snapshot`.
+    pub fn seed(&self, session: &str, snapshot: &Snapshot) -> Result<()> {
+        if self.computer.has_session(&crate::words::name(session)?) {
+            let cause = format!("{} already has a session {session}", self.computer.name());
+            return Err(Error::input(cause).fix("pick another name"));
+        }
+        let (mut hold, from) = (self.hold(session, true)?, (&self.objects, snapshot, None));
+        replace_disk(self.computer, &mut hold, session, &self.did()?, Some(from))?;
+        hold.close();
+        Ok(())
+    }
+
     /// Gives the new computer `fork` the disk of `snapshot`, and any mark that goes with it.
     pub fn plant(&self, snapshot: &Snapshot, fork: &Computer, session: &str) -> Result<()> {
         let marked = snapshot.marked.clone().or(self
@@ -322,7 +334,7 @@ fn replace_disk(
     remove_tree(&draft)
 }
 
-fn disk_entry(action: Action, did: &Did, session: &str) -> Entry {
+pub(crate) fn disk_entry(action: Action, did: &Did, session: &str) -> Entry {
     Entry { session: Some(session.into()), ..Entry::new(did.clone(), action, Outcome::Ok) }
 }
 

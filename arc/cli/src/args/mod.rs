@@ -11,6 +11,7 @@ pub(crate) mod outside;
 mod reference;
 pub(crate) mod review;
 pub(crate) mod runs;
+pub(crate) mod serving;
 pub(crate) mod sleep;
 pub(crate) mod volumes;
 pub(crate) mod witness;
@@ -154,6 +155,8 @@ pub(crate) enum Command {
     /// Issue a grant anew that a take-over suspended
     #[command(override_usage = "arc renew [OPTIONS] [NAME] <GRANT>")]
     Renew(world::Revoke),
+    #[command(flatten)]
+    Serving(serving::Command),
     /// This home as a host
     #[command(subcommand)]
     Host(moving::Host),

@@ -18,6 +18,7 @@ pub(crate) mod presets;
 pub(crate) mod requests;
 pub(crate) mod review;
 pub(crate) mod secrets;
+pub(crate) mod serving;
 pub(crate) mod sleep;
 pub(crate) mod snapshots;
 pub(crate) mod verify;

@@ -12,7 +12,7 @@ use std::io::{self, IsTerminal};
 use arc_aos::backend::Tool;
 use arc_aos::client::{Attached, Connection};
 use arc_aos::control::{Ending, Job, Machine};
-use arc_aos::{Error, Result, ambient};
+use arc_aos::{Error, Result};
 use arc_owner::{Attachment, Computer, Settings};
 use arc_spec::WorldPath;
 use serde_json::json;
@@ -80,29 +80,10 @@ pub(crate) fn attach(context: &Context, args: runs::Attach) -> Result<u8> {
 }
 
 /// A run of `command`, or else of the computer's own, with the computer's variables.
-pub(crate) fn job(
-    context: &Context,
-    computer: &Computer,
-    mut command: Vec<OsString>,
-) -> Result<Job> {
-    let settings = computer.settings();
-    if command.is_empty() {
-        command.extend(settings.command.iter().map(OsString::from));
-    }
-    if command.is_empty() && settings.image_digest.is_some() {
-        command.extend(["sh", "-c", "exec $(command -v bash || echo sh)"].map(OsString::from));
-    } else if command.is_empty() {
-        command.push("bash".into());
-    }
-    let lasting = settings.env.iter().map(|(name, value)| (name.into(), value.into()));
-    let env = env::of_terminal().chain(lasting).collect();
-    Ok(Job {
-        id: ambient::new_id()?,
-        command,
-        env,
-        caller_folder: Some(context.host.cwd.clone().into()),
-        ..Job::default()
-    })
+pub(crate) fn job(context: &Context, computer: &Computer, command: Vec<OsString>) -> Result<Job> {
+    let job = computer.job(command)?;
+    let env = env::of_terminal().chain(job.env).collect();
+    Ok(Job { env, caller_folder: Some(context.host.cwd.clone().into()), ..job })
 }
 
 /// The tool that brings a command's program in, if it is found only outside the image.

@@ -1,0 +1,36 @@
+//! A computer's sessions, which come and go while it stays.
+
+use arc_aos::client::{Connection, Launcher};
+use arc_aos::{Context, Error, Result, ambient, bell, files};
+use arc_spec::Action;
+
+use crate::computer::remove_tree;
+use crate::snapshots::disk_entry;
+use crate::{Computer, words};
+
+impl Computer {
+    /// Whether it has the session `name`. It always has `main`.
+    pub fn has_session(&self, name: &str) -> bool {
+        name == "main" || words::name(name).is_ok() && self.store().session(name).exists()
+    }
+
+    /// Stops a session, and deletes its disk and its messages. Its snapshots and its history stay.
+    pub fn remove_session(&self, name: &str, launcher: Launcher) -> Result<()> {
+        if !self.has_session(name) {
+            return Err(Error::input(format!("{} has no session {name}", self.name()))
+                .fix(format!("see `arc sessions {}`", self.name())));
+        }
+        let did = self.history(launcher)?.state().identity().did.clone();
+        let mut hold = Connection::open(self.store(), launcher)?.hold(name, true)?;
+        // To the history, a disk that is gone is an empty one.
+        hold.note(&disk_entry(Action::DiskRestore, &did, name))?;
+        let folder = self.store().session(name);
+        let doomed = self.store().folder().join(format!(".removed-{}", ambient::new_id()?));
+        if folder.exists() {
+            files::rename(&folder, &doomed).cannot("remove", folder.display())?;
+        }
+        hold.close();
+        bell::ring(self.store());
+        remove_tree(&doomed)
+    }
+}

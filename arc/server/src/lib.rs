@@ -1,0 +1,21 @@
+//! The one process that is always on: the HTTP API, the console, timers and webhooks.
+//!
+//! It holds no sandbox and writes no log, and all that it must keep is in files, so it can be
+//! restarted under running computers. It signs no order: authority comes signed from its owner.
+
+#![allow(dead_code)] // SKELETON
+
+mod api;
+mod app;
+mod auth;
+mod console;
+mod e2b;
+mod failure;
+mod listen;
+mod live;
+mod remote;
+pub mod tokens;
+mod wake;
+
+pub use app::Config;
+pub use listen::serve;

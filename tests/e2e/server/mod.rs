@@ -1,0 +1,65 @@
+//! `arc serve`, on a port of the loopback that it picks.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use serde_json::Value;
+
+use crate::lab::{Done, Lab};
+
+/// A server that ends with this value.
+pub(crate) struct Server {
+    pub url: String,
+    /// A key of the home's own owner, with the usual scopes.
+    pub key: String,
+    pub process: Child,
+}
+
+impl Server {
+    pub(crate) fn start(lab: &Lab, flags: &str) -> Self {
+        let key = lab.arc("token create").ok().trim().to_owned();
+        let listen = if flags.contains("--listen") { "" } else { " --listen 127.0.0.1:0" };
+        let mut command = lab.prepare(format!("serve{listen} {flags}").trim());
+        let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
+        let url = BufReader::new(process.stdout.take().unwrap()).lines().next();
+        Self { url: url.expect("the server did not start").unwrap(), key, process }
+    }
+
+    /// The status and the body of one request with `key`. A body that is not JSON is a string.
+    pub(crate) fn call_as(
+        &self,
+        lab: &Lab,
+        key: &str,
+        route: &str,
+        body: Option<Value>,
+    ) -> (u16, Value) {
+        let (method, path) = route.split_once(' ').unwrap();
+        let mut curl = lab.command("curl");
+        curl.args(["-sg", "--path-as-is", "-m", "120", "-w", "%{http_code}", "-X", method]);
+        curl.args(["-H", &format!("authorization: Bearer {key}"), &format!("{}{path}", self.url)]);
+        if let Some(body) = body {
+            curl.args(["--json", &body.to_string()]);
+        }
+        let said = Done::of(&mut curl).out;
+        let (body, status) = said.split_at(said.len() - 3);
+        (status.parse().unwrap(), serde_json::from_str(body).unwrap_or_else(|_| body.into()))
+    }
+
+    /// As in `call(&lab, "GET /v1/computers", None)`.
+    pub(crate) fn call(&self, lab: &Lab, route: &str, body: Option<Value>) -> (u16, Value) {
+        self.call_as(lab, &self.key, route, body)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+#[test]
+fn an_unknown_route_is_not_found() {
+    let lab = Lab::new();
+    assert_eq!(Server::start(&lab, "").call(&lab, "GET /v1/nothing", None).0, 404);
+}
