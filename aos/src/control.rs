@@ -144,6 +144,17 @@ pub struct Ending {
     pub status: u8,
     /// Why, if it could not start or arc ended it.
     pub cause: Option<Error>,
+    /// What ended it early, even if its program then chose its own status.
+    pub cut: Option<Cut>,
+}
+
+/// What ends a run before its program is done.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cut {
+    /// It passed its limit of time or of memory.
+    Limit,
+    /// Its sandbox was stopped, or failed.
+    Sandbox,
 }
 
 impl RunStatus {

@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -177,12 +177,17 @@ impl Drop for Lab {
     }
 }
 
-impl Done {
-    pub(crate) fn of(command: &mut Command) -> Self {
-        let output = command.output().unwrap();
+impl From<Output> for Done {
+    fn from(output: Output) -> Self {
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into();
         let status = output.status.code().or(output.status.signal().map(|signal| -signal)).unwrap();
         Self { status, out: text(&output.stdout), err: text(&output.stderr) }
+    }
+}
+
+impl Done {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
     }
 
     /// Checks that it succeeded, and returns its output without the last newline.

@@ -3,6 +3,7 @@
 
 mod backends;
 mod backups;
+mod batches;
 mod browser;
 mod buckets;
 mod carried;

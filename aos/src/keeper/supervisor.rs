@@ -15,7 +15,7 @@ use super::sandbox::Sandbox;
 use super::session::{STOPPED, Session};
 use super::{Keeper, guest, job};
 use crate::backend::{Tool, WORLD};
-use crate::control::{Ending, Job};
+use crate::control::{Cut, Ending, Job};
 use crate::{Error, Result};
 
 /// The statuses of a run that arc could not carry out, that was killed, and that was told to end.
@@ -85,7 +85,7 @@ impl Supervisor {
         let ending = match life {
             Ok(None) => return,
             Ok(Some((ending, memory_kills))) => self.explain(ending, memory_kills).await,
-            Err(error) => Ending { status: BROKEN, cause: Some(error) },
+            Err(error) => broken(error),
         };
         let ending = self.leave(ending, recorded).await;
         self.run.end(ending);
@@ -161,6 +161,7 @@ impl Supervisor {
             cause: Some(
                 Error::failed("the run took too long, and was ended").fix("raise --timeout"),
             ),
+            cut: Some(Cut::Limit),
         }))
     }
 
@@ -173,7 +174,7 @@ impl Supervisor {
         }
         let cause = Error::failed("a process was killed for passing the memory limit")
             .fix(format!("raise it with `arc set {} --memory SIZE`", self.keeper.store.name()));
-        Ending { cause: Some(cause), ..ending }
+        Ending { cause: Some(cause), cut: ending.cut.or(Some(Cut::Limit)), ..ending }
     }
 
     /// Takes the run out of the sandbox, with all that was there for it, and records its end.
@@ -211,7 +212,7 @@ impl Supervisor {
             sandbox.close("what a run was given could not be taken back");
             let doomed = sandbox.clone();
             keeper.blocking(move |_| doomed.kill()).await;
-            ending = Ending { status: BROKEN, cause: Some(error) };
+            ending = broken(error);
         }
         if is_last {
             session.stopped(keeper, sandbox);
@@ -236,20 +237,28 @@ impl Supervisor {
 
     fn ending(&self, event: Option<Event>) -> Result<Option<Ending>> {
         Ok(Some(match event {
-            Some(Event::Exited(status)) => Ending { status, cause: None },
+            Some(Event::Exited(status)) => {
+                Ending { status, cause: None, cut: self.sandbox.closing().map(|_| Cut::Sandbox) }
+            }
             Some(Event::Failed(Failure { status, mut reason })) => {
                 reason.truncate(reason.floor_char_boundary(MAX_GUEST_TEXT));
                 let fix = (status == 127)
                     .then(|| "check the name, or bring a host program in with --tool".into());
                 let cause = self.source_failure().or(Some(Error { fix, ..Error::failed(reason) }));
-                Ending { status: status.clamp(BROKEN, 127), cause }
+                Ending { status: status.clamp(BROKEN, 127), cause, cut: None }
             }
-            Some(Event::Lost(STOPPED)) => {
-                Ending { status: KILLED, cause: Some(Error::failed(STOPPED)) }
-            }
+            Some(Event::Lost(STOPPED)) => Ending {
+                status: KILLED,
+                cause: Some(Error::failed(STOPPED)),
+                cut: Some(Cut::Sandbox),
+            },
             Some(Event::Lost(cause)) => return Err(self.sandbox.failure(cause)),
             Some(Event::Hibernated) => return Ok(None),
             Some(Event::Prepared(_)) | None => return Err(Error::failed(guest::FAULT)),
         }))
     }
+}
+
+fn broken(cause: Error) -> Ending {
+    Ending { status: BROKEN, cause: Some(cause), cut: Some(Cut::Sandbox) }
 }

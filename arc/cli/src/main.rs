@@ -44,6 +44,7 @@ fn dispatch(command: Command) -> Result<u8> {
     let context = Context::new;
     let done = match command {
         Command::Run(args) => return run::run(&context()?, args),
+        Command::Batch(args) => return commands::batch::batch(&context()?, args),
         Command::Attach(args) => return run::attach(&context()?, args),
         Command::Create(args) => computers::create(&context()?, args),
         Command::Set(args) => computers::set(&context()?, args),

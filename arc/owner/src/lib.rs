@@ -44,6 +44,6 @@ pub use preset::Preset;
 pub use settings::Settings;
 pub use snapshots::{Snapshot, Snapshots};
 pub use source::Source;
-pub use toml_file::read_text;
+pub use toml_file::{read_long_text, read_text};
 pub use volumes::VolumeUser;
 pub use wish::Wish;

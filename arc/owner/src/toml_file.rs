@@ -33,13 +33,17 @@ pub(crate) struct Pairs(pub Vec<String>);
 
 /// The text of a small file that a person typed, without its byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
+    read_long_text(path, MAX_FILE)
+}
+
+/// The same, of up to `most` bytes.
+pub fn read_long_text(path: &Path, most: usize) -> Result<String> {
     let wrong = |cause: &str| Error::input(format!("{} {cause}", path.display()));
     let mut bytes = Vec::new();
-    let read =
-        File::open(path).and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes));
+    let read = File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
     read.cannot("read", path.display()).map_err(Error::of_input)?;
-    if bytes.len() > MAX_FILE {
-        return Err(wrong("is larger than 1 MiB"));
+    if bytes.len() > most {
+        return Err(wrong(&format!("is larger than {} MiB", most >> 20)));
     }
     match String::from_utf8(bytes) {
         Ok(text) if !text.contains('\0') => {

@@ -2,6 +2,7 @@
 
 pub(crate) mod backends;
 pub(crate) mod backups;
+pub(crate) mod batch;
 pub(crate) mod computers;
 pub(crate) mod history;
 pub(crate) mod identity;
@@ -43,6 +44,8 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Run a command in a computer
     Run(runs::Run),
+    /// Run many sessions from one snapshot, grade each, and give a result for each
+    Batch(batch::Batch),
     /// Make a computer with a new DID
     Create(computers::Create),
     /// Change a computer's settings. Its disk and its identity stay

@@ -3,6 +3,7 @@
 pub(crate) mod apply;
 pub(crate) mod backends;
 pub(crate) mod backups;
+pub(crate) mod batch;
 pub(crate) mod computers;
 pub(crate) mod copy;
 pub(crate) mod doctor;

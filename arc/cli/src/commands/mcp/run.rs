@@ -69,8 +69,8 @@ impl Visit {
             Ok(())
         })?;
         let (status, cause) = match ending.ok_or_else(|| told("it was cancelled"))? {
-            Ending { status: RUN_FAILED, cause: Some(cause) } => return Err(cause.into()),
-            Ending { status, cause } => (status, cause.map(|error| error.cause)),
+            Ending { status: RUN_FAILED, cause: Some(cause), .. } => return Err(cause.into()),
+            Ending { status, cause, .. } => (status, cause.map(|error| error.cause)),
         };
         let mut result = CallToolResult::structured(
             json!({"status": status, "stdout": out.text(), "stderr": err.text(), "cause": cause}),
