@@ -82,7 +82,7 @@ fn a_failure_of_the_world_is_not_the_agents() {
     lab.write("tasks", "curl -fsS model.test\ncat /world/p/big\ncat /world/q\nsleep 600\n");
     let done = lab.arc("batch c --tasks tasks -j 4 --timeout 5s --json -- sh");
     let all = results(&done.fails(1, "2 environment failed").out);
-    let reasons = ["http://model.test/ failed", "budget spent", "status 1", "too long"];
+    let reasons = ["http://model.test failed", "budget spent", "status 1", "too long"];
     for (result, reason) in all.iter().zip(reasons) {
         assert!(result["reason"].as_str().unwrap().contains(reason), "{result}");
     }
