@@ -18,6 +18,7 @@ mod monitor;
 mod outside;
 pub mod secrets;
 mod sources;
+pub mod spare;
 mod store;
 pub mod visit;
 pub mod witnesses;

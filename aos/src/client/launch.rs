@@ -3,8 +3,10 @@
 use std::fs::{self, File};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::{Connection, PATIENCE, busy, died};
 use crate::{Context, Result, Store, files};
@@ -12,6 +14,14 @@ use crate::{Context, Result, Store, files};
 /// Gives the command of a process that calls [`keeper::serve`](crate::keeper::serve). Its standard
 /// input will be the listening socket, and its standard output the lock.
 pub type Launcher = fn(&Store) -> Command;
+
+/// The keepers that this process has started, and has not seen end.
+static STARTED: Mutex<Vec<Child>> = Mutex::new(Vec::new());
+
+/// Reaps the keepers that this process started and that have ended, and no other child.
+pub fn reap() {
+    STARTED.lock().retain_mut(|keeper| matches!(keeper.try_wait(), Ok(None)));
+}
 
 impl Connection {
     /// Connects to the keeper, starting one if there is none.
@@ -41,13 +51,12 @@ fn launch(store: &Store, lock: File, launcher: Launcher) -> Result<UnixStream> {
             Ok((UnixListener::bind(path)?, UnixStream::connect(path)?))
         })?;
         let errors = files::options().create(true).truncate(true).open(store.keeper_errors())?;
-        // The keeper outlives this process, and is then reaped by init.
-        launcher(store)
-            .stdin(OwnedFd::from(listener))
-            .stdout(lock)
-            .stderr(errors)
-            .spawn()
-            .map(|_| stream)
+        let keeper =
+            launcher(store).stdin(OwnedFd::from(listener)).stdout(lock).stderr(errors).spawn()?;
+        // If it outlives this process, init reaps it.
+        STARTED.lock().push(keeper);
+        reap();
+        std::io::Result::Ok(stream)
     };
     start().cannot("start the keeper of", store.name())
 }

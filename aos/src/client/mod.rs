@@ -14,7 +14,7 @@ use arc_spec::{Did, Entry, SignedOrder};
 use serde::Serialize;
 
 pub use self::attached::{Attached, Controls, Input};
-pub use self::launch::Launcher;
+pub use self::launch::{Launcher, reap};
 use crate::backend::Author;
 use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, Uplink, VERSION};
 use crate::visit::{Task, Yield};

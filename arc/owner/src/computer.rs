@@ -8,7 +8,7 @@ use arc_aos::client::{Connection, Launcher};
 use arc_aos::control::{RunStatus, Status};
 use arc_aos::keeper::Memory;
 use arc_aos::log::{Custody, History};
-use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
+use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, bell, files};
 
 use crate::{Home, Settings, Signer};
 
@@ -40,6 +40,7 @@ impl Computer {
     pub fn save(&mut self, settings: Settings) -> Result<()> {
         files::save(&settings_file(&self.store), &settings)?;
         self.settings = settings;
+        bell::ring(&self.store);
         Ok(())
     }
 
@@ -70,6 +71,19 @@ impl Computer {
         }
         let cause = format!("{} has moved, and a change here would not reach it", self.name());
         Err(Error::new(ErrorKind::NoAuthority, cause).fix("make it on the host that has it"))
+    }
+
+    /// Refuses what only a computer that can run here has a use for.
+    pub(crate) fn check_held(&self) -> Result<()> {
+        self.check_not_moved()?;
+        if History::open(&self.store)?.custody()? == Custody::Held {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::NoAuthority,
+            format!("{} is a copy, and never runs", self.name()),
+        )
+        .fix("fork it, or as its owner, import it with --take-over"))
     }
 
     /// The runs of its sessions that are hibernated.

@@ -14,12 +14,13 @@ impl Computer {
         name == "main" || words::name(name).is_ok() && self.store().session(name).exists()
     }
 
-    /// Stops a session, and deletes its disk and its messages. Its snapshots and its history stay.
+    /// Stops a session, and deletes its disk, messages and triggers. Its snapshots and its history stay.
     pub fn remove_session(&self, name: &str, launcher: Launcher) -> Result<()> {
         if !self.has_session(name) {
             return Err(Error::input(format!("{} has no session {name}", self.name()))
                 .fix(format!("see `arc sessions {}`", self.name())));
         }
+        self.remove_triggers(|trigger| trigger.session == name)?;
         let did = self.history(launcher)?.state().identity().did.clone();
         let mut hold = Connection::open(self.store(), launcher)?.hold(name, true)?;
         // To the history, a disk that is gone is an empty one.

@@ -72,6 +72,16 @@ impl Computer {
         Ok(files::load::<List>(&list_file(self))?.unwrap_or_default().snapshots)
     }
 
+    pub(crate) fn find_snapshot(&self, all: &[Snapshot], name: &str) -> Result<Snapshot> {
+        let found =
+            all.iter().find(|one| one.tag.as_deref() == Some(name) || one.seq.to_string() == name);
+        let computer = self.name();
+        found.cloned().ok_or_else(|| {
+            Error::input(format!("{computer} has no snapshot {name}"))
+                .fix(format!("see `arc snapshots {computer}`"))
+        })
+    }
+
     /// Opens its snapshots, to take, restore or remove one.
     pub fn snapshots(&self, launcher: Launcher) -> Result<Snapshots<'_>> {
         let folder = self.store().folder();
@@ -132,16 +142,7 @@ impl Snapshots<'_> {
 
     /// The snapshot with this tag or number.
     pub fn find(&self, name: &str) -> Result<Snapshot> {
-        let found = self
-            .list
-            .snapshots
-            .iter()
-            .find(|one| one.tag.as_deref() == Some(name) || one.seq.to_string() == name);
-        let computer = self.computer.name();
-        found.cloned().ok_or_else(|| {
-            Error::input(format!("{computer} has no snapshot {name}"))
-                .fix(format!("see `arc snapshots {computer}`"))
-        })
+        self.computer.find_snapshot(&self.list.snapshots, name)
     }
 
     /// Stops `session`, and makes its disk that of `snapshot`, or else empty. Returns the snapshot
