@@ -59,8 +59,10 @@ fn permission(Why { entry, chain, approval, .. }: &Why) -> Fact {
             format!("grant {}, from {issuer}", grant.id()),
         ]
     };
-    let approved = approval.map(|approval| {
-        Line::at(format!("approved by the owner at {}", words::time(approval.time)), approval.seq)
+    let approved = approval.as_ref().map(|approval| {
+        let browser = approval.browser.as_ref().map(|key| format!("'s browser {key}"));
+        let (browser, time) = (browser.unwrap_or_default(), words::time(approval.time));
+        Line::at(format!("approved by the owner{browser} at {time}"), approval.seq)
     });
     let none = if entry.outcome == Outcome::Denied {
         "nothing: it was refused"

@@ -8,6 +8,8 @@ pub(crate) fn summary(entry: &Entry) -> String {
     let mut parts = Vec::from_iter(request.or(entry.path.as_ref().map(ToString::to_string)));
     parts.extend(entry.to.iter().map(|to| format!("to {to}")));
     parts.extend(entry.order.as_ref().and_then(|signed| order(&signed.body)));
+    let browser = entry.order.as_ref().and_then(|signed| signed.by.as_ref());
+    parts.extend(browser.map(|browser| format!("by the browser {}", browser.key)));
     parts.extend(entry.delegated.iter().map(|grant| terms(grant.terms())));
     parts.extend(entry.plea.iter().map(|plea| {
         format!("{} on {}, for {:?}", plea.allow.join(","), plea.target, plea.purpose)
@@ -92,6 +94,7 @@ fn order(order: &Order) -> Option<String> {
         Order::Mount(mount) => mount.source.to_string(),
         Order::Grant(grant) => format!("{} · {}", terms(grant.terms()), grant.id()),
         Order::Revoke(id) => id.to_string(),
+        Order::Pair(key) | Order::Unpair(key) => key.to_string(),
         Order::Settle { began, happened } => {
             format!("entry {began} {}", if *happened { "took effect" } else { "had no effect" })
         }

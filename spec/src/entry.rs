@@ -186,6 +186,10 @@ named! {
         LeaseEnd = "lease.end",
         /// The owner's new key reaches the computer.
         OwnerRotate = "owner.rotate",
+        /// The owner lets a browser approve, deny and revoke.
+        BrowserPair = "browser.pair",
+        /// The owner ends that.
+        BrowserUnpair = "browser.unpair",
         /// The computer's DID log gets a line.
         DidUpdate = "did.update",
         /// A new host supplies its end of a mount.

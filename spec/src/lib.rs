@@ -37,14 +37,14 @@ pub use entry::{Action, Entry, FileKind, Forward, MAX_LINE, Outcome};
 pub use grant::{Allow, Budget, Cost, Grant, Hide, Meter, Permission, Terms};
 pub use key::{PublicKey, SecretKey};
 pub use net::{Net, Plea, Usage};
-pub use order::{Lease, Mount, Options, Order, SignedOrder};
+pub use order::{Browser, Lease, Mount, Options, Order, SignedOrder};
 pub use path::WorldPath;
 pub use server::{Loan, Tool};
 pub use site::{Scheme, Site, Url};
 pub use source::SourceKind;
 pub use state::{
-    Denial, Held, MAX_DEPTH, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Question, Reach, Request,
-    Standing, State, Step, Subject,
+    Denial, Held, MAX_DEPTH, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Pairing, Question, Reach,
+    Request, Standing, State, Step, Subject,
 };
 pub use text::{Text, printable};
 pub use time::Time;

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::{
     Did, Digest, Grant, GrantId, Invalid, Loan, PublicKey, SecretKey, Site, SourceKind, Text, Tool,
-    Tree, WorldPath,
+    Tree, WorldPath, ensure,
 };
 
 /// Keeps an order's signature from meaning anything in another protocol.
@@ -55,6 +55,11 @@ pub enum Order {
     },
     /// Adds a line to the computer's DID log, for outside resolvers. It decides nothing.
     Mirror(String),
+    /// Lets the browser with this `did:key` approve, deny and revoke, until the next lease or
+    /// rotation.
+    Pair(Did),
+    /// Ends that.
+    Unpair(Did),
 }
 
 /// A host's right to write the log from a given point on.
@@ -145,11 +150,25 @@ pub struct Options {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SignedOrder {
-    /// Counts this computer's orders, from 1.
+    /// Counts the orders that the owner signed for this computer, from 1. A browser's order repeats
+    /// the serial of its pairing, so that it can never take the place of one of the owner's.
     pub serial: u64,
     /// What is ordered.
     pub body: Order,
+    /// The paired browser that signed it, if the owner did not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<Browser>,
     signature: String,
+}
+
+/// A browser that the owner paired, with what it takes to show that.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Browser {
+    /// Its `did:key`.
+    pub key: Did,
+    /// The owner's signature on the order that paired it.
+    pub pairing: String,
 }
 
 impl Order {
@@ -161,7 +180,7 @@ impl Order {
         owner_key: &SecretKey,
     ) -> Result<SignedOrder, Invalid> {
         let signature = BASE64_STANDARD.encode(owner_key.sign(&self.message(computer, serial)?));
-        Ok(SignedOrder { serial, body: self, signature })
+        Ok(SignedOrder { serial, body: self, by: None, signature })
     }
 
     fn message(&self, computer: &Did, serial: u64) -> Result<Vec<u8>, Invalid> {
@@ -212,15 +231,36 @@ impl Lease {
 }
 
 impl SignedOrder {
-    /// The one of `keys` that signed this for `computer`.
+    /// The browser that this pairs, if it is the owner's order to.
+    pub(crate) fn paired(&self) -> Option<Browser> {
+        let Order::Pair(key) = &self.body else { return None };
+        Some(Browser { key: key.clone(), pairing: self.signature.clone() })
+    }
+
+    /// The one of `keys` that signed this for `computer`, or that paired the browser which did.
     pub(crate) fn signer<'a>(
         &self,
         computer: &Did,
         keys: &'a [PublicKey],
     ) -> Result<&'a PublicKey, Invalid> {
-        let signature = BASE64_STANDARD.decode(&self.signature).unwrap_or_default();
-        let message = self.body.message(computer, self.serial)?;
-        let signer = keys.iter().rev().find(|key| key.signed(&message, &signature));
-        signer.ok_or_else(|| Invalid::new("the owner did not sign this order"))
+        let find = |order: &Order, signature: &str, keys: &[PublicKey]| {
+            let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
+            let message = order.message(computer, self.serial)?;
+            Ok::<_, Invalid>(keys.iter().rposition(|key| key.signed(&message, &signature)))
+        };
+        let Some(Browser { key, pairing }) = &self.by else {
+            let signer = find(&self.body, &self.signature, keys)?.and_then(|at| keys.get(at));
+            return signer.ok_or_else(|| Invalid::new("the owner did not sign this order"));
+        };
+        ensure!(
+            matches!(self.body, Order::Approve(_) | Order::Deny(_) | Order::Revoke(_)),
+            "a browser may only approve, deny and revoke"
+        );
+        ensure!(
+            find(&self.body, &self.signature, &[key.key()?])?.is_some(),
+            "the browser did not sign this order"
+        );
+        let signer = find(&Order::Pair(key.clone()), pairing, keys)?.and_then(|at| keys.get(at));
+        signer.ok_or_else(|| Invalid::new("the owner's key did not pair this browser"))
     }
 }

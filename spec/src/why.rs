@@ -72,7 +72,7 @@ pub struct Agent {
 }
 
 /// The owner's yes to one action.
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Approval {
     /// The `seq` of the request.
     pub request: u64,
@@ -80,6 +80,9 @@ pub struct Approval {
     pub seq: u64,
     /// Its time.
     pub time: Time,
+    /// The paired browser that signed it, if the owner's own key did not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub browser: Option<Did>,
 }
 
 /// What one sandbox did.
@@ -235,7 +238,7 @@ impl Account {
             if activity.runs.is_empty() {
                 activity.runs.extend(activity.last_run.take().filter(is_behind));
             }
-            let approval = entry.approval.and_then(|request| self.approvals.get(&request).copied());
+            let approval = entry.approval.and_then(|request| self.approvals.get(&request).cloned());
             let (mut basis, chain): (BTreeSet<u64>, _) = chain.into_iter().unzip();
             basis.extend(approval.iter().flat_map(|approval| [approval.request, approval.seq]));
             basis.extend(activity.runs.iter().map(|start| start.seq).chain([entry.seq]));
@@ -266,7 +269,9 @@ impl Account {
                 self.grants.insert(grant.id(), (entry.seq, grant.clone()));
             }
             (Some(Order::Approve(hash)), _) => {
-                let approval = |request| Approval { request, seq: entry.seq, time: entry.time };
+                let browser = entry.order.as_ref().and_then(|order| Some(order.by.clone()?.key));
+                let (seq, time) = (entry.seq, entry.time);
+                let approval = |request| Approval { request, seq, time, browser };
                 self.approvals.extend(self.asked.remove(hash).map(|seq| (seq, approval(seq))));
             }
             _ if entry.action == Action::ApprovalRequest => {

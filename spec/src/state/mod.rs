@@ -8,6 +8,7 @@ mod fields;
 mod ledger;
 mod orders;
 mod outside;
+mod pairings;
 mod questions;
 mod sleep;
 
@@ -20,10 +21,11 @@ pub use self::agents::MAX_DEPTH;
 pub use self::authority::{Denial, Mounted, Reach, Request, Subject};
 pub use self::ledger::{Held, Standing};
 pub use self::outside::{MAX_UNKNOWN, Mark};
+pub use self::pairings::Pairing;
 pub use self::questions::{MAX_QUESTIONS, Question};
 use crate::identity::Identity;
 use crate::{
-    Action, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
+    Action, Did, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
 };
 
 /// The sum of a valid log. Stored, it is a summary to start from, and as trusted as its store.
@@ -37,6 +39,8 @@ pub struct State {
     sealed: bool,
     /// The serial of the owner's last order.
     serial: u64,
+    #[serde(default)]
+    pairings: Vec<Pairing>,
     mounts: Vec<Mounted>,
     /// Grants that have not been revoked, oldest first.
     grants: Vec<Held>,
@@ -69,6 +73,8 @@ enum Effect {
     None,
     Lease(Lease, Identity),
     Rotate(Identity, Vec<String>),
+    Pair(Pairing),
+    Unpair(Did),
     Seal,
     Bind(usize, Text),
     Mount(Mounted),
@@ -109,6 +115,7 @@ impl State {
             leases: Vec::new(),
             sealed: false,
             serial: 0,
+            pairings: Vec::new(),
             mounts: Vec::new(),
             grants: Vec::new(),
             revoked: Vec::new(),
@@ -197,20 +204,27 @@ impl State {
         self.tree.push(line);
         self.head = Digest::of(line);
         self.time = entry.time;
-        self.serial = entry.order.as_ref().map_or(self.serial, |order| order.serial);
+        let owners = entry.order.as_ref().filter(|order| order.by.is_none());
+        self.serial = owners.map_or(self.serial, |order| order.serial);
         match effect {
             Effect::None => {}
             Effect::Lease(lease, identity) => {
                 self.identity = identity;
+                // The last host served the script that holds those keys.
+                self.pairings.clear();
                 self.start_lease(lease);
             }
             Effect::Rotate(identity, recipients) => {
                 self.identity = identity;
+                // Whoever stole the old key may have paired a browser with it.
+                self.pairings.clear();
                 self.leases
                     .last_mut()
                     .into_iter()
                     .for_each(|last| last.recipients.clone_from(&recipients));
             }
+            Effect::Pair(pairing) => self.pairings.push(pairing),
+            Effect::Unpair(key) => self.pairings.retain(|pairing| pairing.by.key != key),
             Effect::Seal => self.sealed = true,
             Effect::Bind(index, source) => self.mounts[index].bound = Some(source),
             Effect::Mount(mounted) => self.mounts.push(mounted),

@@ -55,12 +55,15 @@ impl State {
             _ => self.identity.clone(),
         };
         order.signer(&identity.did, std::slice::from_ref(&identity.owner_key))?;
-        ensure!(
-            order.serial == self.next_serial() || matches!(order.body, Order::Lease(_)),
-            "it is the owner's order {}, where {} belongs",
-            order.serial,
-            self.next_serial()
-        );
+        match &order.by {
+            Some(browser) => self.check_browser(order, browser)?,
+            None => ensure!(
+                order.serial == self.next_serial() || matches!(order.body, Order::Lease(_)),
+                "it is the owner's order {}, where {} belongs",
+                order.serial,
+                self.next_serial()
+            ),
+        }
         ensure!(
             (entry.action, entry.path.clone(), entry.grant) == self.describe(&order.body)
                 && entry.actor == self.identity.owner
@@ -112,6 +115,8 @@ impl State {
                 Effect::Settle(*began)
             }
             Order::Unmark(seq) => self.check_unmark(*seq)?,
+            Order::Pair(_) => self.check_pair(order, entry.time)?,
+            Order::Unpair(key) => self.check_unpair(key)?,
         })
     }
 
@@ -236,6 +241,8 @@ impl State {
             Order::Lease(_) => (Action::LeaseStart, None, None),
             Order::Rotate { .. } => (Action::OwnerRotate, None, None),
             Order::Mirror(_) => (Action::DidUpdate, None, None),
+            Order::Pair(_) => (Action::BrowserPair, None, None),
+            Order::Unpair(_) => (Action::BrowserUnpair, None, None),
             Order::Approve(_) => (Action::RequestApprove, None, None),
             Order::Deny(_) => (Action::RequestDeny, None, None),
             Order::Settle { .. } => (Action::EffectSettle, None, None),

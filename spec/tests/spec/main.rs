@@ -12,6 +12,7 @@ mod moves;
 mod mutation;
 mod network;
 mod outside;
+mod pairings;
 mod sample;
 mod sleep;
 mod tampering;

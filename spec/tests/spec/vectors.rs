@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::host::*;
 use crate::journey::Journey;
 use crate::sample::sample;
-use crate::{forgeries, malformed, network};
+use crate::{forgeries, malformed, network, pairings};
 
 /// A proof: `header`, the first `keep` entries of its history, then `rest`.
 #[derive(Serialize, Deserialize)]
@@ -66,6 +66,12 @@ fn the_history_of_leases_verifies_and_each_of_its_forgeries_fails() {
 }
 
 #[test]
+fn the_history_of_a_paired_browser_verifies_and_each_of_its_forgeries_fails() {
+    verify(read("pairings.jsonl"), &Expect::default()).unwrap();
+    hold_forgeries("pairings.jsonl", "pairing-forgeries.jsonl");
+}
+
+#[test]
 fn each_token_gets_its_result() {
     hold_items("tokens.jsonl", |text| text.parse::<Grant>().map(drop).map_err(|e| e.to_string()));
 }
@@ -85,6 +91,7 @@ fn the_crate_writes_the_same_bytes() {
     let host = sample().host;
     assert_eq!(host.proof(), joined(&sealed(&host.did(), &host.lines, HOST)));
     let journey = Journey::new();
+    let paired = pairings::Sample::new();
     let files = [
         ("history.jsonl", host.proof()),
         ("forgeries.jsonl", to_lines(forged_proofs(&host, forgeries::all()))),
@@ -92,6 +99,8 @@ fn the_crate_writes_the_same_bytes() {
         ("network-forgeries.jsonl", to_lines(forged_proofs(&host, network::forgeries::all()))),
         ("leases.jsonl", journey.proof()),
         ("lease-forgeries.jsonl", to_lines(journey.forgeries.iter().map(forged_lease).collect())),
+        ("pairings.jsonl", paired.host.proof()),
+        ("pairing-forgeries.jsonl", to_lines(forged_proofs(&paired.host, paired.forgeries))),
         ("inclusion.jsonl", journey.inclusion(true)),
         ("credential.jsonl", to_lines(vec![journey.credential(HOST)])),
         ("tokens.jsonl", to_lines(tokens(&host))),

@@ -127,6 +127,7 @@ pub(super) fn detail(entry: &Entry) -> String {
             parts.extend([Wish::of(grant.terms(), entry.time).to_string(), grant.id().to_string()])
         }
         Some(Order::Revoke(id)) => parts.push(id.to_string()),
+        Some(Order::Pair(key) | Order::Unpair(key)) => parts.push(key.to_string()),
         Some(Order::Settle { began, happened }) => parts.push(format!(
             "entry {began} {}",
             if *happened { "took effect" } else { "had no effect" }
@@ -135,6 +136,8 @@ pub(super) fn detail(entry: &Entry) -> String {
         | Some(Order::Rotate { .. } | Order::Mirror(_))
         | None => {}
     }
+    let browser = entry.order.as_ref().and_then(|order| order.by.as_ref());
+    parts.extend(browser.map(|browser| format!("by the browser {}", browser.key)));
     parts.extend(entry.delegated.iter().map(|grant| {
         format!(
             "{}  to {}",

@@ -40,7 +40,7 @@ impl Host {
         Entry { path: Some(path(top)), ..self.lifecycle(Action::ComputerMark, SESSION, None) }
     }
 
-    fn plea(&self, purpose: &str) -> Entry {
+    pub(crate) fn plea(&self, purpose: &str) -> Entry {
         let (target, allow) = ("https://pypi.test".into(), vec!["read".into()]);
         let plea = Some(Box::new(Plea { target, allow, purpose: purpose.into() }));
         Entry { plea, ..self.lifecycle(Action::GrantRequest, SESSION, None) }
@@ -94,7 +94,7 @@ fn with_net(mut entry: Entry, change: impl FnOnce(&mut Net)) -> Entry {
     entry
 }
 
-fn question(request: &Entry) -> Entry {
+pub(crate) fn question(request: &Entry) -> Entry {
     Entry {
         action: Action::ApprovalRequest,
         outcome: Outcome::Ok,
@@ -105,11 +105,11 @@ fn question(request: &Entry) -> Entry {
     }
 }
 
-fn using(asked: &Entry, request: Entry) -> Entry {
+pub(crate) fn using(asked: &Entry, request: Entry) -> Entry {
     Entry { content: asked.content, approval: Some(asked.seq), ..request }
 }
 
-fn hash(entry: &Entry) -> Digest {
+pub(crate) fn hash(entry: &Entry) -> Digest {
     Digest::of(line(entry).as_bytes())
 }
 

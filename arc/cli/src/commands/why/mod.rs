@@ -80,7 +80,7 @@ fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -
         "entry": entry,
         "on_behalf_of": owner,
         "sub_agents": descent,
-        "permitted_by": chain.iter().map(link).chain(approval.map(|approval| json!({"approval": approval, "issuer": owner}))).collect::<Value>(),
+        "permitted_by": chain.iter().map(link).chain(approval.as_ref().map(|approval| json!({"approval": approval, "issuer": owner}))).collect::<Value>(),
         "produced_by": {
             "command": activity.command(),
             "runs": activity.runs.iter().map(|start| json!({"run": start.run, "command": start.command, "content": start.content})).collect::<Value>(),
@@ -128,9 +128,11 @@ fn rows(answer: &Answer) -> Vec<[String; 2]> {
             .into_iter()
             .chain(to)
     };
-    let approved = approval.map(|approval| {
+    let approved = approval.as_ref().map(|approval| {
+        let browser = approval.browser.as_ref().map(|key| format!("'s browser {key}"));
         format!(
-            "approved by the owner at {}, in entry {}",
+            "approved by the owner{} at {}, in entry {}",
+            browser.unwrap_or_default(),
             output::time(approval.time),
             approval.seq
         )
