@@ -185,12 +185,8 @@ impl Door {
 
 impl Gate for Door {
     fn reach(&self, path: &Path, is_folder: bool) -> Reach {
-        match spell(path).and_then(|path| self.reach_marking(&path, is_folder)) {
-            Err(_) | Ok(arc_spec::Reach::None) => Reach::None,
-            Ok(arc_spec::Reach::Passage) => Reach::Passage,
-            Ok(arc_spec::Reach::Read) => Reach::Read,
-            Ok(arc_spec::Reach::Write) => Reach::Write,
-        }
+        let reach = spell(path).and_then(|path| self.reach_marking(&path, is_folder));
+        reach.map_or(Reach::None, reach_in_world)
     }
 
     fn missed(&self, path: &Path, is_folder: bool) {
@@ -255,6 +251,16 @@ impl Gate for Door {
             // If there is no room, the entry is owed, and that stops every later action.
             let _ = books.report(Entry { content: content.map(Digest), reason: failure, ..entry });
         }
+    }
+}
+
+/// The grants' answer, in the world's words.
+pub(crate) fn reach_in_world(reach: arc_spec::Reach) -> Reach {
+    match reach {
+        arc_spec::Reach::None => Reach::None,
+        arc_spec::Reach::Passage => Reach::Passage,
+        arc_spec::Reach::Read => Reach::Read,
+        arc_spec::Reach::Write => Reach::Write,
     }
 }
 

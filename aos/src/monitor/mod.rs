@@ -17,7 +17,7 @@ use tokio::sync::{Notify, watch};
 
 use self::books::Books;
 pub(crate) use self::books::{Price, Stop};
-pub(crate) use self::door::Door;
+pub(crate) use self::door::{Door, reach_in_world};
 pub(crate) use self::egress::Choice;
 use crate::log::Writer;
 use crate::{Context, Error, Result, Store, ambient};

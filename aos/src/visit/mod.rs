@@ -111,12 +111,7 @@ fn on_files(
 ) -> io::Result<Yield> {
     match deed {
         Deed::List(after) => {
-            let mut children = world.list_at(path, after, PAGE + 1)?;
-            let has_more = children.len() > PAGE;
-            children.truncate(PAGE);
-            let next = children.last().map(|child| child.cursor).filter(|_| has_more);
-            children.sort_by(|one, other| one.name.cmp(&other.name));
-            Ok(Yield::Names(children.iter().map(name).collect(), next))
+            list(world, path, after).map(|(names, next)| Yield::Names(names, next))
         }
         Deed::Read(offset, length) => {
             let (bytes, size) = world.read_at(path, offset, length.min(MAX_BYTES))?;
@@ -128,6 +123,16 @@ fn on_files(
         Deed::Search(query) => query.run(world, path, is_wanted).map(Yield::Found),
         Deed::Call(_) => Err(io::ErrorKind::InvalidInput.into()),
     }
+}
+
+/// One page of a folder, and the cursor of the next if there is one.
+pub(crate) fn list(world: &World, path: &Path, after: u64) -> io::Result<(Vec<Name>, Option<u64>)> {
+    let mut children = world.list_at(path, after, PAGE + 1)?;
+    let has_more = children.len() > PAGE;
+    children.truncate(PAGE);
+    let next = children.last().map(|child| child.cursor).filter(|_| has_more);
+    children.sort_by(|one, other| one.name.cmp(&other.name));
+    Ok((children.iter().map(name).collect(), next))
 }
 
 fn name(child: &Child) -> Name {
@@ -142,7 +147,7 @@ fn name(child: &Child) -> Name {
     Name { name: Text::from_bytes(&child.name), kind: kind.into(), size }
 }
 
-fn reason(error: &io::Error) -> String {
+pub(crate) fn reason(error: &io::Error) -> String {
     if error.kind() == io::ErrorKind::StaleNetworkFileHandle {
         return "it has changed meanwhile; start again".into();
     }

@@ -28,7 +28,7 @@ Your parent reads your standard output, so put your result there, or what you la
 
 type Render = fn(&State, Subject<'_>) -> String;
 
-struct Rendered(Box<dyn Fn() -> String + Send + Sync>);
+pub(super) struct Rendered(pub Box<dyn Fn() -> String + Send + Sync>);
 
 /// As much of a grant as its holder is told, as JSON.
 pub fn describe_grant(held: &Held, now: Time) -> Value {

@@ -56,16 +56,17 @@ impl Store {
         open_source(&host_path(&Text::from_bytes(place.source.as_bytes())), self.home())
     }
 
-    fn staged(&self) -> std::path::PathBuf {
-        self.folder().join("staged")
-    }
-}
-
-impl View {
-    /// The provider for a mount of a host folder or file.
-    pub(super) fn open_folder(&self, mount: &Mount, bound: &Text) -> Result<Arc<dyn Provider>> {
+    /// A mount of a host folder or file, as `session` has it. Unless it is under review, `direct`
+    /// says what stands before the folder.
+    pub(super) fn layered(
+        &self,
+        session: &str,
+        (mount, bound): (&Mount, &Text),
+        shows: Filter,
+        direct: impl FnOnce(Folder, Place) -> Result<Arc<dyn Provider>>,
+    ) -> Result<Arc<dyn Provider>> {
         let (source, options) = (host_path(bound), &mount.options);
-        let host = open_source(&source, self.store.home())?;
+        let host = open_source(&source, self.home())?;
         let place = Path::new(&bound.to_bytes()).zip(in_world(&mount.path));
         let place = place.map(|(source, mount)| Place { source, mount });
         let place = place.ok_or_else(|| Error::input("its path is too long"))?;
@@ -76,27 +77,40 @@ impl View {
         let is_scratch: Filter = Arc::new(move |path, is_folder| {
             patterns.hides(Text::from_bytes(&path.as_bytes()[1..]).as_str(), is_folder)
         });
-        let shows = self.sight(&mount.path);
         let main: Arc<dyn Provider> = if options.review {
-            let stage = Stage::open(&self.store.staged().join(place.key()), host, &place);
+            let stage = Stage::open(&self.staged().join(place.key()), host, &place);
             let (shows, is_scratch) = (shows.clone(), is_scratch.clone());
             Arc::new(Review::new(
                 stage.cannot("open", "its staged changes")?,
                 Arc::new(move |path, folder| shows(path, folder) && !is_scratch(path, folder)),
             ))
         } else {
-            let (door, other) = (self.door.outermost().clone(), ambient::new_id()?);
-            let run = move || door.latest_run().unwrap_or_else(|| format!("{NO_RUN}{other}"));
-            Arc::new(Undoable::new(host, self.archive.clone(), place, run))
+            direct(host, place)?
         };
         if options.scratch.is_empty() {
             return Ok(main);
         }
         // The signed source names it, so that it is found again on another host.
         let key = blake3::hash(&mount.source.to_bytes()).to_hex();
-        let aside = self.store.scratch(self.door.session(), &key[..32])?;
+        let aside = self.scratch(session, &key[..32])?;
         let aside = Folder::open(&aside, &[]).cannot("open", "its scratch folder")?;
         Ok(Arc::new(Scratch::new(main, aside, is_scratch, shows)))
+    }
+
+    fn staged(&self) -> std::path::PathBuf {
+        self.folder().join("staged")
+    }
+}
+
+impl View {
+    /// The provider for a mount of a host folder or file.
+    pub(super) fn open_folder(&self, mount: &Mount, bound: &Text) -> Result<Arc<dyn Provider>> {
+        let shows = self.sight(&mount.path);
+        self.store.layered(self.door.session(), (mount, bound), shows, |host, place| {
+            let (door, other) = (self.door.outermost().clone(), ambient::new_id()?);
+            let run = move || door.latest_run().unwrap_or_else(|| format!("{NO_RUN}{other}"));
+            Ok(Arc::new(Undoable::new(host, self.archive.clone(), place, run)))
+        })
     }
 
     /// Whether this world has a path of the mount at `top`.

@@ -1,6 +1,7 @@
 //! The worlds that a keeper serves, kept in step with the mounts and grants in its log.
 
 mod about;
+mod glance;
 mod history;
 mod layers;
 mod shown;
@@ -21,6 +22,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 pub use self::about::{describe_cost, describe_grant, kind as budget_kind};
+pub use self::glance::Glance;
 pub use self::layers::{NO_RUN, Staged};
 pub use self::shown::Shown;
 pub(crate) use self::tools::{CallError, MAX_TOOL_BYTES};
@@ -30,6 +32,10 @@ use crate::monitor::{Door, Monitor};
 use crate::outside::{Border, Network};
 use crate::sources::{self, Opening, Source};
 use crate::{Context, Error, Result, Store};
+
+/// Where a world describes itself.
+const DOCUMENTS: [&str; 5] =
+    ["/README.md", "/.self/did", "/.self/errors", "/.self/grants.json", "/.self/history.jsonl"];
 
 pub(crate) struct Worlds {
     store: Store,
@@ -98,14 +104,14 @@ impl Worlds {
     pub(crate) fn behind(&self, door: Arc<Door>, uplink: Uplink) -> Arc<View> {
         let world = World::new(door.clone());
         let history = history::History::new(self.store.clone(), door.clone());
-        let documents: [(&str, Arc<dyn Document>); 5] = [
-            ("/README.md", about::document(&door, about::readme)),
-            ("/.self/did", about::document(&door, about::did)),
-            ("/.self/errors", about::errors(&world)),
-            ("/.self/grants.json", about::document(&door, about::grants)),
-            ("/.self/history.jsonl", Arc::new(history)),
+        let documents: [Arc<dyn Document>; DOCUMENTS.len()] = [
+            about::document(&door, about::readme),
+            about::document(&door, about::did),
+            about::errors(&world),
+            about::document(&door, about::grants),
+            Arc::new(history),
         ];
-        for (path, document) in documents {
+        for (path, document) in DOCUMENTS.into_iter().zip(documents) {
             arc_afs::Path::new(path.as_bytes())
                 .into_iter()
                 .for_each(|path| world.describe(path, document.clone()));
