@@ -69,7 +69,7 @@ impl Attached {
             match self.connection.receive(None) {
                 Ok(Reply::Output(stream, bytes)) => {
                     if sink(stream, &bytes).is_err() {
-                        self.controls.send(&Steer::CloseOutput(stream));
+                        self.controls.close_output(stream);
                     }
                 }
                 Ok(Reply::Credit(bytes)) => {
@@ -97,6 +97,11 @@ impl Controls {
     /// Sends a signal to the run's process group.
     pub fn signal(&self, signal: i32) {
         self.send(&Steer::Signal(signal));
+    }
+
+    /// Closes one of the run's outputs, as a pipe would be.
+    pub fn close_output(&self, stream: Stream) {
+        self.send(&Steer::CloseOutput(stream));
     }
 
     /// Gives the run's terminal a new size.

@@ -10,8 +10,8 @@ use std::path::Path;
 use anstyle::{AnsiColor, Style};
 use arc_aos::{Context, Error, Result, ambient};
 use arc_owner::keys::RecoveryKey;
-use arc_owner::words;
-use arc_spec::{Cost, Meter, Text, Time, printable};
+pub(crate) use arc_owner::words::{count, show_command as command, show_cost as cost};
+use arc_spec::{Time, printable};
 use serde::Serialize;
 
 pub(crate) const PLAIN: Style = Style::new();
@@ -152,38 +152,9 @@ pub(crate) fn confirm(yes: bool, question: &str) -> Result<()> {
     }
 }
 
-/// A command as it could be typed.
-pub(crate) fn command(words: &[Text]) -> String {
-    let is_bare = |c: char| c.is_alphanumeric() || "-_./=:,+@%".contains(c);
-    let quote = |word: &Text| match word.as_str() {
-        word if !word.is_empty() && word.chars().all(is_bare) => word.into(),
-        word => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    words.iter().map(quote).collect::<Vec<String>>().join(" ")
-}
-
 /// A time, to the second.
 pub(crate) fn time(time: Time) -> String {
     format!("{:.0}", time.timestamp())
-}
-
-/// `1 file`, `2 files`.
-pub(crate) fn count(number: impl Display, noun: &str) -> String {
-    let number = number.to_string();
-    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
-}
-
-/// What `cost` has on these meters, such as `2 kB read, 3 calls, $0.02`.
-pub(crate) fn cost(cost: Cost, meters: &[Meter]) -> String {
-    let part = |meter: &Meter| match (meter, words::show_amount(*meter, cost[*meter])) {
-        (Meter::Read, size) => format!("{size} read"),
-        (Meter::Write, size) => format!("{size} written"),
-        (Meter::Calls, number) => count(number, "call"),
-        (Meter::Tokens, number) => count(number, "token"),
-        (Meter::MicroUsd, dollars) => dollars,
-    };
-    let parts: Vec<String> = meters.iter().filter(|meter| cost[**meter] > 0).map(part).collect();
-    if parts.is_empty() { "nothing".into() } else { parts.join(", ") }
 }
 
 /// The first of `items`, and a last line for how many more there are.

@@ -20,6 +20,8 @@ mod orders;
 mod plan;
 pub mod pool;
 mod preset;
+pub mod reports;
+pub mod review;
 mod services;
 mod sessions;
 mod settings;

@@ -1,17 +1,42 @@
 //! A computer's sessions, which come and go while it stays.
 
+use std::time::Duration;
+
 use arc_aos::client::{Connection, Launcher};
 use arc_aos::{Context, Error, Result, ambient, bell, files};
 use arc_spec::Action;
 
 use crate::computer::remove_tree;
 use crate::snapshots::disk_entry;
-use crate::{Computer, words};
+use crate::{Computer, reports, words};
 
 impl Computer {
     /// Whether it has the session `name`. It always has `main`.
     pub fn has_session(&self, name: &str) -> bool {
         name == "main" || words::name(name).is_ok() && self.store().session(name).exists()
+    }
+
+    /// Stops one session or all, giving their runs `grace` to end. Returns the computer's state,
+    /// and the sessions that are still up or hibernated.
+    pub fn stop(
+        &self,
+        session: Option<&str>,
+        grace: Duration,
+        launcher: Launcher,
+    ) -> Result<(&'static str, Vec<String>)> {
+        // A damaged log must not keep a sandbox from being stopped.
+        let asleep = || {
+            let history = self.history(launcher);
+            history.map(|history| history.state().asleep().to_vec()).unwrap_or_default()
+        };
+        let connection = match Connection::existing(self.store())? {
+            None if !asleep().is_empty() => Some(Connection::open(self.store(), launcher)?),
+            existing => existing,
+        };
+        connection.map_or(Ok(()), |connection| connection.stop(session, grace))?;
+        let (status, asleep) = (self.status()?, asleep());
+        let state = reports::activity(status.as_ref(), &asleep);
+        Ok((state, [status.map(|status| status.sessions).unwrap_or_default(), asleep].concat()))
     }
 
     /// Stops a session, and deletes its disk, messages and triggers. Its snapshots and its history stay.

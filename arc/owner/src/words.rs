@@ -1,8 +1,11 @@
 //! The words that people type in flags and manifests, and how terms are shown to them.
 
+use std::fmt::Display;
+use std::time::SystemTime;
+
 pub use arc_aos::words::{allow, budget, duration, size, slice, variable, world_path};
 use arc_aos::{Error, Result, budget_kind};
-use arc_spec::{Allow, Budget, Meter, Options};
+use arc_spec::{Action, Allow, Budget, Cost, Meter, Options, Text, Time};
 use bytesize::ByteSize;
 
 /// The longest name, which is also the longest host name.
@@ -19,6 +22,30 @@ pub fn name(text: &str) -> Result<String> {
     Err(Error::input(format!("{text:?} is not a valid name")).fix(format!(
         "use up to {MAX_NAME} letters, digits, `-`, `_` and `.`, starting with a letter or a digit"
     )))
+}
+
+/// A time in RFC 3339, a date, or how long ago.
+pub fn since(text: &str) -> Result<Time> {
+    let ago = || SystemTime::now().checked_sub(duration(text).ok()?).map(Time::from);
+    let time = text.parse().ok().or_else(ago).or_else(|| format!("{text}T00:00:00Z").parse().ok());
+    time.ok_or_else(|| {
+        Error::input(format!("{text:?} is not a time"))
+            .fix("write it like 2030-01-31T12:00:00Z, or 10m for ten minutes ago")
+    })
+}
+
+/// An action, such as `file.write`, or a family, such as `file`.
+pub fn action(text: &str) -> Result<String> {
+    if Action::NAMES.iter().any(|name| covers(text, name)) {
+        return Ok(text.into());
+    }
+    Err(Error::input(format!("{text:?} is not an action"))
+        .fix(format!("use one of {}", Action::NAMES.join(", "))))
+}
+
+/// Whether `wanted` is the action `name`, or its family.
+pub(crate) fn covers(wanted: &str, name: &str) -> bool {
+    wanted == name || name.split('.').next() == Some(wanted)
 }
 
 /// The actions that need the owner's approval.
@@ -110,6 +137,35 @@ pub fn show_options(options: &Options) -> String {
         )
         .map(|part| format!("; {part}"))
         .collect()
+}
+
+/// A command as it could be typed.
+pub fn show_command(words: &[Text]) -> String {
+    let is_bare = |c: char| c.is_alphanumeric() || "-_./=:,+@%".contains(c);
+    let quote = |word: &Text| match word.as_str() {
+        word if !word.is_empty() && word.chars().all(is_bare) => word.into(),
+        word => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    words.iter().map(quote).collect::<Vec<String>>().join(" ")
+}
+
+/// `1 file`, `2 files`.
+pub fn count(number: impl Display, noun: &str) -> String {
+    let number = number.to_string();
+    format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
+}
+
+/// What `cost` has on these meters, such as `2 kB read, 3 calls, $0.02`.
+pub fn show_cost(cost: Cost, meters: &[Meter]) -> String {
+    let part = |meter: &Meter| match (meter, show_amount(*meter, cost[*meter])) {
+        (Meter::Read, size) => format!("{size} read"),
+        (Meter::Write, size) => format!("{size} written"),
+        (Meter::Calls, number) => count(number, "call"),
+        (Meter::Tokens, number) => count(number, "token"),
+        (Meter::MicroUsd, dollars) => dollars,
+    };
+    let parts: Vec<String> = meters.iter().filter(|meter| cost[**meter] > 0).map(part).collect();
+    if parts.is_empty() { "nothing".into() } else { parts.join(", ") }
 }
 
 /// The one of `known` that `word` is probably a slip for.

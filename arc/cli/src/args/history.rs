@@ -2,12 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
-use arc_aos::{Error, Result};
 use arc_owner::words;
 use arc_spec::witness::WitnessKey;
-use arc_spec::{Action, Did, Outcome, PublicKey, Time};
+use arc_spec::{Did, Outcome, PublicKey, Time};
 use clap::Args;
 
 use super::parser;
@@ -20,13 +18,13 @@ pub(crate) struct Log {
     #[arg(long, short)]
     pub follow: bool,
     /// Only from this RFC 3339 time, or from this long ago, such as 10m
-    #[arg(long, value_name = "T", value_parser = parser(since))]
+    #[arg(long, value_name = "T", value_parser = parser(words::since))]
     pub since: Option<Time>,
     /// Only at or beneath this path
     #[arg(long, value_name = "/PATH")]
     pub path: Option<OsString>,
     /// Only this action, such as file.write, or this family, such as file
-    #[arg(long, value_name = "A", value_parser = parser(action))]
+    #[arg(long, value_name = "A", value_parser = parser(words::action))]
     pub action: Vec<String>,
     /// Only this outcome: ok, denied, failed or pending
     #[arg(long, value_name = "O")]
@@ -103,21 +101,4 @@ pub(crate) struct Verify {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-}
-
-fn since(text: &str) -> Result<Time> {
-    let ago = || SystemTime::now().checked_sub(words::duration(text).ok()?).map(Time::from);
-    let time = text.parse().ok().or_else(ago).or_else(|| format!("{text}T00:00:00Z").parse().ok());
-    time.ok_or_else(|| {
-        Error::input(format!("{text:?} is not a time"))
-            .fix("write it like 2030-01-31T12:00:00Z, or 10m for ten minutes ago")
-    })
-}
-
-fn action(text: &str) -> Result<String> {
-    if Action::NAMES.iter().any(|name| *name == text || name.split('.').next() == Some(text)) {
-        return Ok(text.into());
-    }
-    Err(Error::input(format!("{text:?} is not an action"))
-        .fix(format!("use one of {}", Action::NAMES.join(", "))))
 }

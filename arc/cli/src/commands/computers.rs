@@ -1,55 +1,16 @@
 //! `create`, `set`, `ls`, `show` and `rm`.
 
 use arc_aos::backend::Accel;
-use arc_aos::log::Custody;
-use arc_aos::{Error, Result, ambient};
+use arc_aos::{Error, Result};
 use arc_owner::moving::Remains;
+use arc_owner::reports::{self, Shown, ShownMount};
 use arc_owner::{Computer, Settings, words};
-use arc_spec::{Did, Digest, Mark, Mounted, Options, Text, WorldPath};
-use serde::Serialize;
-use serde_json::json;
+use arc_spec::{Options, Text};
 
 use crate::args::computers::{Create, Limit, Remove, Set, SettingFlags};
 use crate::args::{Json, Named};
 use crate::context::Context;
 use crate::{keeper, output};
-
-/// A computer, as `--json` gives it.
-#[derive(Serialize)]
-struct Shown<'a> {
-    name: &'a str,
-    did: Did,
-    owner: Did,
-    state: &'static str,
-    epoch: Option<u64>,
-    keeper_pid: Option<u32>,
-    /// Those whose sandboxes are up.
-    sessions: Vec<String>,
-    log: Head,
-    mark: Option<Mark>,
-    /// How many requests wait for the owner, and how many effects are unknown.
-    requests: usize,
-    effects: usize,
-    #[serde(flatten)]
-    settings: &'a Settings,
-    mounts: Vec<ShownMount>,
-}
-
-#[derive(Serialize)]
-struct Head {
-    size: u64,
-    head: Digest,
-}
-
-#[derive(Serialize)]
-struct ShownMount {
-    path: WorldPath,
-    source: Text,
-    run: Option<String>,
-    options: Options,
-    /// Its source on this host.
-    bound: Option<Text>,
-}
 
 pub(crate) fn create(context: &Context, args: Create) -> Result<()> {
     let name = words::name(&args.name)?;
@@ -60,7 +21,7 @@ pub(crate) fn create(context: &Context, args: Create) -> Result<()> {
 
 /// Prints a new computer's DID, or all about it.
 pub(super) fn announce(computer: &Computer, as_json: bool) -> Result<()> {
-    let shown = Shown::of(computer)?;
+    let shown = Shown::of(computer, keeper::launcher)?;
     output::either(as_json, &shown, &shown.did)
 }
 
@@ -86,7 +47,7 @@ pub(crate) fn set(context: &Context, args: Set) -> Result<()> {
     }
     let settings = change(context, settings, args.settings)?;
     save(&mut computer, settings)?;
-    if args.json { output::json(&Shown::of(&computer)?) } else { Ok(()) }
+    if args.json { output::json(&Shown::of(&computer, keeper::launcher)?) } else { Ok(()) }
 }
 
 /// Stores settings, and says if a sandbox that is up will not follow them.
@@ -135,16 +96,18 @@ pub(crate) fn list(context: &Context, args: Json) -> Result<()> {
         .iter()
         .filter_map(|name| context.home.computer(name).map_err(report).ok())
         .collect();
-    let all: Vec<Shown<'_>> =
-        computers.iter().filter_map(|computer| Shown::of(computer).map_err(report).ok()).collect();
+    let all: Vec<Shown> = computers
+        .iter()
+        .filter_map(|computer| Shown::of(computer, keeper::launcher).map_err(report).ok())
+        .collect();
     if args.json {
         return output::json(&all);
     }
-    let row = |shown: &Shown<'_>| {
-        let Settings { backend, folder, .. } = shown.settings;
+    let row = |shown: &Shown| {
+        let Settings { backend, folder, .. } = &shown.settings;
         [
-            shown.name.into(),
-            shown.state.into(),
+            shown.name.clone(),
+            shown.state.clone(),
             backend.clone(),
             shown.log.size.to_string(),
             folder.iter().map(Text::as_str).collect(),
@@ -155,7 +118,7 @@ pub(crate) fn list(context: &Context, args: Json) -> Result<()> {
 
 pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    let shown = Shown::of(&computer)?;
+    let shown = Shown::of(&computer, keeper::launcher)?;
     if args.json {
         return output::json(&shown);
     }
@@ -171,14 +134,14 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
         command,
         folder,
         ..
-    } = shown.settings;
+    } = &shown.settings;
     let command: Vec<Text> = command.iter().map(|word| Text::from_bytes(word.as_bytes())).collect();
     let mut rows =
         vec![
-            ("name", shown.name.into()),
+            ("name", shown.name.clone()),
             ("did", shown.did.to_string()),
             ("owner", shown.owner.to_string()),
-            ("state", shown.state.into()),
+            ("state", shown.state.clone()),
             ("sessions", shown.sessions.join(", ")),
             ("keeper", optional(shown.keeper_pid)),
             ("epoch", optional(shown.epoch)),
@@ -244,58 +207,18 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
         output::warn(&Error::failed(format!("removing {} loses the {phrase}", store.name())));
     }
     output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
-    let Remains { backups, mounts, volumes, forks } = context.home.remains(&store);
+    let remains = context.home.remains(&store);
+    let Remains { backups, mounts, volumes, forks } = &remains;
     Computer::remove(&store)?;
     for (what, all) in [
-        ("backups at", &backups),
-        ("mounted files at", &mounts),
-        ("volume", &volumes),
-        ("fork", &forks),
+        ("backups at", backups),
+        ("mounted files at", mounts),
+        ("volume", volumes),
+        ("fork", forks),
     ] {
         all.iter().for_each(|one| output::say(format_args!("not removed: its {what} {one}")));
     }
-    let report = json!({"removed": store.name(), "backups": backups, "mounts": mounts, "volumes": volumes, "forks": forks});
-    output::done(args.json, &report)
-}
-
-impl<'a> Shown<'a> {
-    fn of(computer: &'a Computer) -> Result<Self> {
-        let (history, status) = (computer.history(keeper::launcher)?, computer.status()?);
-        let (state, keeper_pid) = (history.state(), status.as_ref().map(|status| status.pid));
-        let activity = super::lifecycle::activity(status.as_ref(), state.asleep());
-        let sessions = status.map(|status| status.sessions).unwrap_or_default();
-        let mounts = state.mounts().iter().cloned();
-        Ok(Self {
-            name: computer.name(),
-            did: state.identity().did.clone(),
-            owner: state.identity().owner.clone(),
-            state: match history.custody()? {
-                Custody::Moved => "moved",
-                Custody::Copy => "copy",
-                Custody::Held => activity,
-            },
-            epoch: state.lease().map(|lease| lease.epoch),
-            keeper_pid,
-            sessions,
-            log: Head { size: state.size(), head: state.head() },
-            mark: state.mark().cloned(),
-            requests: state
-                .questions(state.clock(ambient::now()))
-                .filter(|question| !question.approved)
-                .count(),
-            effects: state.unknown_effects().len(),
-            settings: computer.settings(),
-            mounts: mounts
-                .map(|Mounted { mount, bound, .. }| ShownMount {
-                    bound,
-                    path: mount.path,
-                    source: mount.source,
-                    run: mount.run,
-                    options: mount.options,
-                })
-                .collect(),
-        })
-    }
+    output::done(args.json, &reports::removal(store.name(), &remains))
 }
 
 fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Result<Settings> {

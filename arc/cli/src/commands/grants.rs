@@ -6,9 +6,9 @@ use std::path::Path;
 use arc_aos::log::Custody;
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::{Error, ErrorKind, Result, ambient};
-use arc_owner::{Attachment, Computer, Mounts, Signer, Wish, words};
-use arc_spec::{Held, Meter, Options, State, Time};
-use serde_json::{Value, json};
+use arc_owner::{Attachment, Computer, Mounts, Signer, Wish, reports, words};
+use arc_spec::{Held, Meter, Options, Time};
+use serde_json::json;
 
 use crate::args::{self, Named, world};
 use crate::context::Context;
@@ -134,7 +134,7 @@ pub(crate) fn list(context: &Context, args: Named) -> Result<()> {
     let state = history.state();
     let (grants, now) = (state.grants().into_iter(), state.clock(ambient::now()));
     if args.json {
-        return output::json(&grants.map(|held| describe(state, held, now)).collect::<Value>());
+        return output::json(&reports::grants(state));
     }
     let row = |held: &Held| {
         let terms = held.terms();
@@ -155,7 +155,7 @@ pub(crate) fn list(context: &Context, args: Named) -> Result<()> {
         notes.extend(
             terms.expires.map(|end| format!("until {}", output::time(Time::from_seconds(end)))),
         );
-        notes.extend(run_of(state, held).map(|run| format!("for run {run}")));
+        notes.extend(reports::run_of(state, held).map(|run| format!("for run {run}")));
         notes.extend(terms.server.as_ref().map(|path| format!("for the server of {path}")));
         notes.extend(terms.purpose.as_ref().map(|purpose| format!("{purpose:?}")));
         let standing = json!(state.standing(held, now)).as_str().unwrap_or_default().into();
@@ -179,21 +179,4 @@ pub(super) fn order<T>(
     let (value, notices) = computer.order(keeper::launcher, write)?;
     notices.iter().for_each(output::warn);
     Ok(value)
-}
-
-fn describe(state: &State, held: &Held, now: Time) -> Value {
-    let terms = held.terms();
-    let mut fields = arc_aos::describe_grant(held, now);
-    fields["parent"] = json!(terms.parent);
-    fields["holder"] = json!(held.grant().delegation().aud);
-    fields["hide"] = json!(terms.hide.patterns());
-    fields["issued"] = json!(held.issued());
-    fields["state"] = json!(state.standing(held, now));
-    fields["run"] = json!(run_of(state, held));
-    fields["token"] = json!(held.grant());
-    fields
-}
-
-fn run_of<'a>(state: &'a State, held: &Held) -> Option<&'a String> {
-    state.mount(&held.terms().mount)?.mount.run.as_ref()
 }

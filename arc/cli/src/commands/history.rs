@@ -5,12 +5,12 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use arc_aos::witnesses::Round;
-use arc_aos::{Context as _, Error, Result};
-use arc_spec::checkpoint::LogKey;
+use arc_aos::{Context as _, Result};
+use arc_owner::reports::{self, why};
 use arc_spec::proof;
 use serde_json::json;
 
-use super::{why, witness};
+use super::witness;
 use crate::args::Named;
 use crate::args::history::Prove;
 use crate::context::Context;
@@ -18,13 +18,11 @@ use crate::output;
 
 pub(crate) fn checkpoint(context: &Context, args: Named) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    let Round { history, head, .. } = witness::cosigned(context, &computer)?;
-    let (signed, state) = (head.checkpoint(), history.state());
+    let round = witness::cosigned(context, &computer)?;
     if !args.json {
-        return output::data(signed.as_bytes());
+        return output::data(round.head.checkpoint().as_bytes());
     }
-    let key = LogKey::current(state).map_err(Error::failed)?;
-    output::json(&json!({"checkpoint": signed, "size": state.size(), "verifier_key": key}))
+    output::json(&reports::checkpoint(&round)?)
 }
 
 pub(crate) fn prove(context: &Context, args: Prove) -> Result<()> {

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
 use arc_aos::client::Connection;
-use arc_aos::control::{Job, RunStatus, Status};
+use arc_aos::control::{Job, RunStatus};
 use arc_aos::{Error, Result};
+use arc_owner::reports;
 use serde_json::json;
 
 use crate::args::{self, runs};
@@ -55,22 +56,9 @@ pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
 
 pub(crate) fn stop(context: &Context, args: runs::Stop) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    let asleep =
-        || computer.history(keeper::launcher).map(|history| history.state().asleep().to_vec());
-    // A damaged log must not keep a sandbox from being stopped.
-    let connection = match Connection::existing(computer.store())? {
-        None if asleep().is_ok_and(|asleep| !asleep.is_empty()) => {
-            Some(Connection::open(computer.store(), keeper::launcher)?)
-        }
-        existing => existing,
-    };
-    if let Some(connection) = connection {
-        connection.stop(Some(args.session.session.as_str()).filter(|_| !args.all), args.grace)?;
-    }
-    let (name, status) = (computer.name(), computer.status()?);
-    let asleep = asleep().unwrap_or_default();
-    let state = activity(status.as_ref(), &asleep);
-    let left = [status.map(|status| status.sessions).unwrap_or_default(), asleep].concat();
+    let session = Some(args.session.session.as_str()).filter(|_| !args.all);
+    let (name, (state, left)) =
+        (computer.name(), computer.stop(session, args.grace, keeper::launcher)?);
     if !left.is_empty() {
         output::say(format_args!(
             "still up: {}; `arc stop {name} --all` stops every session",
@@ -80,28 +68,14 @@ pub(crate) fn stop(context: &Context, args: runs::Stop) -> Result<()> {
     output::done(args.json, &json!({"name": name, "state": state}))
 }
 
-/// The state of a computer that this host holds: that of its liveliest session.
-pub(super) fn activity(status: Option<&Status>, asleep: &[String]) -> &'static str {
-    match status.map(|status| (status.sessions.len(), status.paused.len())) {
-        Some((up, paused)) if up > paused => "running",
-        Some((1.., _)) => "paused",
-        _ if asleep.is_empty() => "stopped",
-        _ => "hibernated",
-    }
-}
-
 pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    let (mut runs, paused) = computer.status()?.map(|up| (up.runs, up.paused)).unwrap_or_default();
-    let hibernated = computer.hibernated_runs(keeper::launcher)?;
-    runs.extend(hibernated.clone());
-    runs.retain(|run| {
-        (args.all || run.status.is_none())
-            && args.session.as_ref().is_none_or(|session| *session == run.session)
-    });
+    let runs = reports::runs(&computer, keeper::launcher, args.session.as_deref(), args.all)?;
     if args.json {
         return output::json(&runs);
     }
+    let paused = computer.status()?.map(|up| up.paused).unwrap_or_default();
+    let hibernated = computer.hibernated_runs(keeper::launcher)?;
     let row = |run: RunStatus| {
         let live = match run.detached {
             _ if hibernated.iter().any(|asleep| asleep.run == run.run) => "hibernated",

@@ -2,9 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
-use arc_aos::{Context as _, Error, ErrorKind, Result, ambient};
+use arc_aos::{Error, ErrorKind, Result, ambient};
+use arc_owner::reports::{self, headline};
 use arc_owner::{Computer, Offer, Wish, words};
-use arc_spec::{Action, Digest, Entry, Question, Text};
+use arc_spec::{Entry, Question};
 use serde_json::{Value, json};
 
 use super::grants::order;
@@ -27,7 +28,7 @@ pub(crate) fn list(context: &Context, args: Request) -> Result<()> {
         return output::json(
             &questions
                 .iter()
-                .map(|question| describe(&computer, question))
+                .map(|question| reports::request(&computer, question))
                 .collect::<Result<Value>>()?,
         );
     }
@@ -151,20 +152,6 @@ pub(crate) fn unmark(context: &Context, args: Named) -> Result<()> {
     output::done(args.json, &json!({"unmarked": name}))
 }
 
-/// What a request or a plea is for, in a line.
-pub(super) fn headline(entry: &Entry) -> String {
-    match (&entry.net, &entry.plea) {
-        (Some(net), _) => format!("{} {}", net.method, net.url).trim_start().into(),
-        (_, Some(plea)) => {
-            format!("a grant to {} {}: {:?}", plea.allow.join(","), plea.target, plea.purpose)
-        }
-        _ if entry.action == Action::ApprovalRequest => {
-            entry.path.iter().map(|tool| format!("a call to {tool}")).collect()
-        }
-        _ => String::new(),
-    }
-}
-
 impl Waiting {
     /// Reads `[NAME] [ID]`. A lone word is an ID if it is a number and no computer's name.
     fn find(context: &Context, words: &[String]) -> Result<Self> {
@@ -206,48 +193,10 @@ impl Waiting {
     }
 }
 
-fn describe(computer: &Computer, question: &Question) -> Result<Value> {
-    let Entry { seq, time, session, run, path, net, plea, .. } = &question.entry;
-    let mut fields = json!({"id": seq.to_string(), "kind": if plea.is_some() { "grant" } else { "approval" }, "time": time, "session": session, "run": run, "approved": question.approved});
-    if let Some(plea) = plea {
-        (fields["target"], fields["allow"], fields["purpose"]) =
-            (json!(plea.target), json!(plea.allow), json!(plea.purpose));
-    }
-    if let Some(net) = net {
-        (fields["method"], fields["url"], fields["path"]) =
-            (json!(net.method), json!(net.url), json!(path));
-    }
-    let text = payload(computer, question)?;
-    if net.is_none() && plea.is_none() {
-        (fields["path"], fields["input"]) = (json!(path), json!(text));
-    } else if let Some(text) = text {
-        let (head, body) = text.as_str().split_once("\n\n").unwrap_or((text.as_str(), ""));
-        (fields["head"], fields["body"]) = (head.into(), body.into());
-    }
-    Ok(fields)
-}
-
 fn whole(computer: &Computer, question: &Question) -> Result<Vec<String>> {
-    let text = payload(computer, question)?;
+    let text = reports::asked(computer, question)?;
     // A request's first line says where it goes, and a tool's input does not.
     let title = (text.is_none() || question.entry.net.is_none()).then(|| headline(&question.entry));
     let lines = text.iter().flat_map(|text| text.as_str().split('\n')).map(String::from);
     Ok(title.into_iter().chain(lines).collect())
-}
-
-/// The request that a question is about, checked against the hash that the owner's answer covers.
-fn payload(computer: &Computer, question: &Question) -> Result<Option<Text>> {
-    let Some(content) = question.entry.content.filter(|_| !question.approved) else {
-        return Ok(None);
-    };
-    let path = computer.store().asked(content);
-    let bytes = std::fs::read(&path).cannot("read", path.display())?;
-    if Digest::of(&bytes) != content {
-        return Err(Error::new(
-            ErrorKind::Unverified,
-            format!("{} is not the request that was made", path.display()),
-        )
-        .fix("deny it"));
-    }
-    Ok(Some(Text::from_bytes(&bytes)))
 }

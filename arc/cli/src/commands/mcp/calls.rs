@@ -4,6 +4,7 @@ use arc_aos::Error;
 use arc_aos::backend::WORLD;
 use arc_aos::client::Connection;
 use arc_aos::visit::{Deed, MAX_BYTES, Query, Task, Yield};
+use arc_owner::reports::why;
 use arc_owner::words;
 use arc_spec::{Text, WorldPath};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 
 use super::run::Command;
 use super::{Brake, Visit};
-use crate::commands::why;
 use crate::keeper;
 
 /// How much of a file is read unless more is asked for.

@@ -1,18 +1,19 @@
 //! `diff`, `accept`, `discard` and `undo`.
 
-mod patch;
 mod undo;
 
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 
+use anstyle::{AnsiColor, Style};
 use arc_afs::Path;
-use arc_afs::layers::{Difference, Effect, Fate, Outcome, Place, SPACE, repository};
-use arc_aos::client::Connection;
-use arc_aos::log::Custody;
-use arc_aos::{Context as _, Error, Result, Staged, Store};
+use arc_afs::layers::{Effect, Fate, Place, SPACE};
+use arc_aos::{Error, Result, Staged, Store};
+use arc_owner::reports::diff::{self, Chosen, Part, spell};
+use arc_owner::review::{self, Outcomes, Tally};
 use arc_owner::{Computer, words};
-use arc_spec::{Action, Entry, Text, WorldPath};
+use arc_spec::{Action, Text};
 use serde_json::{Value, json};
 
 use crate::args::review::{Command, Paths};
@@ -23,12 +24,6 @@ use crate::run::risk;
 
 /// How many paths that were left are named.
 const NAMED: usize = 20;
-
-/// A stage, and the paths in it that a command is about.
-type Chosen = (Staged, Vec<Path>);
-
-/// What became of each path, in each folder.
-type Outcomes = Vec<(Place, Vec<Outcome>)>;
 
 pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
     match command {
@@ -76,38 +71,44 @@ pub(crate) fn warn_if_incomplete(store: &Store, run: &str) {
 fn diff(context: &Context, args: Paths) -> Result<()> {
     let (_, chosen) = choose(context, args.words)?;
     let mut listed = Vec::new();
-    for (Staged { place, stage, missing }, tops) in &chosen {
-        let all = stage.differences(tops).cannot("compare", spell(&place.source))?;
+    for one @ (Staged { place, stage, missing }, tops) in &chosen {
+        let all = diff::changes(one)?;
         missing.iter().filter(|_| !all.is_empty()).for_each(output::warn);
         if args.json {
-            listed.extend(all.iter().map(|difference| describe(place, difference)));
+            listed.extend(all.iter().map(|difference| diff::describe(place, difference)));
             continue;
         }
-        // No patch may touch a repository's own files, so they are shown only if asked for.
-        let is_shown = |path: &Path| {
-            repository(path).is_none() || tops.iter().any(|top| repository(top) == repository(path))
-        };
-        patch::print(place, stage, &all, is_shown)?;
+        diff::patch(place, stage, &all, tops, print)?;
         let risky = all.iter().filter(|one| one.new.is_some_and(|new| !new.is_folder()));
         warn_of_risks(place, risky.map(|one| &one.path), "is staged");
     }
     output::done(args.json, &listed)
 }
 
+/// A pipe gets the very bytes. A terminal gets none that it would act on.
+fn print(lines: Vec<(Part, Vec<u8>)>) -> Result<()> {
+    if !io::stdout().is_terminal() {
+        return output::data(&diff::joined(lines));
+    }
+    lines.into_iter().try_for_each(|(part, line)| {
+        let style = match part {
+            Part::Note => AnsiColor::Yellow.on_default(),
+            Part::Heading => Style::new().bold(),
+            Part::Hunk => AnsiColor::Cyan.on_default(),
+            Part::Context => output::PLAIN,
+            Part::Removed => AnsiColor::Red.on_default(),
+            Part::Added => output::GOOD,
+        };
+        let text = String::from_utf8(line)
+            .unwrap_or_else(|bad| Text::from_bytes(bad.as_bytes()).as_str().into());
+        output::styled(style, text.replace('\t', "    "))
+    })
+}
+
 fn decide(context: &Context, args: Paths, action: Action) -> Result<()> {
     let (computer, chosen) = choose(context, args.words)?;
-    let (accepts, mut all) = (action == Action::ReviewAccept, Outcomes::new());
-    for (Staged { place, stage, missing }, tops) in chosen {
-        let source = spell(&place.source);
-        let outcomes = match missing.filter(|_| accepts) {
-            Some(_) if stage.differences(&tops).is_ok_and(|all| all.is_empty()) => continue,
-            Some(error) => return Err(error.fix("put the folder back, or discard its changes")),
-            None if accepts => stage.accept(&tops).cannot("accept the changes to", source)?,
-            None => stage.discard(&tops).cannot("discard the changes to", source)?,
-        };
-        record(&computer, action, None, &place, &outcomes);
-        all.push((place, outcomes));
-    }
+    let accepts = action == Action::ReviewAccept;
+    let all = review::decide(&computer, launcher, chosen, accepts, output::warn)?;
     let name = computer.name();
     let fix =
         format!("compare with `arc diff {name}`, and keep yours with `arc discard {name} /PATH`");
@@ -119,96 +120,14 @@ fn choose(context: &Context, mut words: Vec<OsString>) -> Result<(Computer, Vec<
     let is_named = words.first().is_some_and(|word| !word.as_bytes().contains(&b'/'));
     let name = is_named.then(|| words.remove(0).to_string_lossy().into_owned());
     let computer = context.computer(name.as_deref())?;
-    let stages = computer.store().stages()?.into_iter();
-    let mut chosen: Vec<Chosen> = stages.map(|staged| (staged, Vec::new())).collect();
-    if words.is_empty() {
-        words.push("/".into());
-    }
-    for word in words {
-        let (path, mut is_reviewed) = (words::world_path(&word)?, false);
-        for (Staged { place, .. }, tops) in &mut chosen {
-            let mount = in_world(place, &Path::root())?;
-            let inner = match path.to_bytes().split_at_checked(place.mount.as_bytes().len()) {
-                _ if mount.is_within(&path) => Some(Path::root()),
-                Some((_, rest)) if path.is_within(&mount) => Path::new(rest),
-                _ => None,
-            };
-            is_reviewed |= inner.is_some();
-            tops.extend(inner);
-        }
-        let is_new = |mounted: &arc_spec::Mounted| {
-            mounted.mount.options.review && mounted.mount.path.overlaps(&path)
-        };
-        if !is_reviewed
-            && !path.is_root()
-            && !computer.history(launcher)?.state().mounts().iter().any(is_new)
-        {
-            let paths: Vec<String> =
-                chosen.iter().map(|(staged, _)| spell(&staged.place.mount).to_string()).collect();
-            return Err(Error::input(format!("{path} is in no folder under review")).fix(
-                match paths.as_slice() {
-                    [] => "start with `arc run --review DIR`".into(),
-                    paths => format!("start it with {}", paths.join(" or ")),
-                },
-            ));
-        }
-    }
-    chosen.retain(|(_, tops)| !tops.is_empty());
+    let chosen = diff::choose(&computer, launcher, words)?;
     Ok((computer, chosen))
-}
-
-/// Adds an entry for the deepest path that has all that was done. The files are the owner's, so a
-/// log that cannot be written here does not stand in the way.
-fn record(
-    computer: &Computer,
-    action: Action,
-    run: Option<&str>,
-    place: &Place,
-    outcomes: &[Outcome],
-) {
-    let done = outcomes.iter().filter(|outcome| outcome.fate == Fate::Done);
-    let Some(common) = done.map(|outcome| outcome.path.clone()).reduce(|a, b| a.shared_with(&b))
-    else {
-        return;
-    };
-    let note = || {
-        let history = computer.history(launcher)?;
-        if history.custody()? != Custody::Held {
-            return Err(Error::failed(format!("{} does not run here", computer.name())));
-        }
-        let entry =
-            Entry::new(history.state().identity().did.clone(), action, arc_spec::Outcome::Ok);
-        let entry =
-            Entry { path: Some(in_world(place, &common)?), run: run.map(String::from), ..entry };
-        let mut connection = Connection::open(computer.store(), launcher)?;
-        connection.note(&entry).map(|_| connection.close())
-    };
-    if let Err(error) = note() {
-        output::warn(&Error {
-            cause: format!("the log does not have this: {}", error.cause),
-            ..error
-        });
-    }
 }
 
 /// Says what was done, which is `verb`, and fails if anything was left.
 fn report(all: &Outcomes, verb: &str, as_json: Option<Value>, fix: &str) -> Result<()> {
-    let (mut done, mut left) = (Vec::new(), Vec::new());
+    let Tally { done, mut left } = Tally::of(all)?;
     for (place, outcomes) in all {
-        for Outcome { path, fate, .. } in outcomes {
-            let path = in_world(place, path)?;
-            let (reason, why) = match fate {
-                Fate::Done => {
-                    done.push(path);
-                    continue;
-                }
-                Fate::Conflict => ("conflict", "conflict: it has changed on the host"),
-                Fate::Tied => ("tied", "it goes together with another that was left"),
-                Fate::Lost => ("lost", "its old bytes were not kept"),
-                Fate::Failed(error) => ("failed", error.as_str()),
-            };
-            left.push((path, reason, why));
-        }
         let arrived =
             outcomes.iter().filter(|one| one.fate == Fate::Done && one.effect != Effect::Deleted);
         warn_of_risks(
@@ -219,14 +138,13 @@ fn report(all: &Outcomes, verb: &str, as_json: Option<Value>, fix: &str) -> Resu
     }
     match as_json {
         Some(mut fields) => {
-            let one = |(path, reason, why): &(_, _, _)| json!({"path": path, "reason": reason, "detail": why});
-            (fields[verb], fields["left"]) = (json!(done), left.iter().map(one).collect());
+            (fields[verb], fields["left"]) = (json!(done), json!(left));
             output::json(&fields)?;
         }
         None => output::say(format_args!("{verb} {}", count(done.len(), "change"))),
     }
-    left.sort_by_key(|(_, reason, _)| *reason == "tied");
-    let lines = left.iter().map(|(path, _, why)| format!("{path} ({why})")).collect();
+    left.sort_by_key(|left| left.reason == "tied");
+    let lines = left.iter().map(|left| format!("{} ({})", left.path, left.detail)).collect();
     output::first(lines, NAMED)
         .iter()
         .for_each(|line| output::labelled(output::WARNING, "  left", line));
@@ -238,33 +156,10 @@ fn report(all: &Outcomes, verb: &str, as_json: Option<Value>, fix: &str) -> Resu
     }
 }
 
-fn describe(place: &Place, difference: &Difference) -> Value {
-    let Difference { path, effect, old, new, conflict } = difference;
-    let state = new.or(*old);
-    json!({
-        "path": in_world(place, path).ok(),
-        "source": spell(&place.source),
-        "change": effect,
-        "kind": state.map(|state| patch::noun(state.form)),
-        "mode": new.map(|new| format!("{:04o}", new.mode)),
-        "size": new.filter(|new| !new.is_folder()).map(|new| new.size),
-        "conflict": conflict,
-    })
-}
-
 fn warn_of_risks<'a>(place: &Place, paths: impl Iterator<Item = &'a Path>, what: &str) {
     for path in paths.map(|path| format!("{}{}", spell(&place.source), spell(path))) {
         if let Some(why) = risk(&path, false) {
             output::warn(&Error::failed(format!("{path} {what}, and {why}")));
         }
     }
-}
-
-fn in_world(place: &Place, path: &Path) -> Result<WorldPath> {
-    let inner = path.as_bytes().strip_suffix(b"/").unwrap_or(path.as_bytes());
-    WorldPath::from_bytes(&[place.mount.as_bytes(), inner].concat()).map_err(Error::failed)
-}
-
-fn spell(path: &Path) -> Text {
-    Text::from_bytes(path.as_bytes())
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use arc_afs::layers::{Archive, Fate, Record};
 use arc_aos::{Context as _, Error, ErrorKind, NO_RUN, Result};
-use arc_owner::Computer;
+use arc_owner::{Computer, review};
 use arc_spec::Action;
 use serde_json::{Value, json};
 
@@ -45,7 +45,8 @@ pub(super) fn undo(context: &Context, args: Undo) -> Result<()> {
         };
         let outcomes =
             record.undo(&store.reopen(&place)?).cannot("restore", spell(&place.source))?;
-        super::record(&computer, Action::RunUndo, Some(&run), &place, &outcomes);
+        review::record(&computer, launcher, Action::RunUndo, Some(&run), &place, &outcomes)
+            .unwrap_or_else(|error| output::warn(&error));
         all.push((place, outcomes));
     }
     if all.is_empty() {

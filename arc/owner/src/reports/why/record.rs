@@ -8,20 +8,24 @@ use std::path::Path;
 
 use arc_aos::log::History;
 use arc_aos::{Context as _, Error, ErrorKind, Result};
-use arc_owner::words;
 use arc_spec::proof::{self, Expect, Item, Verified};
 use arc_spec::why::{Account, Inquiry, Why};
 use arc_spec::{Action, Did, Digest, Entry, Outcome, WorldPath};
+
+use crate::words;
 
 /// The most bytes of a proof's payloads that are held to be shown.
 const MAX_HELD: usize = 256 << 20;
 
 /// An account, and how far it can be believed.
-pub(super) struct Answer {
+pub struct Answer {
+    /// The account.
     pub why: Why,
+    /// Whose computer it is.
     pub owner: Did,
     /// That of the proof. A log counts as a whole history.
     pub scope: &'static str,
+    /// How many entries were checked.
     pub entries: u64,
 }
 
@@ -34,14 +38,14 @@ struct Search {
 }
 
 /// All the entries that the account of `seq` comes from.
-pub(crate) fn basis(history: &History, seq: u64) -> Result<BTreeSet<u64>> {
+pub fn basis(history: &History, seq: u64) -> Result<BTreeSet<u64>> {
     let mut basis = in_log(history, seq.to_string().as_ref())?.why.basis;
     basis.insert(seq);
     Ok(basis)
 }
 
 /// Verifies the whole history, up to the head that its checkpoint vouches for.
-pub(super) fn in_log(history: &History, subject: &OsStr) -> Result<Answer> {
+pub fn in_log(history: &History, subject: &OsStr) -> Result<Answer> {
     let mut search = Search::new(subject)?;
     history
         .each_line(|line| Entry::parse(line).map(|entry| search.note(&entry)).map_err(broken))?;
@@ -94,7 +98,7 @@ pub(super) fn keep_own(history: &History, why: &mut Why, agent: &Did) -> Result<
 }
 
 /// The answer from a proof, and if they are `wanted`, the payloads that it discloses.
-pub(super) fn in_proof(
+pub fn in_proof(
     path: &Path,
     subject: &OsStr,
     wanted: bool,

@@ -1,19 +1,17 @@
 //! Staged changes as a patch that `git apply` takes. What a patch cannot say is on a `#` line.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal};
+use std::io;
 use std::time::{Duration, Instant};
 
-use anstyle::{AnsiColor, Style};
 use arc_afs::Path;
 use arc_afs::layers::{Difference, Place, Side, Stage, State, repository};
 use arc_afs::provider::Form;
 use arc_aos::{Context, Result};
-use arc_spec::Text;
 use similar::{Algorithm, DiffTag};
 
 use super::spell;
-use crate::output::{self, count};
+use crate::words::count;
 
 /// The largest file whose lines are compared.
 const MAX_TEXT: usize = 16 << 20;
@@ -21,8 +19,25 @@ const MAX_TEXT: usize = 16 << 20;
 const EFFORT: Duration = Duration::from_secs(1);
 const CONTEXT: usize = 3;
 
+/// What a line of a patch is.
+#[derive(Clone, Copy)]
+pub enum Part {
+    /// What a patch cannot say.
+    Note,
+    /// The names and modes of a file.
+    Heading,
+    /// The place of a hunk.
+    Hunk,
+    /// A line that stays.
+    Context,
+    /// One that goes.
+    Removed,
+    /// One that comes.
+    Added,
+}
+
 #[derive(Default)]
-struct Patch(Vec<(Style, Vec<u8>)>);
+struct Patch(Vec<(Part, Vec<u8>)>);
 
 /// One side of a file's or a link's change.
 struct Version {
@@ -30,13 +45,18 @@ struct Version {
     bytes: Vec<u8>,
 }
 
-/// Prints `all`, but only counts those in a repository that `is_shown` refuses.
-pub(super) fn print(
+/// Hands `write` the lines for `all`, which are the changes under `tops`, a file at a time.
+pub fn patch(
     place: &Place,
     stage: &Stage,
     all: &[Difference],
-    is_shown: impl Fn(&Path) -> bool,
+    tops: &[Path],
+    mut write: impl FnMut(Vec<(Part, Vec<u8>)>) -> Result<()>,
 ) -> Result<()> {
+    // No patch may touch a repository's own files, so they are shown only if asked for.
+    let is_shown = |path: &Path| {
+        repository(path).is_none() || tops.iter().any(|top| repository(top) == repository(path))
+    };
     let (mut patch, mut units) = (Patch::default(), BTreeMap::<Path, [usize; 2]>::new());
     let (shown, counted): (Vec<_>, Vec<_>) = all.iter().partition(|one| is_shown(&one.path));
     if !all.is_empty() {
@@ -52,9 +72,14 @@ pub(super) fn print(
     }
     for one in shown {
         patch.change(stage, one).cannot("compare", spell(&one.path))?;
-        patch.flush()?;
+        write(std::mem::take(&mut patch.0))?;
     }
-    patch.flush()
+    write(patch.0)
+}
+
+/// The bytes of these lines.
+pub fn joined(lines: Vec<(Part, Vec<u8>)>) -> Vec<u8> {
+    lines.into_iter().flat_map(|(_, line)| line.into_iter().chain(*b"\n")).collect()
 }
 
 pub(super) fn noun(form: Form) -> &'static str {
@@ -150,7 +175,7 @@ impl Patch {
         let names = [format!("--- {from}{}", end(&from)), format!("+++ {to}{}", end(&to))];
         let heading = [format!("diff --git {a} {b}")].into_iter().chain(modes);
         for line in heading.chain(names.into_iter().filter(|_| before != after)) {
-            self.0.push((Style::new().bold(), line.into()));
+            self.0.push((Part::Heading, line.into()));
         }
         self.hunks(before, after);
     }
@@ -174,46 +199,30 @@ impl Patch {
                 span(start, olds),
                 span(start.saturating_add_signed(added), news)
             );
-            self.0.push((AnsiColor::Cyan.on_default(), heading.into()));
+            self.0.push((Part::Hunk, heading.into()));
             added += news.cast_signed() - olds.cast_signed();
             for edit in group {
                 if edit.tag() == DiffTag::Equal {
-                    self.lines(output::PLAIN, b" ", &old[edit.old_range()]);
+                    self.lines(Part::Context, b" ", &old[edit.old_range()]);
                 } else {
-                    self.lines(AnsiColor::Red.on_default(), b"-", &old[edit.old_range()]);
-                    self.lines(output::GOOD, b"+", &new[edit.new_range()]);
+                    self.lines(Part::Removed, b"-", &old[edit.old_range()]);
+                    self.lines(Part::Added, b"+", &new[edit.new_range()]);
                 }
             }
         }
     }
 
-    fn lines(&mut self, style: Style, sign: &[u8], lines: &[&[u8]]) {
+    fn lines(&mut self, part: Part, sign: &[u8], lines: &[&[u8]]) {
         for line in lines {
-            self.0.push((style, [sign, line.strip_suffix(b"\n").unwrap_or(line)].concat()));
+            self.0.push((part, [sign, line.strip_suffix(b"\n").unwrap_or(line)].concat()));
             if !line.ends_with(b"\n") {
-                self.0.push((output::PLAIN, br"\ No newline at end of file".into()));
+                self.0.push((Part::Context, br"\ No newline at end of file".into()));
             }
         }
     }
 
     fn note(&mut self, text: String) {
-        self.0.push((AnsiColor::Yellow.on_default(), format!("# {text}").into()));
-    }
-
-    /// A pipe gets the very bytes. A terminal gets none that it would act on.
-    fn flush(&mut self) -> Result<()> {
-        let lines = self.0.drain(..);
-        if !io::stdout().is_terminal() {
-            return output::data(&Vec::from_iter(
-                lines.flat_map(|(_, line)| line.into_iter().chain(*b"\n")),
-            ));
-        }
-        for (style, line) in lines {
-            let text = String::from_utf8(line)
-                .unwrap_or_else(|bad| Text::from_bytes(bad.as_bytes()).as_str().into());
-            output::styled(style, text.replace('\t', "    "))?;
-        }
-        Ok(())
+        self.0.push((Part::Note, format!("# {text}").into()));
     }
 }
 

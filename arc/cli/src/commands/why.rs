@@ -1,19 +1,14 @@
 //! `why`: on whose behalf, by what right, from what, and at what cost.
 
-mod record;
-
 use std::collections::{BTreeMap, BTreeSet};
 
-use arc_aos::log::History;
-use arc_aos::{Error, Result, describe_cost, visit};
+use arc_aos::{Error, Result};
+use arc_owner::reports::detail;
+use arc_owner::reports::why::{Answer, describe, in_log, in_proof};
 use arc_owner::{Wish, words};
 use arc_spec::why::Why;
-use arc_spec::{Digest, Entry, Grant, Meter, Outcome, Text, Time, Usage, proof};
-use serde_json::{Value, json};
+use arc_spec::{Digest, Grant, Meter, Outcome, Text, Usage, proof};
 
-use self::record::Answer;
-pub(super) use self::record::basis;
-use super::log::detail;
 use crate::args::{self, history};
 use crate::context::Context;
 use crate::{keeper, output};
@@ -34,7 +29,7 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
     };
     match (&args.proof, &args.words[..]) {
         (Some(path), [subject]) => {
-            let (answer, payloads) = record::in_proof(path, subject, args.payloads)?;
+            let (answer, payloads) = in_proof(path, subject, args.payloads)?;
             report(answer, &|hash| payloads.get(&hash).cloned())
         }
         (Some(_), _) => Err(Error::input("--proof takes the place of NAME")),
@@ -42,58 +37,9 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
             let (computer, [subject]) =
                 args::named(&context()?, words.to_vec(), "why [NAME] (SEQ | /PATH)")?;
             let history = computer.history(keeper::launcher)?;
-            report(record::in_log(&history, &subject)?, &|hash| history.payload(hash))
+            report(in_log(&history, &subject)?, &|hash| history.payload(hash))
         }
     }
-}
-
-/// The same as `why --json`, for the agent of `session`: only of its own permitted actions in the
-/// world, and from nothing but what its history and its grants tell it.
-pub(super) fn for_agent(history: &History, session: &str, subject: &str) -> Result<Option<Value>> {
-    let agent = &history.state().identity().did;
-    let shown =
-        |entry: &Entry| entry.action.is_in_world() && visit::may_know(entry, agent, session);
-    let Some(seq) = record::among(history, subject.as_ref(), shown)? else { return Ok(None) };
-    let mut answer = record::in_log(history, seq.to_string().as_ref())?;
-    // A server may have been given what its caller cannot see.
-    record::keep_own(history, &mut answer.why, agent)?;
-    Ok(shown(&answer.why.entry).then(|| describe(&answer, |_| None)))
-}
-
-fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text>) -> Value {
-    let Answer { why: Why { entry, chain, descent, approval, activity, .. }, owner, scope, .. } =
-        answer;
-    let link = |grant: &Grant| {
-        let (terms, delegation) = (grant.terms(), grant.delegation());
-        json!({"grant": grant.id(), "issuer": delegation.iss, "holder": delegation.aud, "path": terms.path, "allow": terms.allow.names(), "purpose": terms.purpose, "expires": terms.expires.map(Time::from_seconds)})
-    };
-    let with = |mut fields: Value, key: &str, more: Option<Value>| {
-        more.into_iter().for_each(|more| fields[key] = more);
-        fields
-    };
-    let with_payload =
-        |fields: Value, content| with(fields, "payload", payload(content).map(|text| json!(text)));
-    let model = |(calls, usage): &(u64, Usage)| {
-        with(with(json!(usage), "calls", Some(json!(calls))), "tokens", Some(json!(usage.total())))
-    };
-    json!({
-        "entry": entry,
-        "on_behalf_of": owner,
-        "sub_agents": descent,
-        "permitted_by": chain.iter().map(link).chain(approval.as_ref().map(|approval| json!({"approval": approval, "issuer": owner}))).collect::<Value>(),
-        "produced_by": {
-            "command": activity.command(),
-            "runs": activity.runs.iter().map(|start| json!({"run": start.run, "command": start.command, "content": start.content})).collect::<Value>(),
-            "image": activity.image,
-            "models": activity.models.values().map(model).collect::<Value>(),
-            "inputs": activity.inputs.items.iter().map(|input| with_payload(json!(input), input.content)).collect::<Value>(),
-        },
-        "left_boundary": activity.outputs.items.iter().map(|sent| with(with_payload(json!(sent), sent.content), "head_payload", payload(sent.head).map(|text| json!(text)))).collect::<Value>(),
-        "omitted": {"inputs": activity.inputs.omitted, "left_boundary": activity.outputs.omitted},
-        "cost": with(describe_cost(activity.cost), "action", Some(describe_cost(entry.cost))),
-        "verified": true,
-        "scope": scope,
-    })
 }
 
 fn rows(answer: &Answer) -> Vec<[String; 2]> {
