@@ -3,9 +3,15 @@
 use std::sync::Arc;
 
 use arc_aos::Error;
+use arc_aos::client::Launcher;
 use arc_owner::{Home, Operator};
+use tokio::sync::watch;
 
+use crate::guard::Limits;
+use crate::listen::Transport;
+use crate::metrics::Traffic;
 use crate::wake::Scheduler;
+use crate::watcher::Watcher;
 
 /// How a server is set up.
 pub struct Config {
@@ -13,6 +19,10 @@ pub struct Config {
     pub home: Home,
     /// What this host brings to a sandbox.
     pub operator: Operator,
+    /// How clients reach it.
+    pub transport: Transport,
+    /// How many requests a key may make in a second.
+    pub rate: u32,
     /// Tells the operator of something that went wrong with no request to answer for it.
     pub warn: fn(&Error),
 }
@@ -20,10 +30,30 @@ pub struct Config {
 pub(crate) struct Server {
     pub config: Config,
     pub scheduler: Scheduler,
+    /// Where clients find it, with no final slash.
+    pub url: String,
+    pub watcher: Arc<Watcher>,
+    pub limits: Limits,
+    pub traffic: Traffic,
+    /// Turns true when the server is told to end.
+    pub stopping: watch::Sender<bool>,
 }
 
 /// The state of every router.
 pub(crate) type App = Arc<Server>;
+
+impl Server {
+    pub(crate) fn launcher(&self) -> Launcher {
+        self.config.operator.launcher
+    }
+
+    /// `error`, without where this host keeps its files.
+    pub(crate) fn told(&self, error: Error) -> Error {
+        let home = self.config.home.path().to_string_lossy();
+        let hide = |text: String| text.replace(&*home, "$ARC_HOME");
+        Error { cause: hide(error.cause), fix: error.fix.map(hide), ..error }
+    }
+}
 
 /// Runs a call that blocks, without holding up the server.
 pub(crate) async fn blocking<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {

@@ -3,10 +3,12 @@
 use std::fmt::Display;
 
 use arc_aos::{Error, ErrorKind};
-use axum::Json;
+use arc_owner::reports::wire::Fault;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use axum::{Extension, Json};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 /// What a route returns.
 pub(crate) type Answer<T> = Result<T, Failure>;
@@ -17,9 +19,23 @@ pub(crate) struct Failure {
     pub error: Error,
 }
 
+/// Why a request was not carried out.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct Refusal {
+    pub error: Fault,
+}
+
 impl Failure {
     pub(crate) fn new(status: StatusCode, error: Error) -> Self {
         Self { status, error }
+    }
+
+    /// For what a keeper declines because of how things stand, which is no fault of the server's.
+    pub(crate) fn declined(error: Error) -> Self {
+        match error.kind {
+            ErrorKind::Failed | ErrorKind::Input => Self::new(StatusCode::CONFLICT, error),
+            _ => error.into(),
+        }
     }
 
     /// Also for what is another owner's, which must look the same.
@@ -42,16 +58,9 @@ impl From<Error> for Failure {
 }
 
 impl IntoResponse for Failure {
+    /// The error goes along, for the guard to reword.
     fn into_response(self) -> Response {
-        let Error { kind, cause, fix } = self.error;
-        let kind = match kind {
-            ErrorKind::Input => "input",
-            ErrorKind::Unverified => "unverified",
-            ErrorKind::NoAuthority => "no_authority",
-            ErrorKind::Busy => "busy",
-            ErrorKind::Failed => "failed",
-        };
-        let body = json!({"error": {"type": kind, "message": cause, "fix": fix}});
-        (self.status, Json(body)).into_response()
+        let refusal = Refusal { error: self.error.clone().into() };
+        (self.status, Extension(self.error), Json(refusal)).into_response()
     }
 }

@@ -11,11 +11,17 @@ mod auth;
 mod console;
 mod e2b;
 mod failure;
+mod guard;
 mod listen;
 mod live;
+mod metrics;
 mod remote;
+mod routes;
+mod socket;
 pub mod tokens;
 mod wake;
+mod watcher;
 
 pub use app::Config;
-pub use listen::serve;
+use arc_owner::reports::wire;
+pub use listen::{Transport, serve, url};

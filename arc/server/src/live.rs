@@ -53,6 +53,11 @@ impl Live {
 
 impl Drop for Live {
     fn drop(&mut self) {
-        self.controls.detach();
+        // A keeper that has stalled must not stall the server.
+        let controls = self.controls.clone();
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn_blocking(move || controls.detach())),
+            Err(_) => controls.detach(),
+        }
     }
 }

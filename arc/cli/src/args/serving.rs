@@ -1,8 +1,14 @@
 //! The flags of the commands about the server and its keys.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
 
+use arc_owner::words;
+use arc_server::tokens::Scope;
 use clap::{Args, Subcommand};
+
+use super::{Json, parser};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -11,6 +17,8 @@ pub(crate) enum Command {
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Token(Token),
+    /// List a computer's sessions, or remove some
+    Sessions(Sessions),
 }
 
 #[derive(Args)]
@@ -18,6 +26,18 @@ pub(crate) struct Serve {
     /// The address to listen on. With port 0, one is picked
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     pub listen: SocketAddr,
+    /// Serve HTTPS, with the certificates in this PEM file
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The private key of --tls-cert
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Say that a proxy at this URL ends TLS, and so allow plain HTTP on any address
+    #[arg(long, value_name = "URL", conflicts_with = "tls_cert")]
+    pub behind_proxy: Option<String>,
+    /// How many requests each key may make in a second, with five seconds' worth at once
+    #[arg(long, value_name = "N", default_value = "200", value_parser = clap::value_parser!(u32).range(1..))]
+    pub rate: u32,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -26,9 +46,52 @@ pub(crate) struct Serve {
 #[derive(Subcommand)]
 pub(crate) enum Token {
     /// Print a new API key
-    Create {
-        /// Whose computers it reaches, if not this home's owner's
-        #[arg(long, value_name = "DID")]
-        owner: Option<arc_spec::Did>,
+    Create(NewToken),
+    /// List the keys, by their IDs
+    Ls(Json),
+    /// Revoke a key, and end what it has open
+    Rm {
+        /// Its ID
+        id: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
+}
+
+#[derive(Args)]
+pub(crate) struct NewToken {
+    /// Whose computers it reaches, if not this home's owner's
+    #[arg(long, value_name = "DID")]
+    pub owner: Option<arc_spec::Did>,
+    /// What it may do: read, send, run, manage or host. By default, all but host
+    #[arg(long, value_name = "S", value_delimiter = ',', value_parser = parser(|word| word.parse::<Scope>()))]
+    pub scope: Vec<Scope>,
+    /// Reach only this computer, and any others that are named so
+    #[arg(long, value_name = "NAME")]
+    pub computer: Vec<String>,
+    /// Stop working after this long
+    #[arg(long, value_name = "D", value_parser = parser(words::duration))]
+    pub expires: Option<Duration>,
+    /// What it is for
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Sessions {
+    /// The computer
+    pub name: Option<String>,
+    /// Stop this session, and delete its disk and its messages
+    #[arg(long, value_name = "S")]
+    pub rm: Vec<String>,
+    /// Do not ask first
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }

@@ -1,32 +1,100 @@
-//! `serve` and `token`.
+//! `serve`, `token` and `sessions`.
 
-use std::net::TcpListener;
+use std::time::SystemTime;
 
-use arc_aos::{Context as _, Result};
-use arc_server::Config;
-use arc_server::tokens::{self, Scope};
+use arc_aos::{Result, ambient};
+use arc_owner::reports;
+use arc_server::tokens::{self, Scope, Terms};
+use arc_server::{Config, Transport};
 use serde_json::json;
 
-use crate::args::serving::{Command, Serve, Token};
+use crate::args::serving::{Command, NewToken, Serve, Sessions, Token};
 use crate::context::Context;
+use crate::keeper::launcher;
 use crate::output;
 
 pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
     match command {
         Command::Serve(args) => serve(context, args),
-        Command::Token(Token::Create { owner }) => {
-            let owner = owner.map_or_else(|| context.owner().map(|owner| owner.did), Ok)?;
-            let scopes = vec![Scope::Read, Scope::Send, Scope::Run, Scope::Manage];
-            output::line(&*tokens::create(&context.home, owner, scopes, Vec::new())?.1)
+        Command::Token(Token::Create(args)) => create_token(context, args),
+        Command::Token(Token::Ls(args)) => list_tokens(context, args.json),
+        Command::Token(Token::Rm { id, json }) => {
+            tokens::remove(&context.home, &id)?;
+            output::done(json, &json!({"removed": id}))
         }
+        Command::Sessions(args) => sessions(context, args),
     }
 }
 
 fn serve(context: &Context, args: Serve) -> Result<()> {
-    let listener = TcpListener::bind(args.listen).cannot("listen on", args.listen)?;
-    let url = format!("http://{}", listener.local_addr().cannot("listen on", args.listen)?);
-    let home = arc_owner::Home::at(context.home.path())?;
-    let config = Config { home, operator: context.operator()?, warn: output::warn };
-    output::either(args.json, &json!({"url": url}), &url)?;
-    arc_server::serve(config, listener)
+    let transport = match (args.tls_cert.zip(args.tls_key), args.behind_proxy) {
+        (Some((chain, key)), _) => Transport::Tls { chain, key },
+        (None, Some(url)) => Transport::proxied(&url)?,
+        (None, None) => Transport::Plain,
+    };
+    let config = Config {
+        // Not the command's own, which could ask for the owner's passphrase.
+        home: arc_owner::Home::at(context.home.path())?,
+        operator: context.operator()?,
+        transport,
+        rate: args.rate,
+        warn: output::warn,
+    };
+    arc_server::serve(config, args.listen, |url| {
+        output::either(args.json, &json!({"url": url}), url)
+    })
+}
+
+fn create_token(context: &Context, args: NewToken) -> Result<()> {
+    let terms = Terms {
+        owner: args.owner.map_or_else(|| context.owner().map(|owner| owner.did), Ok)?,
+        scopes: if args.scope.is_empty() { Scope::USUAL.into() } else { args.scope },
+        computers: args.computer,
+        expires: args.expires.map(|after| (SystemTime::now() + after).into()),
+        label: args.label,
+    };
+    let (token, key) = tokens::create(&context.home, terms)?;
+    let mut report = json!(token);
+    report["key"] = key.as_str().into();
+    output::either(args.json, &report, &*key)
+}
+
+fn list_tokens(context: &Context, as_json: bool) -> Result<()> {
+    let all = tokens::list(&context.home)?;
+    if as_json {
+        return output::json(&all);
+    }
+    let own = context.home.owner_did()?;
+    let row = |token: tokens::Token| {
+        let expires = match token.expires {
+            Some(end) if end <= ambient::now() => "expired".into(),
+            end => end.map_or("never".into(), output::time),
+        };
+        [
+            token.id,
+            token.scopes.iter().map(Scope::to_string).collect::<Vec<_>>().join(","),
+            if token.computers.is_empty() { "all".into() } else { token.computers.join(",") },
+            expires,
+            if own.as_ref() == Some(&token.owner) { "you".into() } else { token.owner.to_string() },
+            token.label.unwrap_or_default(),
+        ]
+    };
+    output::table(
+        ["ID", "SCOPES", "COMPUTERS", "EXPIRES", "OWNER", "LABEL"],
+        all.into_iter().map(row),
+    )
+}
+
+fn sessions(context: &Context, args: Sessions) -> Result<()> {
+    let computer = context.computer(args.name.as_deref())?;
+    if !args.rm.is_empty() {
+        let question = format!("Delete the disk and the messages of {}?", args.rm.join(", "));
+        output::confirm(args.yes, &question)?;
+        args.rm.iter().try_for_each(|session| computer.remove_session(session, launcher))?;
+    }
+    let all = reports::sessions(&computer, launcher)?;
+    if args.json {
+        return output::json(&all);
+    }
+    output::table(["SESSION", "STATE"], all.into_iter().map(|one| [one.name, one.state]))
 }
