@@ -27,7 +27,9 @@ mod worlds;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use outside::{BUILT_IN_PRICES, check_prices};
-pub use sources::{Bucket, PostgresUrl, ServerCommand, Volume, check_sqlite, copy_notes};
+pub use sources::{
+    Bucket, PostgresUrl, ServerCommand, Volume, check_sqlite, copy_notes, reaches_host,
+};
 pub use store::Store;
 pub use worlds::{
     Glance, NO_RUN, Shown, Staged, budget_kind, check_source, describe_cost, describe_grant,

@@ -142,6 +142,16 @@ impl Store {
         self.folder().join("copy")
     }
 
+    /// Whether it is only its owner's mirror of a log that a server writes.
+    pub fn is_mirror(&self) -> bool {
+        self.mirror_mark().exists()
+    }
+
+    /// The file that says so, which also holds entries until they are verified.
+    pub(crate) fn mirror_mark(&self) -> PathBuf {
+        self.folder().join("mirror")
+    }
+
     /// The file that says its owner is not this home's.
     pub fn foreign_mark(&self) -> PathBuf {
         self.folder().join("foreign")

@@ -26,6 +26,11 @@ pub fn reap() {
 impl Connection {
     /// Connects to the keeper, starting one if there is none.
     pub fn open(store: &Store, launcher: Launcher) -> Result<Self> {
+        if store.is_mirror() {
+            let cause =
+                format!("{} is on a server, where this cannot be done from here", store.name());
+            return Err(crate::Error::input(cause).fix("do it on the server"));
+        }
         let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_micros(200));
         while Instant::now() < deadline {
             if let Some(lock) = store.try_lock()? {

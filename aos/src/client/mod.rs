@@ -2,6 +2,7 @@
 
 mod attached;
 mod launch;
+mod relay;
 
 use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
@@ -15,6 +16,7 @@ use serde::Serialize;
 
 pub use self::attached::{Attached, Controls, Input};
 pub use self::launch::{Launcher, reap};
+pub use self::relay::{Relay, Steering};
 use crate::backend::Author;
 use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, Uplink, VERSION};
 use crate::visit::{Task, Yield};

@@ -4,6 +4,7 @@
 //! writes, and needs no lock.
 
 mod lines;
+mod mirror;
 mod proving;
 mod seal;
 mod writer;
@@ -14,11 +15,12 @@ use arc_spec::checkpoint::{self, Checkpoint};
 use arc_spec::{Invalid, State};
 
 pub use self::lines::Lines;
+pub use self::mirror::Mirror;
 pub use self::proving::Indexed;
 pub(crate) use self::seal::Seal;
 use self::seal::{Position, Stored};
 pub(crate) use self::writer::Writer;
-pub use self::writer::{append, create};
+pub use self::writer::{append, beginning, create};
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 /// A log, as far as it went when it was opened.
@@ -27,6 +29,8 @@ pub struct History {
     file: File,
     state: State,
     position: Position,
+    /// The checkpoint that was stored then.
+    signed: Option<Checkpoint>,
 }
 
 /// Whether a host may add to a log.
@@ -45,12 +49,16 @@ impl History {
     pub fn open(store: &Store) -> Result<Self> {
         // Read first: the log is never behind what they say.
         let Stored { summary, checkpoint } = Stored::read(store)?;
+        // Of a mirror, only what its server has signed counts.
+        let end = checkpoint.as_ref().filter(|_| store.is_mirror()).map(Checkpoint::size);
         let file = File::open(store.log()).cannot("open", store.log().display())?;
         let summary = summary.filter(|(state, position)| position.fits(&file, state));
         let (mut state, mut position) =
             summary.map_or((None, Position::default()), |(state, at)| (Some(state), at));
         let mut lines = Lines::open(store, position.length)?;
-        while let Some(line) = lines.next_line()? {
+        while end.is_none_or(|end| state.as_ref().map_or(0, State::size) < end)
+            && let Some(line) = lines.next_line()?
+        {
             let seq = state.as_ref().map_or(0, State::size);
             let state = match &mut state {
                 Some(state) => state.replay(line).map(|()| state),
@@ -61,12 +69,12 @@ impl History {
             position.pass(line);
         }
         let state = state.ok_or_else(|| damaged(store, "it is empty".into()))?;
-        match checkpoint.map(|checkpoint| checkpoint.size()).filter(|size| *size > state.size()) {
+        match checkpoint.as_ref().map(Checkpoint::size).filter(|size| *size > state.size()) {
             Some(size) => Err(damaged(
                 store,
                 format!("{size} entries were signed, and {} are left", state.size()),
             )),
-            None => Ok(Self { store: store.clone(), file, state, position }),
+            None => Ok(Self { store: store.clone(), file, state, position, signed: checkpoint }),
         }
     }
 
@@ -85,19 +93,29 @@ impl History {
         self.position.length
     }
 
-    /// Whether this host may add to the log.
+    /// Whether this host may add to the log, or of a mirror, whether its server may.
     pub fn custody(&self) -> Result<Custody> {
-        let host = self.store.host_key()?.did();
+        let own = (!self.store.is_mirror()).then(|| self.store.host_key()).transpose()?;
         Ok(match self.state.lease() {
-            Some(lease) if lease.host == host && !self.store.copy_mark().exists() => {
-                if self.state.is_sealed() { Custody::Moved } else { Custody::Held }
+            Some(lease)
+                if own.is_none_or(|key| key.did() == lease.host)
+                    && !self.store.copy_mark().exists() =>
+            {
+                if self.state.is_sealed() {
+                    Custody::Moved
+                } else {
+                    Custody::Held
+                }
             }
             _ => Custody::Copy,
         })
     }
 
-    /// Signs the head. A copy has the checkpoint that came with it.
+    /// Signs the head. A copy and a mirror have the checkpoint that came with them.
     pub fn checkpoint(&self) -> Result<String> {
+        if let Some(signed) = self.signed.as_ref().filter(|_| self.store.is_mirror()) {
+            return Ok(signed.text().into());
+        }
         if self.store.copy_mark().exists() {
             return std::fs::read_to_string(self.store.checkpoint())
                 .cannot("read", self.store.checkpoint().display());

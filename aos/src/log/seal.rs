@@ -84,13 +84,18 @@ impl Seal {
         position: Position,
         key: &SecretKey,
     ) -> Result<Self> {
+        Self::signed(log, state, position, checkpoint::sign(state, key).map_err(super::no_lease)?)
+    }
+
+    pub(super) fn signed(
+        log: Arc<File>,
+        state: &State,
+        position: Position,
+        checkpoint: String,
+    ) -> Result<Self> {
         let body = serde_json::to_string(&(state, position)).cannot("write", "the summary")?;
         let summary = format!("{HEADER}{}\n{body}", Digest::of(body.as_bytes()));
-        Ok(Self {
-            log,
-            checkpoint: checkpoint::sign(state, key).map_err(super::no_lease)?,
-            summary,
-        })
+        Ok(Self { log, checkpoint, summary })
     }
 
     /// Makes the entries durable.

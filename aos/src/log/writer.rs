@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::Arc;
 
 use arc_spec::identity::Birth;
-use arc_spec::{Action, Entry, Lease, Order, Outcome, SecretKey, State, Time};
+use arc_spec::{Action, Did, Entry, Lease, Order, Outcome, SecretKey, SignedOrder, State, Time};
 
 use super::{Custody, History, Position, Seal};
 use crate::{Context, Error, ErrorKind, Result, Store, ambient, files};
@@ -23,14 +23,14 @@ pub(crate) struct Writer {
     broken: Option<Error>,
 }
 
-/// Starts the log of a new computer with its birth, and its first lease, to this host. Bundles of
-/// it are encrypted to `recipients`.
-pub fn create(
-    store: &Store,
+/// The first line of a new computer's log, and its first lease, to `host`. Bundles of it are
+/// encrypted to `recipients`.
+pub fn beginning(
     birth: Birth,
+    host: Did,
     owner_key: &SecretKey,
     recipients: Vec<String>,
-) -> Result<()> {
+) -> Result<(String, SignedOrder)> {
     let identity = birth.verify().map_err(Error::failed)?;
     let first = Entry {
         time: ambient::now(),
@@ -38,17 +38,17 @@ pub fn create(
         salt: hex::encode(ambient::random::<16>()?),
         ..Entry::new(identity.owner, Action::ComputerCreate, Outcome::Ok)
     };
-    let mut line = first.to_line().map_err(Error::failed)?;
-    line.push(b'\n');
-    files::write(&store.log(), &line)?;
+    let line = first.to_line().map_err(Error::failed)?;
+    let state = State::begin(&line).map_err(Error::failed)?;
+    let lease = Order::Lease(Lease { recipients, ..Lease::new(host, 1, state.tree()) });
+    let lease = lease.sign(&identity.did, state.next_serial(), owner_key).map_err(Error::failed)?;
+    Ok((String::from_utf8(line).map_err(Error::failed)?, lease))
+}
 
-    let host = store.host_key()?.did();
-    append(store, |state| {
-        let lease = Order::Lease(Lease { recipients, ..Lease::new(host, 1, state.tree()) });
-        let lease =
-            lease.sign(&identity.did, state.next_serial(), owner_key).map_err(Error::failed)?;
-        Ok(vec![state.entry_for(lease)])
-    })
+/// Starts a log with such a [`beginning`].
+pub fn create(store: &Store, birth: &str, lease: SignedOrder) -> Result<()> {
+    files::write(&store.log(), format!("{birth}\n").as_bytes())?;
+    append(store, |state| Ok(vec![state.entry_for(lease)]))
 }
 
 /// Adds entries durably, where no keeper can run: the caller has the lock, or the computer has no

@@ -32,7 +32,7 @@ use self::credentials::Credentials;
 pub(crate) use self::credentials::variables;
 use self::exchange::Exchange;
 use self::repeats::Repeats;
-pub(crate) use self::upstream::Upstream;
+pub(crate) use self::upstream::{Upstream, origin as site_of};
 use crate::control::Uplink;
 use crate::keeper::net::{Outside, Stream};
 use crate::log::Indexed;

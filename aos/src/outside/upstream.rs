@@ -80,7 +80,7 @@ pub(super) fn route(mount: &Mount, site: Option<&Site>) -> Route {
     }
 }
 
-fn origin(url: &Uri) -> Option<Site> {
+pub(crate) fn origin(url: &Uri) -> Option<Site> {
     let scheme = url.scheme_str().filter(|scheme| matches!(*scheme, "http" | "https"))?;
     format!("{scheme}://{}", url.authority()?).parse().ok()
 }

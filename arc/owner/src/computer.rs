@@ -38,6 +38,9 @@ impl Computer {
 
     /// Replaces its settings. A sandbox that is up keeps its limits.
     pub fn save(&mut self, settings: Settings) -> Result<()> {
+        if let Some(link) = self.home.link() {
+            return self.save_there(link, &settings).map(|saved| self.settings = saved);
+        }
         files::save(&settings_file(&self.store), &settings)?;
         self.settings = settings;
         bell::ring(&self.store);
@@ -46,6 +49,9 @@ impl Computer {
 
     /// What its keeper is doing, if it has one.
     pub fn status(&self) -> Result<Option<Status>> {
+        if let Some(link) = self.home.link() {
+            return Ok(self.preface(link)?.status);
+        }
         // A keeper that goes between the greeting and the answer is no keeper.
         Ok(Connection::existing(&self.store)?.and_then(|connection| connection.status().ok()))
     }
@@ -55,6 +61,7 @@ impl Computer {
         let history = History::open(&self.store)?;
         if history.state().loose_ends("").is_empty()
             || self.store.copy_mark().exists()
+            || self.store.is_mirror()
             || !matches!(self.store.try_lock(), Ok(Some(_)))
         {
             return Ok(history);
@@ -88,6 +95,9 @@ impl Computer {
 
     /// The runs of its sessions that are hibernated.
     pub fn hibernated_runs(&self, launcher: Launcher) -> Result<Vec<RunStatus>> {
+        if let Some(link) = self.home.link() {
+            return Ok(self.preface(link)?.hibernated);
+        }
         let memory = |session: &String| Memory::of(&self.store, session);
         if self.store.sessions().iter().all(|session| memory(session).stamp().is_none()) {
             return Ok(Vec::new());
@@ -112,6 +122,9 @@ impl Computer {
         launcher: Launcher,
         write: impl FnOnce(&mut Signer) -> Result<T>,
     ) -> Result<(T, Vec<Error>)> {
+        if let Some(link) = self.home.link() {
+            return self.order_there(link, write);
+        }
         let mut connection = Connection::open(&self.store, launcher)?;
         match self
             .signer(&mut connection)

@@ -30,6 +30,9 @@ impl Home {
 impl Computer {
     /// Supplies this host's end of a mount. It takes no owner's key, and widens no grant.
     pub fn bind(&self, path: &WorldPath, source: &Source, launcher: Launcher) -> Result<()> {
+        if let Some(link) = self.home().link() {
+            return self.bind_there(link, path, source);
+        }
         let entry = self.home().binding(self.history(launcher)?.state(), path, source.text())?;
         let mut connection = Connection::open(self.store(), launcher)?;
         connection.note(&entry).map(|_| connection.close())

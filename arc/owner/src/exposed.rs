@@ -25,7 +25,7 @@ impl Home {
     /// Notes, before it is so, that an agent can write in the canonical `folder`.
     pub(crate) fn expose(&self, folder: &Path) -> Result<()> {
         let file = self.exposed_file(folder);
-        if file.exists() {
+        if file.exists() || self.link().is_some() {
             return Ok(());
         }
         files::make_folder(&self.path().join("exposed"))?;

@@ -7,14 +7,16 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use arc_aos::{Context, Error, Result, Store, ambient, files};
+use arc_aos::{Context, Error, Result, Store, ambient, files, log};
 use arc_spec::identity::Birth;
-use arc_spec::{Digest, SecretKey, Text};
+use arc_spec::{Did, Digest, SecretKey, SignedOrder, Text};
 use serde::{Deserialize, Serialize};
 
 use crate::computer::{self, Computer};
 use crate::keys::{Keychain, Prompts};
+use crate::remote::Link;
 use crate::{Settings, words};
 
 /// A home. Nothing is written in it until something is made.
@@ -22,6 +24,8 @@ use crate::{Settings, words};
 pub struct Home {
     path: PathBuf,
     pub(crate) keychain: Keychain,
+    /// The server that has its computers, if they are not here.
+    link: Option<Arc<Link>>,
 }
 
 /// Holds nothing but the version of the home's layout.
@@ -41,7 +45,7 @@ impl Home {
             .find_map(|above| Some((above.canonicalize().ok()?, path.strip_prefix(above).ok()?)));
         let path =
             found.map_or(path.into(), |(existing, rest)| existing.iter().chain(rest).collect());
-        let home = Self { path, keychain: Keychain::default() };
+        let home = Self { path, keychain: Keychain::default(), link: None };
         files::load::<Layout>(&home.layout_file())?;
         Ok(home)
     }
@@ -56,8 +60,26 @@ impl Home {
         Self { keychain: Keychain::new(prompts), ..self }
     }
 
+    /// The same owner and keys, with a server's computers in place of this machine's.
+    pub fn on(&self, link: Link) -> Self {
+        Self { link: Some(Arc::new(link)), ..self.clone() }
+    }
+
+    /// That server.
+    pub fn link(&self) -> Option<&Link> {
+        self.link.as_deref()
+    }
+
+    /// Where a host path that was typed in `folder` starts. One on a server stays as it is typed.
+    pub fn base<'a>(&self, folder: &'a Path) -> &'a Path {
+        if self.link.is_some() { Path::new("") } else { folder }
+    }
+
     /// The names of all computers, in order.
     pub fn names(&self) -> Result<Vec<String>> {
+        if let Some(link) = self.link() {
+            return link.names();
+        }
         let folder = Store::all(&self.path);
         if !folder.exists() {
             return Ok(Vec::new());
@@ -75,6 +97,9 @@ impl Home {
 
     /// Where the computer `name` is, which must exist. Its files may be damaged.
     pub fn store(&self, name: &str) -> Result<Store> {
+        if self.link.is_some() {
+            return self.computer(name).map(|computer| computer.store().clone());
+        }
         let store = Store::new(&self.path, &words::name(name)?);
         if store.folder().exists() {
             return Ok(store);
@@ -91,17 +116,27 @@ impl Home {
 
     /// The computer `name`, which must exist.
     pub fn computer(&self, name: &str) -> Result<Computer> {
+        if let Some(link) = self.link() {
+            return self.fetch_mirror(link, name)?.ok_or_else(|| link.lacks(name));
+        }
         Computer::open(self.clone(), self.store(name)?)
     }
 
     /// The computer `name`, if there is one.
     pub fn find(&self, name: &str) -> Result<Option<Computer>> {
+        if let Some(link) = self.link() {
+            return self.fetch_mirror(link, name);
+        }
         let store = Store::new(&self.path, &words::name(name)?);
         store.folder().exists().then(|| Computer::open(self.clone(), store)).transpose()
     }
 
     /// The computer that belongs to the canonical `folder`.
     pub fn computer_of(&self, folder: &Path) -> Result<Option<Computer>> {
+        if let Some(link) = self.link() {
+            return Err(Error::input(format!("no computer on {link} belongs to a folder here"))
+                .fix("name the computer"));
+        }
         let Some(FolderFile { computer }) = files::load(&self.folder_file(folder))? else {
             return Ok(None);
         };
@@ -113,13 +148,18 @@ impl Home {
 
     /// Makes a computer with a new DID.
     pub fn create(&self, name: &str, settings: &Settings) -> Result<Computer> {
-        let store = Store::new(&self.path, &words::name(name)?);
-        let made = !store.folder().exists() && self.make_computer(&store, settings)?;
-        if !made {
-            return Err(Error::input(format!("there is already a computer named {name}"))
-                .fix(format!("see `arc show {name}`, or pick another name")));
+        if let Some(link) = self.link() {
+            return self.create_there(link, name, settings);
         }
-        Computer::open(self.clone(), store)
+        self.make(name, settings, || self.conceive(self.host_key()?.did()))
+    }
+
+    /// Stops the computer in `store`, and deletes its disks and its history. It may be damaged.
+    pub fn remove(&self, store: &Store) -> Result<()> {
+        match self.link() {
+            Some(link) => self.remove_there(link, store.name()),
+            None => Computer::remove(store),
+        }
     }
 
     /// The computer of `folder`, and whether it had to be made. It is named after the folder.
@@ -187,17 +227,36 @@ impl Home {
             .ok_or_else(|| Error::failed(format!("{} is missing", path.display())))
     }
 
-    fn make_computer(&self, store: &Store, settings: &Settings) -> Result<bool> {
-        let (keys, host) = (self.owner_keys()?, self.host_key()?.public());
+    /// The first line of a new computer's log, and its lease to `host`.
+    pub(crate) fn conceive(&self, host: Did) -> Result<(String, SignedOrder)> {
+        let (keys, public) = (self.owner_keys()?, host.key().map_err(Error::failed)?);
         let key = keys.everyday()?;
-        let birth = Birth::new(&keys.log, &key, &host, ambient::random()?, ambient::now())
-            .map_err(Error::failed)?;
-        build(&store.folder(), |draft| {
-            let draft =
-                Store::new(&self.path, &draft.file_name().unwrap_or_default().to_string_lossy());
-            files::save(&computer::settings_file(&draft), settings)?;
-            arc_aos::log::create(&draft, birth, &key, keys.recipients()?)
-        })
+        let birth = Birth::new(&keys.log, &key, &public, ambient::random()?, ambient::now());
+        log::beginning(birth.map_err(Error::failed)?, host, &key, keys.recipients()?)
+    }
+
+    /// Makes a computer here, from such a `beginning`.
+    pub(crate) fn make(
+        &self,
+        name: &str,
+        settings: &Settings,
+        beginning: impl FnOnce() -> Result<(String, SignedOrder)>,
+    ) -> Result<Computer> {
+        let store = Store::new(&self.path, &words::name(name)?);
+        let made = !store.folder().exists() && {
+            let (birth, lease) = beginning()?;
+            build(&store.folder(), |draft| {
+                let name = draft.file_name().unwrap_or_default().to_string_lossy();
+                let draft = Store::new(&self.path, &name);
+                files::save(&computer::settings_file(&draft), settings)?;
+                log::create(&draft, &birth, lease)
+            })?
+        };
+        if !made {
+            return Err(Error::input(format!("there is already a computer named {name}"))
+                .fix(format!("see `arc show {name}`, or pick another name")));
+        }
+        Computer::open(self.clone(), store)
     }
 
     fn layout_file(&self) -> PathBuf {

@@ -162,9 +162,10 @@ fn settings(
     home: &Home,
     host: &Host,
 ) -> Result<Settings> {
+    let folder = home.base(folder);
     let mut settings = Settings { command: keys.command, ..Settings::default() };
     file.optional(&keys.image, |image| settings.set_image(image.trim(), folder, host))?;
-    file.optional(&keys.backend, |backend| settings.set_backend(backend.trim(), host))?;
+    file.optional(&keys.backend, |backend| settings.set_backend(backend.trim(), home, host))?;
     settings.accel =
         file.optional(&keys.accel, |accel| Settings::accel(accel.trim()))?.unwrap_or_default();
     file.optional(&keys.kernel, |kernel| {

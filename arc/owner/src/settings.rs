@@ -100,7 +100,11 @@ impl Settings {
     }
 
     /// Adds the image to the home and notes its digest, unless it is the host's or has one.
+    /// A server does that when it is given the settings.
     pub fn pin(&mut self, home: &Home, host: &Host, news: &mut dyn FnMut(News)) -> Result<()> {
+        if home.link().is_some() {
+            return Ok(());
+        }
         if self.image != HOST_IMAGE && self.image_digest.is_none() {
             let reference = images::reference(&self.image, &host.cwd, host)?;
             self.image_digest = Some(home.find_image(&reference, host, news)?.digest);
@@ -113,8 +117,10 @@ impl Settings {
     }
 
     /// Names a backend, on the user's own word.
-    pub fn set_backend(&mut self, name: &str, host: &Host) -> Result<()> {
-        backend::check(name, &Self::default().outfit(host)).map_err(of_input)?;
+    pub fn set_backend(&mut self, name: &str, home: &Home, host: &Host) -> Result<()> {
+        if home.link().is_none() {
+            backend::check(name, &Self::default().outfit(host)).map_err(of_input)?;
+        }
         (self.backend, self.foreign_backend) = (name.into(), false);
         Ok(())
     }
@@ -133,6 +139,10 @@ impl Settings {
     pub fn set_kernel(&mut self, typed: &Path, base: &Path, home: &Home) -> Result<()> {
         if typed == Path::new("default") {
             self.kernel = None;
+            return Ok(());
+        }
+        if home.link().is_some() {
+            self.kernel = Some(typed.into());
             return Ok(());
         }
         let path: PathBuf = base.join(typed).components().collect();
@@ -191,10 +201,11 @@ impl Settings {
         (settings, notices)
     }
 
-    /// Checks the limits, and finds the tools.
+    /// Checks the limits, and finds the tools, unless they are a server's to find.
     pub fn check(&self, home: &Home, host: &Host) -> Result<Vec<backend::Tool>> {
         self.limits.check().map_err(of_input)?;
-        self.tools.iter().map(|name| Self::tool(name, home, host)).collect()
+        let here = self.tools.iter().filter(|_| home.link().is_none());
+        here.map(|name| Self::tool(name, home, host)).collect()
     }
 
     /// Checks these, and finds their image and their tools. Nothing is fetched.

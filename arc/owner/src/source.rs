@@ -51,10 +51,16 @@ impl Source {
             None => text,
         };
         let kind = SourceKind::of(&text);
+        let is_url = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/'));
+        let is_path =
+            !is_url && matches!(kind, SourceKind::Host | SourceKind::Site | SourceKind::Sqlite);
+        if let Some(link) = home.link().filter(|_| is_path) {
+            return link.source(typed);
+        }
         if !matches!(kind, SourceKind::Host | SourceKind::Site) {
             return services::find(kind, &text, base, home).map(Self::Service);
         }
-        if text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains('/')) {
+        if is_url {
             return site(&text).map(Self::Site);
         }
         let fix = "name a folder or a file that exists, a URL with its https://, or `web`";

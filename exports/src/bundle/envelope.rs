@@ -30,6 +30,16 @@ const MAX_WINDOW_LOG: u32 = 25;
 /// to a multiple of this lets the file's length tell them apart.
 const PADDING: u16 = 4096;
 
+/// Puts a bundle under another lock, as it streams by. Its manifest's signature still holds.
+pub fn relock(input: impl Read, key: &Key, out: impl Write + Send, lock: &Lock) -> Result<()> {
+    let (mut sealer, mut written) = (Box::new(Sealer::new(Box::new(out), lock, 2)?), Ok(()));
+    Sealed::new(input)?.open(key, |block| {
+        written = sealer.write(&block);
+        written.is_ok()
+    })?;
+    written.and_then(|()| sealer.finish())
+}
+
 /// Compresses and encrypts what fits in memory.
 pub(crate) fn seal(plain: &[u8], lock: &Lock) -> Result<Vec<u8>> {
     let mut sealed = Vec::with_capacity(plain.len() + plain.len() / 256 + (128 << 10));

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 pub use crate::tree::Choose;
+pub use envelope::relock;
 pub(crate) use envelope::{seal, unseal};
 pub use keys::{Key, Lock, identity_from_seed, new_identity, recipient_of};
 pub use unpack::{Unpacked, unpack};

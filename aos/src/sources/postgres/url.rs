@@ -16,7 +16,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'
 #[derive(Debug, Clone)]
 pub struct PostgresUrl {
     pub(super) user: String,
-    pub(super) server: Url,
+    pub(crate) server: Url,
     pub(super) database: String,
     tls: Option<bool>,
 }

@@ -63,7 +63,7 @@ impl Bucket {
     }
 
     /// Its service, with no key.
-    pub(super) fn service(&self) -> S3 {
+    pub(crate) fn service(&self) -> S3 {
         S3 { endpoint: self.endpoint.clone(), region: self.region.clone(), ..S3::default() }
     }
 }

@@ -233,7 +233,7 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
     let (Context { home, host }, is_image_named) = (context, flags.image.is_some());
     let is_for_machine = flags.machine.kernel.is_some() || flags.machine.accel.is_some();
     flags.image.map_or(Ok(()), |image| settings.set_image(&image, &host.cwd, host))?;
-    flags.backend.map_or(Ok(()), |backend| settings.set_backend(&backend, host))?;
+    flags.backend.map_or(Ok(()), |backend| settings.set_backend(&backend, home, host))?;
     flags.machine.kernel.map_or(Ok(()), |kernel| settings.set_kernel(&kernel, &host.cwd, home))?;
     settings.accel = flags.machine.accel.unwrap_or(settings.accel);
     for name in &flags.tool {

@@ -30,6 +30,7 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
         with_owner: args.with_owner,
         with_mounts: args.with_mounts,
         with_image: args.with_image,
+        lease: Vec::new(),
     };
     let (mut packing, moving) = (computer.packing(&how, launcher)?, how.moving);
     packing.left.extend(super::review::staged(computer.store()));
@@ -73,6 +74,7 @@ pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
         binds,
         take_over: args.take_over,
         as_copy: args.as_copy,
+        tenant: None,
     };
     let imported = if Place::is_named_by(&args.file) {
         let place = backups::find(context, &args.file)?;

@@ -84,6 +84,13 @@ impl Home {
         }
     }
 
+    /// Pulls an image that anyone could.
+    pub(crate) fn pull_public(&self, reference: &Reference, host: &Host) -> Result<Image> {
+        let how = Adding { pinned: None, named: true, owner: host_owner()?, progress: &mut drop };
+        let pulled = self.image_store().add(reference, how, Some(&mut web::HostWeb::public(host)));
+        pulled.map_err(|fault| explain("use the image", reference, fault))
+    }
+
     /// The image with this digest. `name` may be a bundle's, and is only quoted.
     pub(crate) fn pinned_image(&self, name: &str, digest: &Digest) -> Result<Image> {
         let missing = || {

@@ -22,11 +22,17 @@ pub(super) struct HostWeb<'a> {
     /// Whether the registry, which is asked first, is at a private address. Only then may it point
     /// to another.
     is_private: Option<bool>,
+    has_logins: bool,
 }
 
 impl<'a> HostWeb<'a> {
     pub(super) fn new(host: &'a Host) -> Self {
-        Self { host, is_private: None }
+        Self { host, is_private: None, has_logins: true }
+    }
+
+    /// For somebody else: it dials no private address, and uses none of the user's logins.
+    pub(super) fn public(host: &'a Host) -> Self {
+        Self { host, is_private: Some(false), has_logins: false }
     }
 
     /// Where Podman, Skopeo and Docker keep logins, in the order that the first two look.
@@ -84,7 +90,7 @@ impl Web for HostWeb<'_> {
         let keys =
             [registry, server, &format!("https://{registry}"), &format!("http://{registry}")]
                 .map(String::from);
-        for path in self.login_files().filter(|path| path.is_file()) {
+        for path in self.login_files().filter(|path| self.has_logins && path.is_file()) {
             let text = read_text(&path).map_err(|error| error.cause)?;
             let file: Value = serde_json::from_str(&text)
                 .map_err(|_| format!("{} is not JSON", path.display()))?;

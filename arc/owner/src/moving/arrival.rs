@@ -96,7 +96,7 @@ impl<'a> Arrival<'a> {
                 "import it on a host of that kind, or take its files out with age, zstd and tar",
             ));
         }
-        if !self.home.owns(&self.state)? {
+        if how.tenant.is_none() && !self.home.owns(&self.state)? {
             files::write(&self.draft.foreign_mark(), b"")?;
         }
         let carried = carried::receive(self.home, draft, &self.parts, &self.state)?;
@@ -104,7 +104,7 @@ impl<'a> Arrival<'a> {
             let unnamed =
                 carried.iter().filter(|(path, _)| how.binds.iter().all(|it| it.0 != *path));
             let binds: Vec<_> = unnamed.chain(&how.binds).cloned().collect();
-            self.take_lease(orders, &binds, &mut notices)?;
+            self.take_lease(orders, &binds, how.tenant.as_ref(), &mut notices)?;
         } else if how.binds.is_empty() {
             files::write(&self.draft.copy_mark(), b"")?;
         } else {

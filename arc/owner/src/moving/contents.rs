@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use arc_aos::client::Launcher;
 use arc_aos::keeper::Memory;
 use arc_aos::log::{self, History};
-use arc_aos::{Context, Error, ErrorKind, Result, copy_notes, files, witnesses};
+use arc_aos::{Context, Error, ErrorKind, Result, bell, copy_notes, files, witnesses};
 use arc_exports::bundle::{self, Part, Size, Writer};
 use arc_spec::{Action, Entry, Outcome, SecretKey, State, manifest};
 
@@ -47,19 +47,8 @@ impl Computer {
         // With the keeper's lock, nothing can start under the reading.
         let lock =
             if how.moving { Some(quiesce(self.store())?) } else { self.store().try_lock()? };
-        if how.moving && !History::open(self.store())?.state().is_sealed() {
-            let end = |state: &State| {
-                // A bundle carries no memory.
-                let asleep = state.asleep().iter();
-                let stops = asleep.flat_map(|session| state.never_woken(session, "it was moved"));
-                let end = Entry::new(state.identity().did.clone(), Action::LeaseEnd, Outcome::Ok);
-                Ok(stops.chain([end]).collect())
-            };
-            log::append(self.store(), end)?;
-            self.store()
-                .sessions()
-                .iter()
-                .for_each(|name| Memory::of(self.store(), name).discard());
+        if how.moving {
+            self.end_lease()?;
         }
         let mut disks = self.disks()?;
         let write = |disks: &Disks, notes| {
@@ -80,6 +69,26 @@ impl Computer {
         let copied = copied.and_then(|()| copy_notes(self.store(), &notes));
         let written = copied.and_then(|has_notes| write(&disks, has_notes.then_some(notes)));
         remove_tree(&copies).and(written)
+    }
+
+    /// Seals the log, unless it is sealed. The caller has the keeper's lock.
+    pub(super) fn end_lease(&self) -> Result<()> {
+        if !History::open(self.store())?.state().is_sealed() {
+            let end = |state: &State| {
+                // A bundle carries no memory.
+                let asleep = state.asleep().iter();
+                let stops = asleep.flat_map(|session| state.never_woken(session, "it was moved"));
+                let end = Entry::new(state.identity().did.clone(), Action::LeaseEnd, Outcome::Ok);
+                Ok(stops.chain([end]).collect())
+            };
+            log::append(self.store(), end)?;
+            self.store()
+                .sessions()
+                .iter()
+                .for_each(|name| Memory::of(self.store(), name).discard());
+            bell::ring(self.store());
+        }
+        Ok(())
     }
 
     pub(super) fn disks(&self) -> Result<Disks> {
@@ -111,7 +120,10 @@ impl Computer {
             settings: Settings { folder: None, ..self.settings().clone() },
             secrets: self.secrets(state)?,
             witnesses: witnesses::list(self.store())?,
-            orders: self.next_lease(history, &checkpoint, how.to.as_ref())?,
+            orders: match &how.lease[..] {
+                [] => self.next_lease(history, &checkpoint, how.to.as_ref())?,
+                signed => signed.into(),
+            },
             owner: how.with_owner.then(|| home.owner_keys()).transpose()?,
         };
         drop(alone);

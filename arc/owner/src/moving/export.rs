@@ -9,7 +9,9 @@ use arc_aos::log::{Custody, History};
 use arc_aos::secrets::{Secret, Secrets};
 use arc_aos::{Error, ErrorKind, Result};
 use arc_exports::bundle::{Lock, Writer};
-use arc_spec::{Mounted, SourceKind, State, WorldPath};
+use arc_spec::{Mounted, SignedOrder, SourceKind, State, WorldPath};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 use zeroize::Zeroizing;
 
 use super::Card;
@@ -32,16 +34,19 @@ pub struct Export {
     pub with_mounts: bool,
     /// Whether its image goes along.
     pub with_image: bool,
+    /// The next lease and what follows it, if the owner has signed those elsewhere.
+    pub lease: Vec<SignedOrder>,
 }
 
 /// What a bundle of a computer holds, and what it does not.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Packing {
     /// The bytes of its disks, its log, its notes and the mounts that go with it.
     pub bytes: u64,
     /// The names of the secrets that go with it.
     pub secrets: Vec<String>,
     /// The mounts whose files go with it.
+    #[schema(value_type = Vec<String>)]
     pub carried: Vec<WorldPath>,
     /// What stays on this host.
     pub left: Vec<String>,
@@ -52,6 +57,9 @@ impl Computer {
     pub fn packing(&self, how: &Export, launcher: Launcher) -> Result<Packing> {
         let history = self.history(launcher)?;
         self.check_packable(&history, how)?;
+        if let Some(link) = self.home().link() {
+            return self.packing_there(link, how);
+        }
         let (state, settings) = (history.state(), self.settings());
         let mounts =
             if how.with_mounts { Carried::all(self.home(), state, None)? } else { Vec::new() };
@@ -79,6 +87,9 @@ impl Computer {
         launcher: Launcher,
         progress: impl FnMut(u64, u64),
     ) -> Result<()> {
+        if let Some(link) = self.home().link() {
+            return self.export_there(link, how, out);
+        }
         self.pack(how, file_id(out.metadata()), launcher, |contents| {
             let next = how.to.as_ref().map(|card| card.recipient.clone());
             let recipients =

@@ -15,6 +15,7 @@ use super::arrival::Arrival;
 use super::draft::Draft;
 use super::{CHECKPOINT, DISKS, IMAGE, LOG, MOUNTS, NOTES};
 use crate::faults::of_exports;
+use crate::hosting::Tenant;
 use crate::{Computer, Home, Source};
 
 /// The parts that this arc knows, with the highest version of each.
@@ -32,6 +33,8 @@ pub struct Import {
     pub take_over: bool,
     /// Whether to take no lease, and so to allow a history that is not the latest.
     pub as_copy: bool,
+    /// Who sent it, if a server installs it for somebody.
+    pub tenant: Option<Tenant>,
 }
 
 /// A computer that was installed.
@@ -53,9 +56,13 @@ impl Home {
         passphrase: impl FnOnce() -> Result<Zeroizing<String>>,
         progress: impl FnMut(u64, u64),
     ) -> Result<Imported> {
+        if let Some(link) = self.link() {
+            return self.import_there(link, input, how);
+        }
         self.host_key()?;
         let host = Secrets::host_identity(self.path())?;
-        let owners = self.owner_did()?.map(|_| self.age_keys()).transpose();
+        let owners =
+            self.owner_did()?.filter(|_| how.tenant.is_none()).map(|_| self.age_keys()).transpose();
         let identities =
             [host].into_iter().chain(owners.iter().flatten().flatten().cloned()).collect();
         let asked = OnceLock::new();
@@ -72,6 +79,7 @@ impl Home {
                     match (fault, asked.get(), &owners) {
                         (_, Some(Err(unasked)), _) => unasked.clone(),
                         (arc_exports::Error::NotForTheseKeys, _, Err(locked)) => locked.clone(),
+                        (fault @ arc_exports::Error::Limit(_), ..) => Error::input(fault),
                         (fault, ..) => of_exports(fault),
                     }
                 })?;
@@ -97,6 +105,7 @@ impl Home {
             let _alone = self.lock()?;
             let mut arrival = Arrival::verify(self, &draft.store, unpacked)?;
             accept(&arrival.state)?;
+            how.tenant.iter().try_for_each(|tenant| arrival.check_served(tenant))?;
             let keys = arrival.about.owner.take();
             // Anyone can encrypt to a host's card, and must not become its owner that way.
             if keys.is_some() && !had_passphrase {

@@ -23,6 +23,9 @@ pub(crate) struct Known {
     pub head: Digest,
     /// Whether that history ends with its host giving the lease up.
     pub sealed: bool,
+    /// Whether it was last seen on a server.
+    #[serde(default)]
+    pub served: bool,
     /// The highest epoch that was leased.
     pub epoch: u64,
     /// The last lease that the owner signed here for another host, and the orders that follow it.
@@ -35,6 +38,12 @@ impl Known {
     /// When the owner made the latest of their keys that reached the computer.
     pub(crate) fn owner_time(&self) -> Time {
         self.identity.as_ref().map(|identity| identity.owner_time).unwrap_or_default()
+    }
+
+    /// Whether `state` has a take-over that outranks the history known here.
+    pub(crate) fn is_superseded_by(&self, state: &State) -> bool {
+        let key_order = state.identity().owner_time.cmp(&self.owner_time());
+        state.leases().iter().any(|it| it.gap && key_order.then(it.epoch.cmp(&self.seen)).is_gt())
     }
 
     pub(crate) fn learn(&mut self, state: &State) {
@@ -70,7 +79,7 @@ impl Home {
         let did = &state.identity().did;
         let mut known = self.known(did)?;
         known.learn(state);
-        known.name = name.into();
+        (known.name, known.served) = (name.into(), self.link().is_some());
         more(&mut known);
         files::make_folder(&self.path().join("known"))?;
         files::save(&self.known_file(did), &known)
@@ -82,7 +91,7 @@ impl Home {
         let all = std::fs::read_dir(self.path().join("known")).into_iter().flatten().flatten();
         // A name with an extension is a draft that a kill left.
         for path in all.map(|entry| entry.path()).filter(|path| path.extension().is_none()) {
-            let known = files::load::<Known>(&path)?.filter(|known| known.sealed);
+            let known = files::load::<Known>(&path)?.filter(|known| known.sealed || known.served);
             away.extend(known.and_then(|known| Some((known.name, known.identity?))));
         }
         away.sort_by(|one, other| one.0.cmp(&other.0));

@@ -9,8 +9,10 @@ mod export;
 mod import;
 mod known;
 mod leasing;
+mod migration;
 mod place;
 mod remains;
+mod served;
 mod standing;
 mod succession;
 
@@ -28,6 +30,8 @@ use serde::{Deserialize, Serialize};
 pub use self::backup::{Backup, Backups, Label, Made};
 pub use self::export::{Export, Packing};
 pub use self::import::{Import, Imported};
+pub(crate) use self::known::Known;
+pub use self::migration::{Migrated, Migration};
 pub use self::place::Place;
 pub use self::remains::Remains;
 use crate::keys::OwnerKeys;
@@ -67,15 +71,17 @@ struct About {
 impl Card {
     /// Reads a card that was saved to a file.
     pub fn read(path: &Path) -> Result<Self> {
-        let card = serde_json::from_str(&read_text(path)?).ok().filter(|card: &Self| {
-            card.arc_host_card == CARD_VERSION
-                && card.host.key().is_ok()
-                && is_recipient(&card.recipient)
-        });
+        let card = serde_json::from_str(&read_text(path)?).ok().filter(Self::is_sound);
         card.ok_or_else(|| {
             Error::input(format!("{} is not a host's card", path.display()))
                 .fix("make one there with `arc host card`")
         })
+    }
+
+    pub(crate) fn is_sound(&self) -> bool {
+        self.arc_host_card == CARD_VERSION
+            && self.host.key().is_ok()
+            && is_recipient(&self.recipient)
     }
 }
 

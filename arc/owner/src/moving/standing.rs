@@ -62,10 +62,9 @@ impl Arrival<'_> {
 
     /// Refuses a history that neither extends the latest one known here, nor has a later take-over.
     fn check_is_latest(&self) -> Result<()> {
-        let Known { seen, size, head, .. } = &self.known;
+        let Known { size, head, .. } = &self.known;
         let key_order = self.state.identity().owner_time.cmp(&self.known.owner_time());
-        let supersedes = |lease: &Lease| lease.gap && key_order.then(lease.epoch.cmp(seen)).is_gt();
-        if self.extends(*size, *head) || self.state.leases().iter().any(supersedes) {
+        if self.extends(*size, *head) || self.known.is_superseded_by(&self.state) {
             return Ok(());
         }
         let cause = match self.state.size() {

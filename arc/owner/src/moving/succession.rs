@@ -8,6 +8,7 @@ use arc_spec::{Entry, Order, SignedOrder, Standing, State, WorldPath};
 
 use super::arrival::Arrival;
 use super::leasing::{Next, lease_in};
+use crate::hosting::Tenant;
 use crate::{Signer, Source};
 
 /// More leases than a lost home will have signed after a backup.
@@ -58,11 +59,19 @@ impl Arrival<'_> {
         &self,
         orders: Vec<SignedOrder>,
         binds: &[(WorldPath, Source)],
+        tenant: Option<&Tenant>,
         notices: &mut Vec<Error>,
     ) -> Result<()> {
         let unverified = |reason| {
             Error::new(ErrorKind::Unverified, format!("the bundle's lease does not hold: {reason}"))
         };
+        // A mount that came after the lease would be bound from the start.
+        if orders.iter().skip(1).any(|order| !matches!(order.body, Order::Mirror(_))) {
+            return Err(Error::new(
+                ErrorKind::Unverified,
+                "the bundle brings orders besides its lease",
+            ));
+        }
         log::append(self.draft, |state| {
             let (mut state, now) = (state.clone(), ambient::now());
             let rehearsed = orders.into_iter().map(|order| state.rehearse(order, None, now));
@@ -85,13 +94,18 @@ impl Arrival<'_> {
                     entries.push(state.rehearse(order, None, now).map_err(Error::failed)?);
                 }
             }
-            entries.extend(self.bindings(&state, binds)?);
+            entries.extend(self.bindings(&state, binds, tenant)?);
             Ok(entries)
         })
     }
 
     /// What the user binds now, and what this host had bound when it last held the computer.
-    fn bindings(&self, state: &State, binds: &[(WorldPath, Source)]) -> Result<Vec<Entry>> {
+    fn bindings(
+        &self,
+        state: &State,
+        binds: &[(WorldPath, Source)],
+        tenant: Option<&Tenant>,
+    ) -> Result<Vec<Entry>> {
         let own = self
             .twins
             .iter()
@@ -99,6 +113,8 @@ impl Arrival<'_> {
             .flat_map(|(_, history, _)| history.state().mounts());
         let same = own.filter(|old| {
             old.needs_binding()
+                // Its grants may have widened while it was away.
+                && tenant.is_none_or(|tenant| tenant.check_bound(self.home, old).is_ok())
                 && state.mount(&old.mount.id).is_some_and(|new| new.mount == old.mount)
         });
         let earlier = same

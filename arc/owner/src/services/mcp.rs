@@ -73,6 +73,10 @@ impl Attachment {
             let (path, allow) = words::slice(slice.as_ref())?;
             options.with.push(Loan { path, write: allow.write, exec: allow.exec });
         }
+        if home.link().is_some() {
+            let why = "on a server, an mcp: program must be in the image or the computer's tools";
+            return refuse(&self.source, &[(!tools.is_empty(), why)]).map(|()| None);
+        }
         for name in tools {
             options.tools.push(Settings::tool(name, home, host)?);
         }
