@@ -4,6 +4,7 @@
 //! first, and a connection then carries one request. A run, an attachment and a mounted world last
 //! for as long as their connection.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
@@ -16,11 +17,12 @@ use serde_bytes::ByteBuf;
 
 use crate::Error;
 use crate::backend::{Author, Limits, Outfit, Tool};
+use crate::mail::{Letter, Message};
 use crate::secrets::Secret;
 use crate::visit::{Task, Yield};
 
 /// Raised whenever a message changes.
-pub(crate) const VERSION: u32 = 3;
+pub(crate) const VERSION: u32 = 4;
 
 /// What a sandbox is made from, should one be needed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,6 +41,67 @@ pub struct Machine {
     pub tools: Vec<Tool>,
     /// How the host itself reaches the network.
     pub uplink: Uplink,
+    /// When it sleeps.
+    pub policy: Policy,
+}
+
+/// How long a session that is not busy waits before each step towards sleep.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Policy {
+    /// Until it is paused.
+    pub pause_after: After,
+    /// Until it is hibernated, or stopped where it cannot be.
+    pub sleep_after: After,
+}
+
+/// One of those waits.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum After {
+    /// A short one if the agent is known to be waiting, and else for ever.
+    #[default]
+    Usual,
+    /// For ever.
+    Never,
+    /// This many milliseconds, whether or not the agent has said that it waits.
+    Millis(u64),
+}
+
+/// What a session runs when it wakes. The keeper gives each run its ID.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Agent {
+    /// What is started unless it runs already.
+    pub command: Option<Job>,
+    /// What runs once for each message.
+    pub on_message: Option<Job>,
+}
+
+/// A call for a session to be up, with its agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Summons {
+    /// Its sandbox.
+    pub machine: Machine,
+    /// Its agent.
+    pub agent: Agent,
+    /// Whether it stays up until its agent says `arc idle`, or a time that was set has passed.
+    pub keep: bool,
+}
+
+/// What would be lost if a session slept now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Activity {
+    /// Nothing: its agent has ended, or says that it waits.
+    Waiting,
+    /// Whatever its programs are doing by themselves.
+    Quiet,
+    /// A message, a request, a tool call, a connection or a client.
+    Busy,
+}
+
+impl Agent {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.command.is_none() && self.on_message.is_none()
+    }
 }
 
 /// What the gateway takes from the user's environment.
@@ -101,6 +164,8 @@ pub struct Status {
     pub sessions: Vec<String>,
     /// Those of them that are paused.
     pub paused: Vec<String>,
+    /// What each of them is doing.
+    pub activity: BTreeMap<String, Activity>,
     /// Their runs, oldest first, with the latest detached ones that have ended.
     pub runs: Vec<RunStatus>,
 }
@@ -191,7 +256,14 @@ pub(crate) enum Request {
     /// has been obeyed. Orders are numbered, so only one client can sign at a time.
     Turn,
     Obey(Orders),
-    Start(Machine),
+    Summon(Box<Summons>),
+    /// Stores a message, and then wakes its session if so told.
+    Post(Letter, Option<Box<Summons>>),
+    /// Waits until this message of a session is finished, or for so long. If the client says that
+    /// it would wake the session, only until that is needed.
+    Await(String, u64, Option<Duration>, bool),
+    /// Puts a session to sleep, unless it is busier than this.
+    Sleep(String, Activity),
     /// Stops one session, or all, giving their runs this long to end.
     Stop(Option<String>, Duration),
     /// Holds a session's programs still.
@@ -204,7 +276,7 @@ pub(crate) enum Request {
     Port(String, Port),
     /// Stops everything, and ends the keeper.
     Quit,
-    Run(Machine, Box<Job>, Orders),
+    Run(Box<Machine>, Box<Job>, Orders),
     /// Sees the run whose ID starts so.
     Attach(String),
     /// Sends a signal to the run whose ID starts so.
@@ -243,6 +315,9 @@ pub(crate) enum Reply {
     /// A sandbox must be made, and the keeper needs the user's git identity for it.
     Cold,
     Status(Status),
+    /// The run of the computer's command, if that had to be started.
+    Summoned(Option<String>),
+    Posted(Box<Message>),
     /// The `seq` of a note.
     Noted(u64),
     /// The host's port that is forwarded.

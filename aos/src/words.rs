@@ -53,6 +53,12 @@ pub fn duration(text: &str) -> Result<Duration> {
         })
 }
 
+/// A command line, split into words as a shell would, with nothing expanded.
+pub fn command(text: &str) -> Result<Vec<String>> {
+    shlex::split(text)
+        .ok_or_else(|| Error::input(format!("{text:?} has a quote that is not closed")))
+}
+
 /// A list of actions, each of which may itself be a list with commas. `none` gives `None`.
 pub fn allow(lists: &[String]) -> Result<Option<Allow>> {
     let words: Vec<&str> = lists.iter().flat_map(|list| list.split(',')).map(str::trim).collect();

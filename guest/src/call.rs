@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::path::Path;
 use std::sync::mpsc;
+use std::time::Duration;
 
 use arc_guest::calls::{self, FromCaller, MAX_WORDS, ToCaller};
 use arc_guest::protocol::{self, MAX_CHUNK, Stream};
@@ -18,6 +19,15 @@ use serde_bytes::ByteBuf;
 pub(crate) const SUBCOMMAND: &str = "call";
 /// What a shell reports of a program whose reader has gone.
 const BROKEN_PIPE: u8 = 141;
+const RETRY: Duration = Duration::from_millis(20);
+
+/// How much of the keeper's answer has come.
+#[derive(Clone, Copy)]
+enum Heard {
+    Nothing,
+    Part,
+    All,
+}
 
 /// Where init takes calls. An abstract name belongs to the sandbox's own network.
 pub(crate) fn address() -> io::Result<SocketAddr> {
@@ -29,7 +39,7 @@ pub(crate) fn run(arguments: &[OsString]) -> u8 {
     let cut = if arguments.first().is_some_and(|verb| verb == "spawn") { 125 } else { 5 };
     let (status, cause) = match words(arguments) {
         Ok(None) => return 0,
-        Ok(Some(words)) if calls::fit(&words) => match converse(words) {
+        Ok(Some(words)) if calls::fit(&words) => match persist(words) {
             Ok(status) => return status,
             Err(error) => (cut, format!("the call to the keeper was cut: {error}. Try again")),
         },
@@ -69,13 +79,30 @@ fn words(arguments: &[OsString]) -> io::Result<Option<Vec<ByteBuf>>> {
     }))
 }
 
-fn converse(words: Vec<ByteBuf>) -> io::Result<u8> {
+/// Hibernation cuts every call. One that only waited is made again, unless its waiting is over.
+fn persist(words: Vec<ByteBuf>) -> io::Result<u8> {
+    let may_wait = words.first().is_some_and(|verb| matches!(&verb[..], b"recv" | b"idle"));
+    let mut heard = Heard::Nothing;
+    loop {
+        match (converse(words.clone(), &mut heard), heard) {
+            (Err(_), Heard::Nothing) if may_wait => std::thread::sleep(RETRY),
+            (Err(_), Heard::All) => return Ok(0),
+            (outcome, _) => return outcome,
+        }
+    }
+}
+
+fn converse(words: Vec<ByteBuf>, heard: &mut Heard) -> io::Result<u8> {
     let socket = UnixStream::connect_addr(&address()?)?;
     (&socket).write_all(&protocol::encode(&FromCaller::Words(words))?)?;
     let (mut answers, (credit, credits)) = (BufReader::new(&socket), mpsc::channel());
     let mut credits = Some(credits);
     loop {
-        match protocol::read(&mut answers)?.ok_or_else(|| io::Error::other("it did not answer"))? {
+        let answer = protocol::read(&mut answers)?;
+        let answer = answer.ok_or_else(|| io::Error::other("it did not answer"))?;
+        *heard = if answer == ToCaller::Confirm { Heard::All } else { Heard::Part };
+        match answer {
+            ToCaller::Confirm => (&socket).write_all(&protocol::encode(&FromCaller::Confirmed)?)?,
             ToCaller::Credit(bytes) => {
                 if let Some(credits) = credits.take() {
                     let socket = socket.try_clone()?;

@@ -20,6 +20,8 @@ pub enum FromCaller {
     Input(ByteBuf),
     /// Its standard input has ended.
     InputEnd,
+    /// The answer to [`ToCaller::Confirm`].
+    Confirmed,
 }
 
 /// From the keeper.
@@ -31,6 +33,8 @@ pub enum ToCaller {
     Output(Stream, ByteBuf),
     /// Exit with this status.
     Exit(u8),
+    /// Say that all before this has been printed.
+    Confirm,
 }
 
 /// Whether a call's arguments are within [`MAX_WORDS`].

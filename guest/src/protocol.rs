@@ -12,7 +12,7 @@ use serde_bytes::ByteBuf;
 use crate::net::{FromNet, ToNet};
 
 /// Raised whenever a message changes. Both ends must agree on it.
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;
 /// The largest frame. It leaves room for the longest command line that Linux accepts by default.
 pub const MAX_FRAME: usize = 4 << 20;
 /// The most bytes in one `Input` or `Output` message.

@@ -1,6 +1,6 @@
 //! An entry's account: on whose behalf, by what right, from what, and at what cost.
 
-use arc_spec::why::{Account, Input, Listed, Output, Why};
+use arc_spec::why::{Account, Asked, Input, Listed, Output, Why};
 use arc_spec::{Grant, Outcome, Usage, proof};
 
 use crate::fact::{Fact, Line};
@@ -41,6 +41,7 @@ pub(crate) fn of(record: &Record, row: &Row) -> Result<Vec<Fact>, String> {
         Fact::new("Scope", partial),
         Fact::new("Result", result.map(|_| Line::at(entry.outcome.to_string(), entry.seq))),
         Fact::one("On behalf of", &verified.owner),
+        Fact::new("Asked by", why.asked_by.as_ref().map(asker)),
         permission(&why),
         Fact::new("Command", commands),
         Fact::new("Image", activity.image.clone()),
@@ -49,6 +50,10 @@ pub(crate) fn of(record: &Record, row: &Row) -> Result<Vec<Fact>, String> {
         Fact::new("Left", latest_first(&activity.outputs, output)).or("nothing"),
         Fact::new("Cost so far", words::cost(activity.cost)).or("nothing"),
     ])
+}
+
+fn asker(Asked { sender, message, delivered, .. }: &Asked) -> Line {
+    Line::at(format!("{sender}, in message {message}"), *delivered)
 }
 
 fn permission(Why { entry, chain, approval, .. }: &Why) -> Fact {

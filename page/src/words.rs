@@ -22,6 +22,12 @@ pub(crate) fn summary(entry: &Entry) -> String {
         }
         _ => {}
     }
+    parts.extend(
+        entry
+            .sender
+            .iter()
+            .map(|sender| format!("message {} from {sender}", entry.message.unwrap_or(entry.seq))),
+    );
     parts.extend(entry.source.as_ref().map(ToString::to_string));
     parts.extend(entry.parent.iter().map(|parent| format!("a sub-agent of {parent}")));
     parts.extend(entry.backend.clone());

@@ -60,8 +60,8 @@ pub struct Entry {
     /// What it cost.
     #[serde(default, skip_serializing_if = "Cost::is_zero")]
     pub cost: Cost,
-    /// The hash of the file as read or as left, of a run's executable, or of a request that
-    /// needs approval.
+    /// The hash of the file as read or as left, of a run's executable, of a request that
+    /// needs approval, or of a message or its reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub content: Option<Digest>,
     /// A request that left the sandbox, or was to.
@@ -110,6 +110,12 @@ pub struct Entry {
     /// The port that is forwarded into a sandbox.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub port: Option<Forward>,
+    /// The `seq` of the arrival of the message that this is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<u64>,
+    /// Who sent that message, on the host's word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sender: Option<String>,
     /// In the first entry, who the computer is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub birth: Option<Box<Birth>>,
@@ -228,6 +234,14 @@ named! {
         PortOpen = "port.open",
         /// They close it.
         PortClose = "port.close",
+        /// A message for a session is stored.
+        MessageArrive = "message.arrive",
+        /// The session's agent is given it.
+        MessageDeliver = "message.deliver",
+        /// The agent is done with it, or has failed to answer this time.
+        MessageReply = "message.reply",
+        /// It will not be delivered again.
+        MessageFail = "message.fail",
         /// A command starts.
         RunStart = "run.start",
         /// It ended, and its mounts with it.
@@ -354,6 +368,8 @@ impl Entry {
             image: None,
             tools: Vec::new(),
             port: None,
+            message: None,
+            sender: None,
             birth: None,
             order: None,
             delegated: None,

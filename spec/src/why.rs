@@ -34,6 +34,10 @@ pub struct Account {
     approvals: BTreeMap<u64, Approval>,
     /// The chain of each change that is under way, since its grant may end before it does.
     chains: BTreeMap<u64, Vec<(u64, Grant)>>,
+    /// The message that each session's agent has.
+    in_hand: HashMap<Option<String>, Asked>,
+    /// The message behind each change that is under way, which may be answered before it settles.
+    occasions: BTreeMap<u64, Asked>,
     answer: Option<Why>,
 }
 
@@ -54,6 +58,8 @@ pub struct Why {
     pub descent: Vec<Agent>,
     /// The approval that it used.
     pub approval: Option<Approval>,
+    /// The message that its session was handling.
+    pub asked_by: Option<Asked>,
     /// What its sandbox had done by then, this entry included.
     pub activity: Activity,
     /// The entries that all this comes from.
@@ -69,6 +75,19 @@ pub struct Agent {
     pub parent: Did,
     /// What it was started to run.
     pub command: Option<Vec<Text>>,
+}
+
+/// A message that an agent was given.
+#[derive(Debug, Clone, Serialize)]
+pub struct Asked {
+    /// The `seq` of its arrival.
+    pub message: u64,
+    /// Who sent it, on the host's word.
+    pub sender: String,
+    /// The hash of its text.
+    pub content: Digest,
+    /// The `seq` of its delivery.
+    pub delivered: u64,
 }
 
 /// The owner's yes to one action.
@@ -195,6 +214,8 @@ impl Account {
             asked: HashMap::new(),
             approvals: BTreeMap::new(),
             chains: BTreeMap::new(),
+            in_hand: HashMap::new(),
+            occasions: BTreeMap::new(),
             answer: None,
         }
     }
@@ -208,6 +229,7 @@ impl Account {
             return;
         }
         self.note_authority(entry, line);
+        let asked_by = self.note_message(entry);
         let earlier = entry.began.and_then(|began| self.chains.remove(&began));
         // A replay checks the `grant` of these alone. On any other entry it is the host's word.
         let was_allowed = entry.action.is_in_world() && entry.outcome != Outcome::Denied;
@@ -243,10 +265,13 @@ impl Account {
             basis.extend(approval.iter().flat_map(|approval| [approval.request, approval.seq]));
             basis.extend(activity.runs.iter().map(|start| start.seq).chain([entry.seq]));
             basis.extend(seqs.iter().chain(&activity.births));
-            self.answer =
-                Some(Why { entry: entry.clone(), chain, descent, approval, activity, basis });
+            basis.extend(asked_by.iter().map(|asked| asked.delivered));
+            let entry = entry.clone();
+            self.answer = Some(Why { entry, chain, descent, approval, asked_by, activity, basis });
         } else if entry.outcome == Outcome::Pending {
-            self.chains.insert(entry.began.unwrap_or(entry.seq), chain);
+            let began = entry.began.unwrap_or(entry.seq);
+            self.chains.insert(began, chain);
+            self.occasions.extend(asked_by.map(|asked| (began, asked)));
         }
         if entry.action == Action::SandboxStop && self.births.remove(&entry.actor).is_some() {
             self.sandboxes.remove(&here);
@@ -278,6 +303,29 @@ impl Account {
                 self.asked.insert(Digest::of(line), entry.seq);
             }
             _ => {}
+        }
+    }
+
+    /// The message that was being handled when the entry's action began.
+    fn note_message(&mut self, entry: &Entry) -> Option<Asked> {
+        let is_of_sandbox = entry.via.is_none() && entry.order.is_none();
+        let earlier = entry.began.and_then(|began| self.occasions.remove(&began));
+        match entry.action {
+            Action::MessageDeliver => {
+                let (message, sender) = (entry.message?, entry.sender.clone()?);
+                let asked =
+                    Asked { message, sender, content: entry.content?, delivered: entry.seq };
+                self.in_hand.insert(entry.session.clone(), asked.clone());
+                Some(asked)
+            }
+            Action::MessageReply => self.in_hand.remove(&entry.session),
+            Action::SandboxStop if entry.actor.scid().is_some() => {
+                self.in_hand.remove(&entry.session);
+                None
+            }
+            Action::MessageArrive | Action::MessageFail => None,
+            _ => earlier
+                .or_else(|| self.in_hand.get(&entry.session).filter(|_| is_of_sandbox).cloned()),
         }
     }
 

@@ -20,6 +20,7 @@ mod lab;
 mod layers;
 mod manifests;
 mod mcp;
+mod messages;
 mod moving;
 mod network;
 mod ports;

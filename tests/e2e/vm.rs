@@ -17,7 +17,7 @@ pub(crate) fn kernel() -> Option<PathBuf> {
 }
 
 /// A lab with an emulated computer `c`, and a copy of the kernel that it alone uses.
-fn emulated(flags: &str) -> Option<Lab> {
+pub(crate) fn emulated(flags: &str) -> Option<Lab> {
     let (kernel, lab) = (kernel()?, Lab::new());
     lab.arc(&format!("create c {EMULATED} {flags}")).ok();
     Done::of(lab.command("cp").arg("-r").arg(kernel.parent().unwrap()).arg(lab.home())).ok();

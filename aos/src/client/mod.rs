@@ -2,6 +2,7 @@
 
 mod attached;
 mod launch;
+mod mail;
 mod relay;
 
 use std::io::{self, BufReader, Write};
@@ -18,7 +19,9 @@ pub use self::attached::{Attached, Controls, Input};
 pub use self::launch::{Launcher, reap};
 pub use self::relay::{Relay, Steering};
 use crate::backend::Author;
-use crate::control::{Hello, Job, Machine, Orders, Port, Reply, Request, Status, Uplink, VERSION};
+use crate::control::{
+    Agent, Hello, Job, Machine, Orders, Port, Reply, Request, Status, Summons, Uplink, VERSION,
+};
 use crate::visit::{Task, Yield};
 use crate::{Context, Error, ErrorKind, Result, Store};
 
@@ -80,7 +83,7 @@ impl Connection {
 
     /// Starts a session's sandbox, and keeps it up.
     pub fn start(self, machine: Machine, caller: &mut dyn Caller) -> Result<()> {
-        self.request(&Request::Start(machine), Some(caller))
+        self.summon(Summons { machine, agent: Agent::default(), keep: true }, caller).map(drop)
     }
 
     /// Stops one session or all. Runs get `SIGTERM`, and `grace` to end.
@@ -130,7 +133,7 @@ impl Connection {
         orders: &[SignedOrder],
         caller: &mut dyn Caller,
     ) -> Result<Attached> {
-        self.join(&Request::Run(machine, Box::new(job), encode(orders)?), Some(caller))
+        self.join(&Request::Run(Box::new(machine), Box::new(job), encode(orders)?), Some(caller))
     }
 
     /// Sees a detached run, from its latest output on.

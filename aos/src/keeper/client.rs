@@ -9,11 +9,13 @@ use arc_spec::SignedOrder;
 use tokio::net::UnixStream;
 use tokio::sync::MutexGuard;
 
+use super::desk::Desk;
 use super::port::Forwarder;
 use super::run::{Run, Viewer};
 use super::{Keeper, hello, wire};
 use crate::backend::Author;
 use crate::control::{Reply, Request, Status, Uplink};
+use crate::mail::Mailbox;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// How long a client may keep others waiting. One that is suspended loses its place.
@@ -71,8 +73,32 @@ impl Client {
                 keeper.network.forget_answered();
                 keeper.blocking(|keeper| keeper.monitor.seal()).await?;
             }
-            Request::Start(machine) => {
-                keeper.session(&machine.session).start(keeper, machine, self).await?
+            Request::Summon(summons) => {
+                let session = keeper.session(&summons.machine.session);
+                return Ok(Some(Reply::Summoned(session.summon(keeper, *summons, self).await?)));
+            }
+            Request::Post(letter, summons) => {
+                let (session, name) = (keeper.session(&letter.session), letter.session.clone());
+                let message = Desk::open(keeper, &session, &name).await.post(letter).await?;
+                let is_open = !message.state.is_final();
+                self.tell(&Reply::Posted(Box::new(message))).await;
+                if let Some(summons) = summons.filter(|_| is_open) {
+                    session.summon(keeper, *summons, self).await?;
+                }
+            }
+            Request::Await(name, id, timeout, would_wake) => {
+                let (session, mailbox) = (keeper.session(&name), Mailbox::of(&keeper.store, &name));
+                tokio::select! {
+                    biased;
+                    () = self.until_done(keeper) => {
+                        return Err(Error::new(ErrorKind::Busy, "the keeper was told to end"));
+                    }
+                    awaited = session.await_reply(mailbox, id, would_wake) => awaited?,
+                    () = tokio::time::sleep(timeout.unwrap_or(Duration::MAX)) => {}
+                }
+            }
+            Request::Sleep(name, at_most) => {
+                keeper.session(&name).yield_up(keeper, &name, at_most).await?
             }
             Request::Stop(only, grace) => {
                 keeper.stop(only.as_deref(), grace).await;
@@ -95,13 +121,13 @@ impl Client {
             Request::Run(machine, job, orders) => {
                 let (session, orders) = (keeper.session(&machine.session), decode(&orders)?);
                 let (run, viewer) =
-                    session.run(keeper, machine, *job, (orders, turn), self).await?;
-                self.view(&run, viewer).await;
+                    session.run(keeper, *machine, *job, (orders, turn), self).await?;
+                self.view(keeper, &run, viewer).await;
                 return Ok(None);
             }
             Request::Attach(id) => {
                 let run = find(keeper, &id)?;
-                self.view(&run, run.attach()?).await;
+                self.view(keeper, &run, run.attach()?).await;
                 return Ok(None);
             }
             Request::Kill(id, signal) => find(keeper, &id)?.kill(signal)?,
@@ -142,7 +168,8 @@ impl Client {
     }
 
     /// Passes a run's output out and its input in, until it ends or the client lets go.
-    async fn view(&mut self, run: &Arc<Run>, mut viewer: Viewer) {
+    async fn view(&mut self, keeper: &Keeper, run: &Arc<Run>, mut viewer: Viewer) {
+        let _busy = keeper.session(&run.facts.about.session).presence.engage();
         let Self { receiver, sender } = self;
         let outward = async {
             while let Some(reply) = viewer.next().await
@@ -228,7 +255,12 @@ fn status(keeper: &Keeper) -> Status {
     runs.sort_by_key(|run| run.started);
     sandboxes.retain(|sandbox| !sandbox.view.door.is_sub_agent());
     let paused = sandboxes.iter().filter(|sandbox| sandbox.is_paused());
+    let sessions = keeper.sessions.lock().clone();
+    let activity = sessions
+        .into_iter()
+        .filter_map(|(name, session)| Some((name, session.activity(keeper, &*session.sandbox()?))));
     Status {
+        activity: activity.collect(),
         pid: std::process::id(),
         sessions: sandboxes.iter().map(|sandbox| sandbox.session().into()).collect(),
         paused: paused.map(|sandbox| sandbox.session().into()).collect(),

@@ -5,6 +5,7 @@ mod calls;
 pub(crate) mod child;
 mod client;
 mod courier;
+mod desk;
 mod guest;
 mod job;
 mod memory;
@@ -39,7 +40,7 @@ use crate::control::{Hello, Reply, VERSION};
 use crate::monitor::Monitor;
 use crate::outside::Network;
 use crate::worlds::Worlds;
-use crate::{Context, Error, Result, Store, ambient};
+use crate::{Context, Error, Result, Store, ambient, bell};
 
 /// The longest that an entry waits to be synced and signed.
 const SEAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,12 +63,17 @@ struct Keeper {
     visits: Mutex<visits::Visits>,
     /// Held by the one client that is signing orders.
     turn: tokio::sync::Mutex<()>,
-    /// Told when a sandbox has stopped.
+    /// Has one more owner for each [`Chore`].
+    chores: Arc<()>,
+    /// Told when a sandbox has stopped, or a chore is done.
     stopped: Notify,
     /// Told when grants were issued.
     granted: Notify,
     quitting: watch::Sender<bool>,
 }
+
+/// Keeps the keeper from exiting, for work that may outlast a sandbox and has no client.
+struct Chore<'a>(&'a Keeper, #[expect(dead_code, reason = "it counts by living")] Arc<()>);
 
 /// Keeps the computer in `store` until it is idle. `lock` is that of [`Store::try_lock`].
 pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
@@ -80,6 +86,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
     // A log that reaches a file size limit must be an error, not the keeper's death.
     let _ignored = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))
         .cannot("start", "the keeper")?;
+    bell::ring(&store);
     let monitor = Monitor::open(&store).inspect_err(|error| turn_away(&listener, error))?;
     let network = Arc::new(Network::new(store.clone(), monitor.clone()));
     let keeper = Arc::new_cyclic(|me| Keeper {
@@ -94,6 +101,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
         nursery: OnceLock::new(),
         visits: Mutex::default(),
         turn: tokio::sync::Mutex::default(),
+        chores: Arc::default(),
         stopped: Notify::new(),
         granted: Notify::new(),
         quitting: watch::Sender::new(false),
@@ -142,7 +150,10 @@ impl Keeper {
                     None
                 }
             };
-            if clients.is_empty() && self.sandboxes().is_empty() {
+            if clients.is_empty()
+                && self.sandboxes().is_empty()
+                && Arc::strong_count(&self.chores) == 1
+            {
                 return Ok(finished);
             }
         }
@@ -150,6 +161,14 @@ impl Keeper {
 
     fn session(&self, name: &str) -> Arc<Session> {
         self.sessions.lock().entry(name.into()).or_default().clone()
+    }
+
+    fn is_asleep(&self, session: &str) -> bool {
+        self.monitor.read(|state| state.asleep().iter().any(|asleep| asleep == session))
+    }
+
+    fn chore(&self) -> Chore<'_> {
+        Chore(self, self.chores.clone())
     }
 
     fn sandboxes(&self) -> Vec<Arc<Sandbox>> {
@@ -237,6 +256,12 @@ impl Keeper {
                 None => self.granted.notified().await,
             }
         }
+    }
+}
+
+impl Drop for Chore<'_> {
+    fn drop(&mut self) {
+        self.0.stopped.notify_one();
     }
 }
 

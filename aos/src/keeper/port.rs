@@ -75,6 +75,7 @@ async fn relay(keeper: Arc<Keeper>, session: String, mut outer: TcpStream, port:
         |stream: &TcpStream, time| _ = rustix::net::sockopt::set_socket_linger(stream, time);
     linger(&outer, Some(Duration::ZERO));
     let _ = outer.set_nodelay(true);
+    let _busy = keeper.session(&session).presence.engage();
     let Some(sandbox) = keeper.session(&session).sandbox() else { return };
     let Some(mut inner) = sandbox.net.dial(port).await else { return };
     drop(sandbox);

@@ -214,6 +214,10 @@ impl Supervisor {
             keeper.blocking(move |_| doomed.kill()).await;
             ending = broken(error);
         }
+        if session.has_mail(keeper, sandbox) {
+            session.reclaim(keeper, sandbox, run, &ending).await;
+        }
+        session.presence.touch();
         if is_last {
             session.stopped(keeper, sandbox);
         }

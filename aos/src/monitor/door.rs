@@ -1,6 +1,7 @@
 //! The monitor as one world's [`Gate`]: it knows who is asking, and speaks the log's words.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_afs::{Act, Change, Gate, Kind, Path, Reach, Reading, Refusal, Settlement, Ticket};
 use arc_spec::{
@@ -23,12 +24,14 @@ pub(crate) struct Door {
     pub(super) agent: Option<Agent>,
     /// The runs that are live behind this door.
     runs: Mutex<Vec<String>>,
+    last_use: Mutex<Option<Instant>>,
 }
 
 impl Door {
     /// The door of `session`'s sandbox, or of another way in.
     pub(crate) fn new(monitor: Arc<Monitor>, session: &str, via: Option<&'static str>) -> Self {
-        Self { monitor, session: session.into(), via, agent: None, runs: Mutex::default() }
+        let (runs, last_use) = Default::default();
+        Self { monitor, session: session.into(), via, agent: None, runs, last_use }
     }
 
     pub(crate) fn session(&self) -> &str {
@@ -61,8 +64,18 @@ impl Door {
         self.runs.lock().last().cloned()
     }
 
+    /// When something was last done behind this door.
+    pub(crate) fn last_use(&self) -> Option<Instant> {
+        *self.last_use.lock()
+    }
+
+    pub(crate) fn touch(&self) {
+        *self.last_use.lock() = Some(Instant::now());
+    }
+
     /// The start of an entry about something that was done behind this door.
     pub(crate) fn blank(&self, action: Action) -> Entry {
+        self.touch();
         let run = match self.runs.lock().as_slice() {
             [only] => Some(only.clone()),
             _ => None,

@@ -73,7 +73,12 @@ impl Monitor {
 
     /// Records what is about to happen. If this fails, it must not happen.
     pub(crate) fn record(&self, entry: Entry) -> Result<()> {
-        self.books.lock().record(entry, ambient::now()).map(drop)
+        self.append(entry).map(drop)
+    }
+
+    /// The same, and returns its `seq`.
+    pub(crate) fn append(&self, entry: Entry) -> Result<u64> {
+        self.books.lock().record(entry, ambient::now())
     }
 
     /// Records what a client did to the computer's disks, bindings or folders, and returns its `seq`.
@@ -85,7 +90,7 @@ impl Monitor {
         ) {
             return Err(Error::input(format!("a client cannot record `{}`", entry.action)));
         }
-        self.books.lock().record(entry, ambient::now())
+        self.append(entry)
     }
 
     /// Records what has happened. If this fails, nothing more is allowed until it is recorded.

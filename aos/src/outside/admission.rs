@@ -35,7 +35,7 @@ struct Candidate<'a> {
 }
 
 pub(super) async fn admit(border: &Border, request: &mut Request) -> Result<Exchange, Refusal> {
-    let mut candidate = Candidate::new(border, request)?;
+    let (_counted, mut candidate) = (border.admitting.clone(), Candidate::new(border, request)?);
     loop {
         if let Some(exchange) = candidate.advance().await? {
             border

@@ -65,6 +65,8 @@ pub(crate) struct Border {
     door: Arc<Door>,
     uplink: Uplink,
     gateway: OnceLock<Option<Arc<Gateway>>>,
+    /// Has one more owner for each request that waits for approval or for a budget.
+    admitting: Arc<()>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,7 +146,17 @@ impl Network {
 
 impl Border {
     pub(crate) fn new(network: Arc<Network>, door: Arc<Door>, uplink: Uplink) -> Self {
-        Self { network, door, uplink, gateway: OnceLock::new() }
+        Self { network, door, uplink, gateway: OnceLock::new(), admitting: Arc::default() }
+    }
+
+    /// Whether a request of this session's sandboxes is on its way.
+    pub(crate) fn has_requests(&self) -> bool {
+        let is_request = |entry: &arc_spec::Entry| {
+            let is_ours = entry.session.as_deref() == Some(self.door.session());
+            is_ours && entry.net.is_some() && entry.via.is_none()
+        };
+        Arc::strong_count(&self.admitting) > 1
+            || self.door.read(|state, _| state.unsettled().any(is_request))
     }
 
     /// Waits until every exchange is settled, cutting those that take long.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use arc_afs::{Document, World};
 use arc_spec::{Cost, Held, Meter, Mount, Site, State, Subject, Time, printable};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::monitor::Door;
@@ -25,6 +26,14 @@ const FOR_SUB_AGENT: [&str; 2] = [
     "You are a sub-agent, and cannot be given more.
 Your parent reads your standard output, so put your result there, or what you lack.",
 ];
+
+/// What follows the guide, for an agent that asks for its messages and for one that is run on each.
+const RECEIVING: &str = include_str!("receiving.md");
+const HANDLING: &str = include_str!("handling.md");
+
+/// The end of one world's guide, which is empty until messages matter there.
+#[derive(Clone, Default)]
+pub(crate) struct Postscript(Arc<Mutex<&'static str>>);
 
 type Render = fn(&State, Subject<'_>) -> String;
 
@@ -54,6 +63,12 @@ pub fn describe_grant(held: &Held, now: Time) -> Value {
 pub(super) fn document(door: &Arc<Door>, render: Render) -> Arc<dyn Document> {
     let door = door.clone();
     Arc::new(Rendered(Box::new(move || door.read(render))))
+}
+
+/// `/README.md`.
+pub(super) fn guide(door: &Arc<Door>, postscript: &Postscript) -> Arc<dyn Document> {
+    let (door, postscript) = (door.clone(), postscript.clone());
+    Arc::new(Rendered(Box::new(move || door.read(readme) + *postscript.0.lock())))
 }
 
 /// Why sources lately refused or failed: an errno cannot say.
@@ -180,6 +195,12 @@ pub fn describe_cost(cost: Cost) -> Value {
 
 fn amount(meter: Meter, amount: u64) -> Value {
     if meter == Meter::MicroUsd { json!(amount as f64 / 1e6) } else { json!(amount) }
+}
+
+impl Postscript {
+    pub(crate) fn explain_messages(&self, has_handler: bool) {
+        *self.0.lock() = if has_handler { HANDLING } else { RECEIVING };
+    }
 }
 
 impl Document for Rendered {

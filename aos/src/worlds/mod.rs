@@ -50,6 +50,7 @@ pub(crate) struct View {
     pub world: Arc<World>,
     pub door: Arc<Door>,
     pub border: Arc<Border>,
+    pub postscript: about::Postscript,
     /// Where its sources start sandboxes. It is set before any is attached, or never.
     pub children: OnceLock<Arc<Children>>,
     store: Store,
@@ -104,8 +105,9 @@ impl Worlds {
     pub(crate) fn behind(&self, door: Arc<Door>, uplink: Uplink) -> Arc<View> {
         let world = World::new(door.clone());
         let history = history::History::new(self.store.clone(), door.clone());
+        let postscript = about::Postscript::default();
         let documents: [Arc<dyn Document>; DOCUMENTS.len()] = [
-            about::document(&door, about::readme),
+            about::guide(&door, &postscript),
             about::document(&door, about::did),
             about::errors(&world),
             about::document(&door, about::grants),
@@ -120,6 +122,7 @@ impl Worlds {
             world,
             border: Arc::new(Border::new(self.network.clone(), door.clone(), uplink)),
             door,
+            postscript,
             store: self.store.clone(),
             children: OnceLock::new(),
             archive: self.archive.clone(),

@@ -56,6 +56,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Start(args) => lifecycle::start(&context()?, args),
         Command::Stop(args) => lifecycle::stop(&context()?, args),
         Command::Sleep(command) => commands::sleep::run(&context()?, command),
+        Command::Messages(command) => commands::messages::run(&context()?, command),
         Command::Backends(command) => commands::backends::run(command),
         Command::Ps(args) => lifecycle::ps(&context()?, args),
         Command::Kill(args) => lifecycle::kill(&context()?, args),

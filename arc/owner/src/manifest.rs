@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use arc_aos::control::Policy;
 use arc_aos::{Context, Error, Result};
 use arc_spec::{Allow, Hide, Options, WorldPath};
 use serde::Deserialize;
@@ -36,6 +37,14 @@ struct Keys {
     name: Option<Spanned<String>>,
     #[serde(default)]
     command: Vec<String>,
+    #[serde(default, alias = "on-message")]
+    on_message: Vec<String>,
+    #[serde(alias = "pause-after")]
+    pause_after: Option<Spanned<Word>>,
+    #[serde(alias = "sleep-after")]
+    sleep_after: Option<Spanned<Word>>,
+    #[serde(default)]
+    priority: i32,
     image: Option<Spanned<String>>,
     backend: Option<Spanned<String>>,
     accel: Option<Spanned<String>>,
@@ -163,7 +172,13 @@ fn settings(
     host: &Host,
 ) -> Result<Settings> {
     let folder = home.base(folder);
-    let mut settings = Settings { command: keys.command, ..Settings::default() };
+    let after = |key| file.optional(key, |Word(after)| Settings::after(after));
+    let sleep = Policy {
+        pause_after: after(&keys.pause_after)?.unwrap_or_default(),
+        sleep_after: after(&keys.sleep_after)?.unwrap_or_default(),
+    };
+    let Keys { command, on_message, priority, .. } = keys;
+    let mut settings = Settings { command, on_message, sleep, priority, ..Settings::default() };
     file.optional(&keys.image, |image| settings.set_image(image.trim(), folder, host))?;
     file.optional(&keys.backend, |backend| settings.set_backend(backend.trim(), home, host))?;
     settings.accel =

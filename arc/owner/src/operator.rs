@@ -1,15 +1,20 @@
 //! Running a computer on this host, which takes no owner's key.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, Instant};
 
 use arc_aos::backend::Author;
 use arc_aos::client::{Attached, Caller, Connection, Launcher};
-use arc_aos::control::{Job, Machine, Uplink};
-use arc_aos::mail::{Letter, Message};
-use arc_aos::{Error, Result, ambient};
+use arc_aos::control::{Agent, Job, Machine, Summons, Uplink};
+use arc_aos::mail::{self, Letter, Message};
+use arc_aos::{Error, ErrorKind, Result, ambient};
 
-use crate::Computer;
 use crate::tool::Host;
+use crate::{Computer, Settings, words};
+
+/// How often a wait for a reply starts over, when its keeper has died or its wake has failed.
+const RETRIES: u32 = 5;
 
 /// What this host brings to a sandbox.
 #[derive(Debug, Clone)]
@@ -52,25 +57,90 @@ impl Operator {
         session: &str,
         caller: &mut dyn Caller,
     ) -> Result<Option<String>> {
-        // SKELETON: the computer's command is not started.
-        let machine = self.machine(computer, session)?;
-        Connection::open(computer.store(), self.launcher)?.start(machine, caller).map(|()| None)
+        let summons = self.summons(computer, session, true)?;
+        Connection::open(computer.store(), self.launcher)?.summon(summons, caller)
     }
 
     /// Wakes a session for what waits in it. Its policy puts it to sleep again. Any number of these
-    /// at once start one sandbox and one agent.
+    /// at once start one sandbox and one agent. A stopped session with no agent stays so.
     pub fn wake(&self, computer: &Computer, session: &str, caller: &mut dyn Caller) -> Result<()> {
-        self.start(computer, session, caller).map(drop) // SKELETON
+        let summons = self.summons(computer, session, false)?;
+        Connection::open(computer.store(), self.launcher)?.summon(summons, caller).map(drop)
     }
 
-    /// Stores a message durably. Given a caller, it also wakes the session.
+    /// Stores a message durably. Given a caller, it also wakes the session, and a failure to do
+    /// that is a notice.
     pub fn post(
         &self,
-        _computer: &Computer,
-        _letter: Letter,
-        _waker: Option<&mut dyn Caller>,
+        computer: &Computer,
+        letter: Letter,
+        waker: Option<&mut dyn Caller>,
     ) -> Result<Message> {
-        Err(Error::failed("SKELETON"))
+        words::name(&letter.session)?;
+        letter.check()?;
+        let wake = waker.and_then(|caller| match self.summons(computer, &letter.session, false) {
+            Ok(summons) => Some((summons, caller)),
+            Err(error) => {
+                caller.notice(error);
+                None
+            }
+        });
+        Connection::open(computer.store(), self.launcher)?.post(letter, wake)
+    }
+
+    /// A message once it is answered or failed, or as it stands after `timeout`. Given a caller, it
+    /// wakes the session again whenever that goes down without having been told to.
+    pub fn reply(
+        &self,
+        computer: &Computer,
+        session: &str,
+        id: u64,
+        timeout: Option<Duration>,
+        mut waker: Option<&mut dyn Caller>,
+    ) -> Result<Message> {
+        let (store, began, mut deaths) = (computer.store(), Instant::now(), 0);
+        waker.take_if(|_| !computer.settings().has_agent());
+        let mut has_waited = false;
+        loop {
+            let gone = || Error::input(format!("the session {session} has no message {id}"));
+            let message = mail::find(store, &words::name(session)?, id)?.ok_or_else(gone)?;
+            let left = timeout.map(|timeout| timeout.saturating_sub(began.elapsed()));
+            if message.state.is_final() || left == Some(Duration::ZERO) {
+                return Ok(message);
+            }
+            let mut wait = || {
+                if let Some(caller) = waker.as_mut().filter(|_| has_waited) {
+                    self.wake(computer, session, *caller)?;
+                }
+                let connection = Connection::open(store, self.launcher)?;
+                connection.await_reply(session, id, left, waker.is_some())
+            };
+            match wait() {
+                Err(error) if error.kind == ErrorKind::Failed && deaths < RETRIES => deaths += 1,
+                waited => waited?,
+            }
+            has_waited = true;
+        }
+    }
+
+    fn summons(&self, computer: &Computer, session: &str, keep: bool) -> Result<Summons> {
+        let (machine, settings) = (self.machine(computer, session)?, computer.settings());
+        let job = |command: &[String], detach| {
+            let Some(program) = command.first() else { return Ok(None) };
+            let mut job = computer.job(command.iter().map(OsString::from).collect())?;
+            // Another image may have a program of that name, and lack the libraries of the host's.
+            if !settings.imported && machine.outfit.image.is_none() {
+                let (have, home) = (&machine.tools, computer.home());
+                job.tools.extend(Settings::tool_for(program.as_ref(), have, home, &self.host)?);
+            }
+            // Where it starts must not depend on who woke it.
+            let caller_folder =
+                settings.folder.as_ref().map(|it| OsString::from_vec(it.to_bytes()));
+            Ok::<_, Error>(Some(Job { caller_folder, detach, ..job }))
+        };
+        let (command, on_message) =
+            (job(&settings.command, true)?, job(&settings.on_message, false)?);
+        Ok(Summons { machine, agent: Agent { command, on_message }, keep })
     }
 }
 

@@ -159,10 +159,14 @@ impl fmt::Display for Step {
 }
 
 /// The settings that a manifest has, under its keys.
-fn flatten(settings: &Settings) -> [(&'static str, Value); 10] {
+fn flatten(settings: &Settings) -> [(&'static str, Value); 14] {
     let Settings { image, backend, accel, kernel, tools, env, limits, command, .. } = settings;
     [
         ("command", json!(command)),
+        ("on_message", json!(settings.on_message)),
+        ("pause_after", json!(words::show_after(settings.sleep.pause_after))),
+        ("sleep_after", json!(words::show_after(settings.sleep.sleep_after))),
+        ("priority", json!(settings.priority)),
         ("image", json!(image)),
         // A plug-in that only a bundle has named is not yet this host's choice.
         ("backend", json!((!settings.foreign_backend).then_some(backend))),

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use arc_aos::backend::{self, Accel, Limits, Outfit, Refusal};
-use arc_aos::control::{Machine, Uplink};
+use arc_aos::control::{After, Machine, Policy, Uplink};
 use arc_aos::{Error, Result};
 use arc_spec::Text;
 use serde::{Deserialize, Serialize};
@@ -39,11 +39,20 @@ pub struct Settings {
     pub env: BTreeMap<String, String>,
     /// Ceilings on each sandbox.
     pub limits: Limits,
-    /// What starting it runs.
+    /// What starting or waking it runs.
     pub command: Vec<String>,
+    /// What runs once for each message.
+    #[serde(default)]
+    pub on_message: Vec<String>,
+    /// When its sessions sleep.
+    #[serde(default)]
+    pub sleep: Policy,
+    /// Where a server has too little room, the higher one is awake.
+    #[serde(default)]
+    pub priority: i32,
     /// The host folder that it belongs to.
     pub folder: Option<Text>,
-    /// Whether `command` is on a bundle's word, so that it brings in no host program by itself.
+    /// Whether its commands are on a bundle's word, so that they bring in no host program.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub imported: bool,
 }
@@ -61,6 +70,9 @@ impl Default for Settings {
             env: BTreeMap::new(),
             limits: Limits::default(),
             command: Vec::new(),
+            on_message: Vec::new(),
+            sleep: Policy::default(),
+            priority: 0,
             folder: None,
             imported: false,
         }
@@ -123,6 +135,24 @@ impl Settings {
         }
         (self.backend, self.foreign_backend) = (name.into(), false);
         Ok(())
+    }
+
+    /// Whether waking it runs anything.
+    pub fn has_agent(&self) -> bool {
+        !self.command.is_empty() || !self.on_message.is_empty()
+    }
+
+    /// Reads a duration, `never` or `default`.
+    pub fn after(text: &str) -> Result<After> {
+        Ok(match text.trim() {
+            "default" => After::Usual,
+            "never" => After::Never,
+            text => {
+                let hint = |error: Error| error.fix("write it like 90s or 15m, never or default");
+                let millis = crate::words::duration(text).map_err(hint)?.as_millis();
+                After::Millis(millis.try_into().unwrap_or(u64::MAX))
+            }
+        })
     }
 
     /// Reads `kvm` or `tcg`.
@@ -222,6 +252,7 @@ impl Settings {
             limits: self.limits,
             tools: self.check(home, host)?,
             uplink: Uplink::default(),
+            policy: self.sleep,
         })
     }
 

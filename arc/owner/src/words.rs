@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::time::SystemTime;
 
-pub use arc_aos::words::{allow, budget, duration, size, slice, variable, world_path};
+use arc_aos::control::After;
+pub use arc_aos::words::{allow, budget, command, duration, size, slice, variable, world_path};
 use arc_aos::{Error, Result, budget_kind};
 use arc_spec::{Action, Allow, Budget, Cost, Meter, Options, Text, Time};
 use bytesize::ByteSize;
@@ -85,6 +86,18 @@ pub fn show_seconds(seconds: u64) -> String {
     let (length, unit) =
         units.into_iter().find(|(length, _)| seconds.is_multiple_of(*length)).unwrap_or((1, "s"));
     format!("{}{unit}", seconds / length)
+}
+
+/// How a wait before sleep is shown, unless it is the usual one.
+pub fn show_after(after: After) -> Option<String> {
+    match after {
+        After::Usual => None,
+        After::Never => Some("never".into()),
+        After::Millis(millis @ 1..) if millis.is_multiple_of(1000) => {
+            Some(show_seconds(millis / 1000))
+        }
+        After::Millis(millis) => Some(format!("{millis}ms")),
+    }
 }
 
 /// How a budget is shown.

@@ -59,5 +59,6 @@ pub(super) fn check(entry: &Entry) -> Result<(), Invalid> {
         entry.parent.is_none() || entry.action == Action::SandboxStart,
         "only a `sandbox.start` has a `parent`"
     );
+    super::messages::check_fields(entry)?;
     super::outside::check_fields(entry)
 }

@@ -6,6 +6,7 @@ mod authority;
 mod custody;
 mod fields;
 mod ledger;
+mod messages;
 mod orders;
 mod outside;
 mod pairings;
@@ -191,6 +192,10 @@ impl State {
                 | Action::SandboxWake
                 | Action::PortOpen
                 | Action::PortClose => self.check_sleep(&entry)?,
+                Action::MessageArrive
+                | Action::MessageDeliver
+                | Action::MessageReply
+                | Action::MessageFail => self.check_message(&entry)?,
                 _ => self.check_lifecycle(&entry)?,
             },
             (Some(_), Some(_)) => return Err(Invalid::new("it is both an order and a delegation")),

@@ -8,6 +8,7 @@ mod host;
 mod journey;
 mod leases;
 mod malformed;
+mod messages;
 mod moves;
 mod mutation;
 mod network;

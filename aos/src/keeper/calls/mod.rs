@@ -1,6 +1,7 @@
 //! The `arc` command inside a sandbox, and the tools that it runs.
 
 mod line;
+mod mail;
 mod spawn;
 
 use std::io;
@@ -12,8 +13,10 @@ use arc_spec::{WorldPath, printable};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use self::line::{Ear, Mouth};
+use super::Keeper;
 use super::net::{Callee, Stream};
 use super::sandbox::Sandbox;
+use super::session::Session;
 use crate::monitor::Stop;
 use crate::outside::{Border, Failure};
 use crate::worlds::{CallError, MAX_TOOL_BYTES};
@@ -23,12 +26,17 @@ const USAGE: &str =
                  [--purpose TEXT] [--home DIR] [--env K=V]... -- COMMAND...
        arc request (/PATH | URL) [--allow read|write|exec] --purpose TEXT
        arc sign FILE
+       arc recv [--json]
+       arc reply (TEXT | -)
+       arc idle [--wake-in D]
 
 `spawn` runs a sub-agent: its own DID, sandbox and empty home, with only those parts of your grants.
   ACTIONS are read, write or exec, with commas. What it spends counts against your budgets too.
   --home makes that folder of your home its home. It has your standard input and output.
 `request` asks your owner for a grant. If they give it, it shows in /world/README.md.
 `sign` prints a credential, by this computer's DID, that it made the file.
+`recv` waits for this session's next message and prints it. `reply` answers it, with - from standard input.
+`idle` says that you may be put to sleep, and returns once there is a message or D has passed.
 ";
 
 /// How many bytes of its tools' input and output are held for a sandbox, beside those of the calls
@@ -38,6 +46,8 @@ const ROOM: usize = 256 << 20;
 /// Takes the calls of one sandbox.
 pub(super) struct Switchboard {
     pub sandbox: OnceLock<Weak<Sandbox>>,
+    /// Whose sandbox it is, unless it is a child's.
+    pub session: OnceLock<(Weak<Keeper>, Weak<Session>)>,
     border: Arc<Border>,
     /// What is left of [`ROOM`].
     room: Semaphore,
@@ -50,7 +60,8 @@ pub(super) struct Switchboard {
 impl Switchboard {
     pub(super) fn new(border: Arc<Border>) -> Self {
         let (room, blocking) = (Semaphore::new(ROOM), Mutex::new(()));
-        Self { sandbox: OnceLock::new(), border, room, spawns: Arc::default(), blocking }
+        let (sandbox, session) = Default::default();
+        Self { sandbox, session, border, room, spawns: Arc::default(), blocking }
     }
 
     pub(super) fn has_spawns(&self) -> bool {
@@ -68,17 +79,31 @@ impl Switchboard {
         let sandbox = self.sandbox.get().and_then(Weak::upgrade);
         let sandbox = sandbox.ok_or(io::ErrorKind::NotConnected)?;
         let mut flags = words.iter().take_while(|word| *word != b"--");
+        let own = self.session.get().and_then(|(keeper, it)| keeper.upgrade().zip(it.upgrade()));
+        let is_mail = words.first().is_some_and(|verb| mail::VERBS.contains(&&verb[..]));
+        let _busy = own.as_ref().filter(|_| !is_mail).map(|(_, session)| session.presence.engage());
+        // Whatever follows `reply` is its text.
+        let is_text = words.len() == 2 && words[0] == b"reply";
         let status = match words.split_first() {
             Some((verb, rest)) if verb == b"tool" => {
                 self.tool(&sandbox, rest, &mut ear, &mut mouth).await?
             }
-            _ if words == [b"help"] || flags.any(|word| word == b"--help" || word == b"-h") => {
+            _ if words == [b"help"]
+                || !is_text && flags.any(|word| word == b"--help" || word == b"-h") =>
+            {
                 mouth.print(Output::Out, USAGE.as_bytes()).await.map(|()| 0)?
             }
             Some((verb, rest)) if verb == b"spawn" => {
                 let _counted = self.spawns.clone();
                 spawn::spawn(&sandbox, rest, &mut ear, &mut mouth).await?
             }
+            _ if is_mail => match &own {
+                Some((keeper, session)) => {
+                    let (sandbox, ear, mouth) = (&sandbox, &mut ear, &mut mouth);
+                    mail::Call { keeper, session, sandbox, ear, mouth }.answer(&words).await?
+                }
+                None => mouth.fail(4, "a sub-agent has no messages; its parent does").await?,
+            },
             _ => self.ask(words, &mut mouth).await?,
         };
         mouth.exit(status).await

@@ -93,6 +93,11 @@ impl Sandbox {
         life.ended.iter().chain(&life.live).cloned().collect()
     }
 
+    /// The live runs, oldest first.
+    pub(super) fn live_runs(&self) -> Vec<Arc<Run>> {
+        self.life.lock().live.clone()
+    }
+
     /// The host programs that its live runs have brought.
     pub(super) fn run_tools(&self) -> Vec<Tool> {
         union(self.life.lock().live.iter().flat_map(|run| &run.facts.tools))
@@ -105,6 +110,10 @@ impl Sandbox {
     /// Keeps the sandbox up when it has no run.
     pub(super) fn keep(&self) {
         self.life.lock().kept = true;
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        self.life.lock().kept
     }
 
     pub(super) fn closing(&self) -> Option<&'static str> {

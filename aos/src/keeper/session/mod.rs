@@ -1,14 +1,19 @@
 //! The life of a session's sandbox: it starts for the first run, and stops after the last.
 
+mod agent;
+mod presence;
 mod sleep;
+mod steward;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_spec::{Action, Entry, Outcome, SignedOrder};
 use rustix::process::Signal;
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
 
+pub(super) use self::agent::running;
+use self::presence::{Presence, Stay};
 use super::client::{Client, Turn};
 use super::guest;
 use super::run::{Event, Run, Viewer};
@@ -17,14 +22,20 @@ use super::supervisor::Supervisor;
 use super::{Keeper, wire};
 use crate::backend::{self, Tool};
 use crate::control::{Job, Machine};
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, bell};
 
 /// Why a sandbox closes when its owner stops it.
 pub(super) const STOPPED: &str = "the computer was stopped";
 const LATE: &str = "the sandbox did not start in time";
 
+/// A run, the view of it, and which sources could not be opened for it.
+type Launched = (Arc<Run>, Viewer, Vec<Error>);
+
 #[derive(Default)]
 pub(super) struct Session {
+    pub presence: Presence,
+    /// Held by its one open desk.
+    pub mail: Mutex<()>,
     /// Held while the sandbox starts or stops, and while a run joins or leaves it.
     changing: Mutex<()>,
     sandbox: watch::Sender<Option<Arc<Sandbox>>>,
@@ -35,17 +46,22 @@ impl Session {
         self.sandbox.borrow().clone()
     }
 
-    /// Starts the sandbox if it is down, and keeps it up.
-    pub(super) async fn start(
-        self: Arc<Self>,
+    /// Whether `sandbox` is up, and neither paused nor on its way down.
+    pub(super) fn is_awake(&self, sandbox: &Arc<Sandbox>) -> bool {
+        self.has(sandbox) && sandbox.closing().is_none() && !sandbox.is_paused()
+    }
+
+    fn has(&self, sandbox: &Arc<Sandbox>) -> bool {
+        self.sandbox().is_some_and(|current| Arc::ptr_eq(&current, sandbox))
+    }
+
+    /// Waits until a sandbox that has no run yet can be used, or says why it cannot.
+    async fn until_ready(
+        &self,
         keeper: &Arc<Keeper>,
-        machine: Machine,
+        sandbox: Arc<Sandbox>,
         client: &mut Client,
     ) -> Result<()> {
-        let changing = self.settled(keeper).await?;
-        let sandbox = self.up(keeper, machine, Vec::new(), client).await?;
-        sandbox.keep();
-        drop(changing);
         let is_ready = tokio::time::timeout(sandbox.patience, sandbox.guest.ready()).await;
         if is_ready != Ok(true) {
             self.gone(&sandbox).await;
@@ -61,7 +77,7 @@ impl Session {
         self: Arc<Self>,
         keeper: &Arc<Keeper>,
         machine: Machine,
-        mut job: Job,
+        job: Job,
         (orders, turn): (Vec<SignedOrder>, Turn<'_>),
         client: &mut Client,
     ) -> Result<(Arc<Run>, Viewer)> {
@@ -81,10 +97,26 @@ impl Session {
             let sandbox = self.up(keeper, machine, job.tools.clone(), client).await?;
             sandbox.add(&job, log_offset).map(|added| (sandbox, added))
         };
-        let (sandbox, (run, events)) = match joined.await {
+        let (sandbox, added) = match joined.await {
             Ok(joined) => joined,
             Err(error) => return Err(abandon(keeper, &session, &job.id, error).await),
         };
+        self.presence.change(|signs| signs.stay.is_woken &= !job.detach);
+        let (run, viewer, notices) =
+            self.supervise(keeper, sandbox, (job, lasting), added, has_mounts).await?;
+        client.notify(notices).await;
+        Ok((run, viewer))
+    }
+
+    /// Readies the sandbox for a run that was added to it, and sees that through.
+    async fn supervise(
+        self: &Arc<Self>,
+        keeper: &Arc<Keeper>,
+        sandbox: Arc<Sandbox>,
+        (mut job, lasting): (Job, Vec<Tool>),
+        (run, events): (Arc<Run>, mpsc::Receiver<Event>),
+        has_mounts: bool,
+    ) -> Result<Launched> {
         let ready = {
             let (sandbox, lasting) = (sandbox.clone(), lasting.clone());
             keeper.blocking(move |keeper| {
@@ -95,12 +127,9 @@ impl Session {
                 Ok((sandbox.view.refresh(), sandbox.memory_kills()))
             })
         };
-        let memory_kills = match ready.await {
-            Ok((notices, memory_kills)) => {
-                client.notify(notices).await;
-                Ok(memory_kills)
-            }
-            Err(error) => Err(error),
+        let (notices, memory_kills) = match ready.await {
+            Ok((notices, memory_kills)) => (notices, Ok(memory_kills)),
+            Err(error) => (Vec::new(), Err(error)),
         };
         keeper.network.lend(run.id(), std::mem::take(&mut job.secrets));
         let supervisor = Supervisor {
@@ -110,7 +139,7 @@ impl Session {
             run: run.clone(),
             has_mounts,
         };
-        supervisor.launch(job, lasting, memory_kills, events).map(|viewer| (run, viewer))
+        supervisor.launch(job, lasting, memory_kills, events).map(|viewer| (run, viewer, notices))
     }
 
     /// Boots a child's sandbox, whose start is recorded, for its one run. The caller holds the lock.
@@ -132,7 +161,15 @@ impl Session {
 
     /// Asks the runs to end, and after `grace` ends the sandbox under them.
     pub(super) async fn stop(&self, keeper: &Arc<Keeper>, grace: Duration) {
-        let changing = self.changing.lock().await;
+        self.stop_holding(keeper, grace, self.lock().await).await;
+    }
+
+    async fn stop_holding(
+        &self,
+        keeper: &Arc<Keeper>,
+        grace: Duration,
+        changing: MutexGuard<'_, ()>,
+    ) {
         let Some(sandbox) = self.sandbox() else { return };
         // A program that is held cannot take a signal. If it cannot be let go, it is killed below.
         let _ = self.resume(keeper, &sandbox).await;
@@ -188,8 +225,15 @@ impl Session {
             reason,
             ..sandbox.view.door.about(Action::SandboxStop)
         });
+        self.vacate(keeper, sandbox.closing() == Some(STOPPED));
+    }
+
+    /// Tells all who wait that the sandbox is gone.
+    fn vacate(&self, keeper: &Keeper, is_halted: bool) {
         self.sandbox.send_replace(None);
+        self.presence.change(|signs| signs.is_halted = is_halted);
         keeper.stopped.notify_one();
+        bell::ring(&keeper.store);
     }
 
     /// Takes the lock at a time when no sandbox is on its way down.
@@ -227,16 +271,32 @@ impl Session {
                     Error::new(ErrorKind::Busy, cause).fix(format!("arc stop {name} --all"))
                 );
             }
+            self.presence.change(|signs| signs.stay.policy = machine.policy);
             return self.resume(keeper, &sandbox).await.map(|()| sandbox);
         }
         let backend = backend::named(&machine.backend, &machine.outfit);
         let warm_up = keeper.blocking(move |_| backend.map(|backend| backend.warm_up()));
         let author = tokio::join!(client.author(), warm_up).0?;
+        let stay = Stay { policy: machine.policy, ..Stay::default() };
         let ingredients = Ingredients { machine, tools, author, descent: None };
         let (started, notice) =
             keeper.blocking(move |keeper| sleep::wake_or_boot(keeper, &ingredients)).await;
         client.notify(notice.into_iter().collect()).await;
-        Ok(self.listen(keeper, started?))
+        let started = started?;
+        started
+            .sandbox
+            .switchboard
+            .session
+            .get_or_init(|| (keeper.me.clone(), Arc::downgrade(self)));
+        self.presence.change(|signs| (signs.stay, signs.is_halted) = (stay, false));
+        self.presence.touch();
+        let sandbox = self.listen(keeper, started);
+        if self.has_mail(keeper, &sandbox) {
+            sandbox.view.postscript.explain_messages(false);
+        }
+        tokio::spawn(self.clone().steward(keeper.clone(), sandbox.clone()));
+        bell::ring(&keeper.store);
+        Ok(sandbox)
     }
 
     /// Makes a new sandbox the session's, and talks with its guest until that is gone.
@@ -275,10 +335,9 @@ impl Session {
     /// Ends the runs of a sandbox whose guest is gone, or cannot be trusted to speak any more.
     async fn lost(&self, keeper: &Arc<Keeper>, sandbox: &Arc<Sandbox>, cause: &'static str) {
         let _changing = self.changing.lock().await;
-        if !self.sandbox().is_some_and(|current| Arc::ptr_eq(&current, sandbox)) {
-            return;
+        if self.has(sandbox) {
+            self.end(keeper, sandbox, cause).await;
         }
-        self.end(keeper, sandbox, cause).await;
     }
 
     /// Kills a sandbox under its runs. The caller holds the lock.

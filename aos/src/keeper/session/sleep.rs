@@ -9,7 +9,7 @@ use crate::keeper::Keeper;
 use crate::keeper::memory::Memory;
 use crate::keeper::run::Event;
 use crate::keeper::sandbox::{Ingredients, Sandbox, Started};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, bell};
 
 const UNSAVED: &str = "the sandbox's memory could not be saved";
 const UNUSABLE: &str = "its saved memory could not be used";
@@ -18,15 +18,27 @@ impl Session {
     pub(in crate::keeper) async fn pause(&self, keeper: &Arc<Keeper>, name: &str) -> Result<()> {
         let _changing = self.settled(keeper).await?;
         let sandbox = self.awake(keeper, name).await?;
+        // From now on it is paused on the user's word.
+        self.presence.change(|signs| signs.stay.is_dozing = false);
+        self.hold_still(keeper, &sandbox).await
+    }
+
+    /// The caller holds the lock.
+    pub(super) async fn hold_still(
+        &self,
+        keeper: &Arc<Keeper>,
+        sandbox: &Arc<Sandbox>,
+    ) -> Result<()> {
         if sandbox.is_paused() {
             return Ok(());
         }
-        let entry = keeper.monitor.entry(Action::SandboxPause, name);
+        let (entry, sandbox) =
+            (keeper.monitor.entry(Action::SandboxPause, sandbox.session()), sandbox.clone());
         let pause = move |keeper: &Keeper| {
             sandbox.set_paused(true)?;
             keeper.monitor.record(entry).inspect_err(|_| drop(sandbox.set_paused(false)))
         };
-        keeper.blocking(pause).await
+        keeper.blocking(pause).await.map(|()| bell::ring(&keeper.store))
     }
 
     /// The caller holds the lock.
@@ -36,7 +48,11 @@ impl Session {
         }
         keeper.monitor.record(keeper.monitor.entry(Action::SandboxResume, sandbox.session()))?;
         let sandbox = sandbox.clone();
-        keeper.blocking(move |_| sandbox.set_paused(false)).await
+        keeper.blocking(move |_| sandbox.set_paused(false)).await?;
+        self.presence.change(|signs| signs.stay.is_dozing = false);
+        self.presence.touch();
+        bell::ring(&keeper.store);
+        Ok(())
     }
 
     pub(in crate::keeper) async fn hibernate(
@@ -45,7 +61,12 @@ impl Session {
         name: &str,
     ) -> Result<()> {
         let _changing = self.settled(keeper).await?;
-        if is_asleep(keeper, name) {
+        self.save(keeper, name).await
+    }
+
+    /// Hibernates it. The caller holds the lock.
+    pub(super) async fn save(&self, keeper: &Arc<Keeper>, name: &str) -> Result<()> {
+        if keeper.is_asleep(name) {
             return Ok(());
         }
         let (sandbox, computer) = (self.awake(keeper, name).await?, keeper.store.name());
@@ -96,8 +117,7 @@ impl Session {
             });
         }
         live().for_each(|run| _ = run.happen(Event::Hibernated));
-        self.sandbox.send_replace(None);
-        keeper.stopped.notify_one();
+        self.vacate(keeper, true);
         keeper.blocking(|keeper| keeper.monitor.seal()).await
     }
 
@@ -135,7 +155,7 @@ impl Session {
     async fn awake(&self, keeper: &Keeper, name: &str) -> Result<Arc<Sandbox>> {
         let computer = keeper.store.name();
         let down = || {
-            let state = if is_asleep(keeper, name) { "hibernated" } else { "not running" };
+            let state = if keeper.is_asleep(name) { "hibernated" } else { "not running" };
             Error::input(format!("the session {name} of {computer} is {state}"))
                 .fix(format!("arc start {computer} --session {name}"))
         };
@@ -160,14 +180,14 @@ pub(super) fn wake_or_boot(
     let woken = from.wake(keeper, &open);
     let (started, failure) = match woken {
         // What stops a boot too, such as a missing program, may pass. So the memory is kept.
-        Err(error) if is_asleep(keeper, session) => (from.boot(keeper, &ends), Some(error)),
+        Err(error) if keeper.is_asleep(session) => (from.boot(keeper, &ends), Some(error)),
         Err(error) => {
             let ended = ends.into_iter().try_for_each(|end| keeper.monitor.report(end));
             (ended.and_then(|()| from.boot(keeper, &[])), Some(error))
         }
         woken => (woken, None),
     };
-    if is_asleep(keeper, session) {
+    if keeper.is_asleep(session) {
         return (started, None);
     }
     Memory::of(&keeper.store, session).discard_soon();
@@ -178,14 +198,12 @@ pub(super) fn wake_or_boot(
     (started, failure.map(notice).map(Error::failed))
 }
 
-fn is_asleep(keeper: &Keeper, session: &str) -> bool {
-    keeper.monitor.read(|state| state.asleep().iter().any(|asleep| asleep == session))
-}
-
 /// Ends the sandbox and the runs of a session that is hibernated, without waking it.
 pub(super) fn forget(keeper: &Keeper, session: &str, reason: &str) -> Result<()> {
     let ends = keeper.monitor.read(|state| state.never_woken(session, reason));
     // First, since the memory may be what fills the disk. Without it, a wake is a boot.
     Memory::of(&keeper.store, session).discard();
-    ends.into_iter().try_for_each(|end| keeper.monitor.record(end))
+    ends.into_iter().try_for_each(|end| keeper.monitor.record(end))?;
+    bell::ring(&keeper.store);
+    Ok(())
 }

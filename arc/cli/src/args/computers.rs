@@ -65,6 +65,8 @@ pub(crate) struct SettingFlags {
     /// The most disk. No backend can enforce it, so it is refused
     #[arg(long, value_name = "SIZE", value_parser = parser(words::size))]
     pub disk: Option<u64>,
+    #[command(flatten)]
+    pub agent: super::messages::AgentFlags,
 }
 
 #[derive(Args)]

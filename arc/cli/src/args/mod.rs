@@ -6,6 +6,7 @@ pub(crate) mod batch;
 pub(crate) mod computers;
 pub(crate) mod history;
 pub(crate) mod identity;
+pub(crate) mod messages;
 pub(crate) mod moving;
 pub(crate) mod outside;
 #[cfg(test)]
@@ -64,6 +65,8 @@ pub(crate) enum Command {
     Stop(runs::Stop),
     #[command(flatten)]
     Sleep(sleep::Command),
+    #[command(flatten)]
+    Messages(messages::Command),
     /// List a computer's runs
     Ps(runs::Ps),
     /// Connect to a detached run. Ctrl-P Ctrl-Q lets go again

@@ -135,7 +135,9 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
         folder,
         ..
     } = &shown.settings;
-    let command: Vec<Text> = command.iter().map(|word| Text::from_bytes(word.as_bytes())).collect();
+    let texts = |words: &[String]| -> Vec<Text> {
+        words.iter().map(|word| Text::from_bytes(word.as_bytes())).collect()
+    };
     let mut rows =
         vec![
             ("name", shown.name.clone()),
@@ -172,7 +174,11 @@ pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
             ("image", image.clone()),
             ("digest", optional(*image_digest)),
             ("folder", optional(folder.as_ref())),
-            ("command", output::command(&command)),
+            ("command", output::command(&texts(command))),
+            ("on_message", output::command(&texts(&shown.settings.on_message))),
+            ("pause_after", optional(words::show_after(shown.settings.sleep.pause_after))),
+            ("sleep_after", optional(words::show_after(shown.settings.sleep.sleep_after))),
+            ("priority", optional(Some(shown.settings.priority).filter(|it| *it != 0))),
             ("tools", tools.join(", ")),
             ("env", env.keys().cloned().collect::<Vec<_>>().join(", ")),
             ("memory", optional(limits.memory.map(words::show_size))),
@@ -242,6 +248,7 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
     for variable in &flags.env {
         settings.env.extend([words::variable(variable)?]);
     }
+    flags.agent.apply(&mut settings);
     replace(&mut settings.limits.memory, flags.memory);
     replace(&mut settings.limits.cpus, flags.cpus);
     replace(&mut settings.limits.pids, flags.pids);

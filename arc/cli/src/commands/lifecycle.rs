@@ -1,11 +1,7 @@
 //! `start`, `stop`, `ps` and `kill`.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
-
-use arc_aos::client::Connection;
-use arc_aos::control::{Job, RunStatus};
-use arc_aos::{Error, Result};
+use arc_aos::Result;
+use arc_aos::control::RunStatus;
 use arc_owner::reports;
 use serde_json::json;
 
@@ -15,36 +11,7 @@ use crate::{keeper, output, run};
 
 pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    let machine = context.machine(&computer, &args.session)?;
-    let job = run::job(context, &computer, Vec::new())?;
-    let command = RunStatus::listed(&job.command);
-    let is_it = |run: &RunStatus| {
-        run.session == machine.session && run.status.is_none() && run.command == command
-    };
-    let (mut started, asleep) =
-        (None, computer.history(keeper::launcher)?.state().asleep().to_vec());
-    if asleep.contains(&machine.session) && !computer.settings().command.is_empty() {
-        // Whether its command still runs shows only once it has woken.
-        Connection::open(computer.store(), keeper::launcher)?.start(machine.clone(), &mut User)?;
-    }
-    if computer.settings().command.is_empty()
-        || computer.status()?.is_some_and(|status| status.runs.iter().any(is_it))
-    {
-        Connection::open(computer.store(), keeper::launcher)?.start(machine, &mut User)?;
-    } else {
-        started = Some(job.id.clone());
-        let trusted = if computer.settings().imported { &[][..] } else { &job.command };
-        let tools = run::command_tool(context, trusted, &machine, &[])?.into_iter().collect();
-        // Where it starts must not depend on where `arc start` was typed.
-        let caller_folder =
-            computer.settings().folder.as_ref().map(|folder| OsString::from_vec(folder.to_bytes()));
-        let job = Job { tools, caller_folder, detach: true, ..job };
-        if let Some(ending) = run::detach(run::launch(&computer, machine, job, &[])?)? {
-            return Err(ending
-                .cause
-                .unwrap_or_else(|| Error::failed("the command could not start")));
-        }
-    }
+    let started = context.operator()?.start(&computer, &args.session.session, &mut User)?;
     match &started {
         Some(run) if !args.json => output::line(run),
         _ => output::done(

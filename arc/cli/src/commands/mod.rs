@@ -14,6 +14,7 @@ pub(crate) mod kernel;
 pub(crate) mod lifecycle;
 pub(crate) mod log;
 pub(crate) mod mcp;
+pub(crate) mod messages;
 pub(crate) mod moving;
 pub(crate) mod presets;
 pub(crate) mod requests;

@@ -61,6 +61,8 @@ fn rows(answer: &Answer) -> Vec<[String; 2]> {
         "",
     );
     section("on behalf of", vec![owner.to_string()], "");
+    let asked = why.asked_by.iter().map(|it| format!("{}, in message {}", it.sender, it.message));
+    section("asked by", asked.collect(), "");
     let lead = descent.first().map(|agent| format!("the computer {}", agent.parent));
     let sub_agents = descent.iter().map(|agent| {
         let command = agent.command.as_deref().map(output::command).unwrap_or_default();

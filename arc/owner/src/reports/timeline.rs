@@ -101,6 +101,9 @@ pub fn detail(entry: &Entry) -> String {
         _ => {}
     }
     parts.extend(entry.source.as_ref().map(ToString::to_string));
+    parts.extend(entry.sender.iter().zip(&entry.session).map(|(sender, session)| {
+        format!("message {} from {sender} to {session}", entry.message.unwrap_or(entry.seq))
+    }));
     parts.extend(entry.port.map(|port| format!("127.0.0.1:{} -> {}", port.host, port.guest)));
     parts.extend(entry.backend.clone());
     parts.extend(entry.command.as_deref().map(words::show_command));

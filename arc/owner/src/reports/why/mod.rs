@@ -30,6 +30,7 @@ pub fn describe(answer: &Answer, payload: impl Fn(Option<Digest>) -> Option<Text
     json!({
         "entry": entry,
         "on_behalf_of": owner,
+        "asked_by": answer.why.asked_by,
         "sub_agents": descent,
         "permitted_by": chain.iter().map(link).chain(approval.as_ref().map(|approval| json!({"approval": approval, "issuer": owner}))).collect::<Value>(),
         "produced_by": {
