@@ -16,7 +16,8 @@ const NOT_INHERITED: [&str; 5] =
 fn main() -> Result<(), Box<dyn Error>> {
     let guest = Path::new(&var("CARGO_MANIFEST_DIR")?).join("../guest").canonicalize()?;
     for input in ["src", "preload", "build.rs", "Cargo.toml", "../Cargo.lock"] {
-        println!("cargo::rerun-if-changed={}", guest.join(input).display());
+        // Relative, so that a build folder which is moved or copied watches its own sources.
+        println!("cargo::rerun-if-changed=../guest/{input}");
     }
     let (out, target) = (PathBuf::from(var("OUT_DIR")?), var("TARGET")?);
     let folder = build_folder(&out);
