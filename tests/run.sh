@@ -36,6 +36,9 @@ tests/interop/run.sh "$lab/proof"
 echo "The auditor's page, in Chromium"
 page/test.sh "$arc"
 
+echo "Schemathesis, on the HTTP API"
+tests/api/run.sh "$arc"
+
 echo "Real agents and clients, through the gateway"
 tests/agents/run.sh "$arc"
 

@@ -1,6 +1,11 @@
 //! `arc serve`, on a port of the loopback that it picks.
 
-use std::io::{BufRead, BufReader};
+mod api;
+mod guards;
+mod keys;
+mod runs;
+
+use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};
 
 use serde_json::Value;
@@ -49,6 +54,32 @@ impl Server {
     pub(crate) fn call(&self, lab: &Lab, route: &str, body: Option<Value>) -> (u16, Value) {
         self.call_as(lab, &self.key, route, body)
     }
+
+    /// The body of a request that must succeed.
+    #[track_caller]
+    pub(crate) fn ok(&self, lab: &Lab, route: &str, body: Option<Value>) -> Value {
+        let (status, body) = self.call(lab, route, body);
+        assert!((200..300).contains(&status), "{route}: {status} {body}");
+        body
+    }
+
+    /// `curl` on a stream that has begun. Its first byte is gone from the output.
+    pub(crate) fn follow(&self, lab: &Lab, key: &str, path: &str) -> Child {
+        let mut curl = lab.command("curl");
+        curl.args(["-sfN", "-m", "120", "-H", &format!("x-api-key: {key}")]);
+        let mut curl =
+            curl.arg(format!("{}{path}", self.url)).stdout(Stdio::piped()).spawn().unwrap();
+        curl.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        curl
+    }
+
+    /// Runs a script on the host, in which `api PATH [OPTION]...` is `curl` with the key.
+    pub(crate) fn script(&self, lab: &Lab, script: &str) -> Done {
+        let Self { url, key, .. } = self;
+        lab.host(&format!(
+            "URL={url} KEY={key}; api() {{ curl -sSN -m 120 -H \"x-api-key: $KEY\" \"$URL$@\"; }}; {script}"
+        ))
+    }
 }
 
 impl Drop for Server {
@@ -56,10 +87,4 @@ impl Drop for Server {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
-}
-
-#[test]
-fn an_unknown_route_is_not_found() {
-    let lab = Lab::new();
-    assert_eq!(Server::start(&lab, "").call(&lab, "GET /v1/nothing", None).0, 404);
 }
