@@ -5,7 +5,13 @@ from collections import defaultdict
 
 import schemathesis
 
-KNOWN = {"name": ["real"], "session": ["main", "other"], "tag": ["first"], "run": [], "id": []}
+KNOWN = {
+    "name": ["moved", "real", "real"],
+    "session": ["other", "main"],
+    "tag": ["first"],
+    "run": [],
+    "id": [],
+}
 TURNS = defaultdict(itertools.count)
 
 
@@ -18,11 +24,11 @@ def before_call(_context, case, _kwargs):
         for name in path:
             if known := KNOWN.get(name):
                 path[name] = known[-1 - turn % min(len(known), 3)]
-    # The real computer has to outlast the run.
+    # These computers have to outlast the run.
     ends_it = case.operation.path.endswith(("/seal", "/settings")) or (
         case.operation.label == "DELETE /v1/computers/{name}"
     )
-    if ends_it and path.get("name") == "real":
+    if ends_it and path.get("name") in KNOWN["name"]:
         path["name"] = "doomed"
     if isinstance(case.query, dict) and "follow" in case.query:
         case.query["before"] = 3

@@ -37,6 +37,8 @@ review = true
 TOML
 "$arc" apply --yes >/dev/null 2>&1
 "$arc" create doomed >/dev/null
+"$arc" create moved >/dev/null
+"$arc" export moved --move -o moved.arc 2>/dev/null
 "$arc" run real -- sh -c 'echo text >/world/project/file' </dev/null
 "$arc" snapshot real first >/dev/null
 key=$("$arc" token create)

@@ -143,8 +143,8 @@ fn keys_cross_a_network_only_under_tls() {
     );
     drop(server);
 
-    // A proxy's URL does not say which port was picked.
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // A proxy's URL does not say which port was picked. No other test takes ports at this address.
+    let address = std::net::TcpListener::bind("127.0.0.2:0").unwrap().local_addr().unwrap();
     let mut server =
         Server::start(&lab, &format!("--listen {address} --behind-proxy https://arc.test/"));
     assert_eq!(std::mem::replace(&mut server.url, format!("http://{address}")), "https://arc.test");

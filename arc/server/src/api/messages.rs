@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arc_aos::mail::{self, Letter, Message, Progress};
+use arc_aos::mail::{self, Letter, Message};
 use arc_aos::{Error, Store, bell, files};
 use arc_owner::Computer;
 use axum::Json;
@@ -129,9 +129,7 @@ async fn settled(
     let mut bell = app.watcher.watch(&bells.join(store.name()))?;
     loop {
         message = find(store, &message.session, message.id).await?;
-        if matches!(message.state, Progress::Answered | Progress::Failed)
-            || Instant::now() >= deadline
-        {
+        if message.state.is_final() || Instant::now() >= deadline {
             return Ok(Json(message));
         }
         let _ = timeout_at(deadline, bell.changed()).await;

@@ -40,20 +40,18 @@ pub(super) fn ending_with(pass: Pass, body: Body) -> Body {
     if body.size_hint().exact().is_some() {
         return body;
     }
-    let withdrawn = Box::pin(async move { pass.withdrawn().await });
-    let next = |(mut body, mut withdrawn): (BodyDataStream, _)| async move {
+    let withdrawn = Box::pin(async move { pass.withdrawn().await.error });
+    let open = Some((body.into_data_stream(), withdrawn));
+    let chunks = stream::unfold(open, |open| async {
+        let (mut body, mut withdrawn) = open?;
         let chunk = tokio::select! {
             biased;
-            failure = &mut withdrawn => {
-                let crate::failure::Failure { error, .. } = failure;
-                return Some((Err(io::Error::other(error)), None));
-            }
+            error = &mut withdrawn => return Some((Err(io::Error::other(error)), None)),
             chunk = body.next() => chunk?.map_err(io::Error::other),
         };
         Some((chunk, Some((body, withdrawn))))
-    };
-    let first = Some((body.into_data_stream(), withdrawn));
-    Body::from_stream(stream::unfold(first, move |state| async move { next(state?).await }).fuse())
+    });
+    Body::from_stream(chunks.fuse())
 }
 
 impl Drop for Rest {
