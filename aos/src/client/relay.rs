@@ -59,9 +59,9 @@ impl Relay {
         self.tell(&Reply::Credit(bytes))
     }
 
-    /// Says how the run ended, or why that is not known. With `None`, the client has let go.
-    pub fn end(&self, ending: Option<Result<Ending>>) {
-        let _ = ending.map(|ending| self.tell(&ending.map_or_else(Reply::Failed, Reply::Ended)));
+    /// Says how the run ended, or why that is not known. A client that has let go ignores that.
+    pub fn end(&self, ending: Result<Ending>) {
+        let _ = self.tell(&ending.map_or_else(Reply::Failed, Reply::Ended));
         let _ = self.0.shutdown(Shutdown::Write);
     }
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use arc_aos::backend::Author;
 use arc_aos::client::Caller;
 use arc_aos::control::{Machine, Uplink};
-use arc_aos::secrets::Secrets;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::keys::Owner;
+use arc_owner::remote::Served;
 use arc_owner::tool::Host;
 use arc_owner::{Computer, Home, Operator, Preset, RunDefaults, Settings, Source};
 use arc_spec::Digest;
@@ -51,6 +51,11 @@ impl Context {
             || self.home.computer_of(&self.host.cwd)?.ok_or_else(unassigned),
             |name| self.home.computer(name),
         )
+    }
+
+    /// The computer `name` on the server that is named, if one is. Its log is not fetched.
+    pub(crate) fn served(&self, name: Option<&str>) -> Result<Option<Served<'_>>> {
+        self.home.link().map(|link| link.computer(name.ok_or_else(|| link.unnamed())?)).transpose()
     }
 
     /// The owner, with a notice if their identity had to be made.
@@ -116,10 +121,7 @@ impl Context {
 
     /// Whether the secret `name` is stored for `computer`, or for all.
     pub(crate) fn has_secret(&self, computer: Option<&Computer>, name: &str) -> bool {
-        let own = computer.map(|computer| Secrets::of(computer.store()));
-        own.into_iter()
-            .chain([Secrets::shared(self.home.path())])
-            .any(|secrets| secrets.names().iter().any(|stored| stored == name))
+        self.home.secret_names(computer).is_ok_and(|all| all.iter().any(|it| it.name == name))
     }
 
     /// A file or a folder of the user's configuration.
@@ -128,9 +130,14 @@ impl Context {
     }
 
     pub(crate) fn run_defaults(&self) -> Result<RunDefaults> {
-        self.config("config.toml").map_or(Ok(RunDefaults::default()), |path| {
+        let all = self.config("config.toml").map_or(Ok(RunDefaults::default()), |path| {
             RunDefaults::read(&path, self.host.home.as_deref())
-        })
+        })?;
+        if self.home.link().is_none() {
+            return Ok(all);
+        }
+        // The limits hold anywhere. The rest names this machine's folders, programs and keys.
+        Ok(RunDefaults { hide: all.hide, budgets: all.budgets, ..RunDefaults::default() })
     }
 }
 
@@ -158,6 +165,6 @@ fn folder(name: &str) -> Option<PathBuf> {
     variable(name).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
-fn variable(name: &str) -> Option<OsString> {
+pub(crate) fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }

@@ -14,14 +14,14 @@ mod suite;
 use std::process::ExitCode;
 
 use arc_aos::{ErrorKind, Result};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
 
+use crate::args::remote::Server;
 use crate::args::{Cli, Command};
 use crate::commands::{
     apply, backups, computers, copy, doctor, grants, history, identity, lifecycle, log, moving,
-    presets, requests, secrets, snapshots, verify, why, witness, world,
+    presets, remote, requests, secrets, snapshots, verify, why, witness, world,
 };
-use crate::context::Context;
 
 /// The status of `arc run` when arc itself failed, as in Docker.
 const RUN_FAILED: u8 = 125;
@@ -30,18 +30,22 @@ fn main() -> ExitCode {
     let status = match keeper::invocation() {
         Some(store) => keeper::serve(store).map_or_else(|error| output::fail(&error, 1), |()| 0),
         None => {
-            let command = Cli::parse().command;
+            let matches = Cli::command().get_matches();
+            let Cli { server, command } =
+                Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
             let is_run = matches!(command, Command::Run(_));
-            dispatch(command).unwrap_or_else(|error| {
-                output::fail(&error, if is_run { RUN_FAILED } else { status_of(error.kind) })
-            })
+            dispatch(&server, matches.subcommand_name().unwrap_or_default(), command)
+                .unwrap_or_else(|error| {
+                    output::fail(&error, if is_run { RUN_FAILED } else { status_of(error.kind) })
+                })
         }
     };
     ExitCode::from(status)
 }
 
-fn dispatch(command: Command) -> Result<u8> {
-    let context = Context::new;
+fn dispatch(server: &Server, verb: &str, command: Command) -> Result<u8> {
+    let host = remote::host(server, verb, &command)?;
+    let context = || remote::context(server, host.as_deref());
     let done = match command {
         Command::Run(args) => return run::run(&context()?, args),
         Command::Batch(args) => return commands::batch::batch(&context()?, args),
@@ -91,6 +95,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Fork(args) => snapshots::fork(&context()?, args),
         Command::Export(args) => moving::export(&context()?, args),
         Command::Import(args) => moving::import(&context()?, args),
+        Command::Move(args) => remote::migrate(&context()?, server, args),
         Command::Backup(args) => backups::back_up(&context()?, args),
         Command::Backups(args) => backups::list(&context()?, args),
         Command::Bind(args) => moving::bind(&context()?, args),

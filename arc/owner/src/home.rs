@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::computer::{self, Computer};
 use crate::keys::{Keychain, Prompts};
+use crate::moving::Remains;
 use crate::remote::Link;
 use crate::{Settings, words};
 
@@ -97,8 +98,10 @@ impl Home {
 
     /// Where the computer `name` is, which must exist. Its files may be damaged.
     pub fn store(&self, name: &str) -> Result<Store> {
-        if self.link.is_some() {
-            return self.computer(name).map(|computer| computer.store().clone());
+        if let Some(link) = self.link() {
+            // A log that does not hold must not keep its computer from being removed.
+            link.computer(name)?.get::<serde::de::IgnoredAny>("")?;
+            return self.mirror_of(link, name);
         }
         let store = Store::new(&self.path, &words::name(name)?);
         if store.folder().exists() {
@@ -134,8 +137,7 @@ impl Home {
     /// The computer that belongs to the canonical `folder`.
     pub fn computer_of(&self, folder: &Path) -> Result<Option<Computer>> {
         if let Some(link) = self.link() {
-            return Err(Error::input(format!("no computer on {link} belongs to a folder here"))
-                .fix("name the computer"));
+            return Err(link.unnamed());
         }
         let Some(FolderFile { computer }) = files::load(&self.folder_file(folder))? else {
             return Ok(None);
@@ -155,11 +157,13 @@ impl Home {
     }
 
     /// Stops the computer in `store`, and deletes its disks and its history. It may be damaged.
-    pub fn remove(&self, store: &Store) -> Result<()> {
-        match self.link() {
-            Some(link) => self.remove_there(link, store.name()),
-            None => Computer::remove(store),
+    /// Returns what outlives it.
+    pub fn remove(&self, store: &Store) -> Result<Remains> {
+        if let Some(link) = self.link() {
+            return self.remove_there(link, store.name());
         }
+        let remains = self.remains(store);
+        Computer::remove(store).map(|()| remains)
     }
 
     /// The computer of `folder`, and whether it had to be made. It is named after the folder.

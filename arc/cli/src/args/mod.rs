@@ -11,6 +11,7 @@ pub(crate) mod moving;
 pub(crate) mod outside;
 #[cfg(test)]
 mod reference;
+pub(crate) mod remote;
 pub(crate) mod review;
 pub(crate) mod runs;
 pub(crate) mod serving;
@@ -37,6 +38,8 @@ use crate::output;
                         Start with: arc run --write . -- bash"
 )]
 pub(crate) struct Cli {
+    #[command(flatten)]
+    pub server: remote::Server,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -151,6 +154,8 @@ pub(crate) enum Command {
     Export(moving::Export),
     /// Verify a bundle or a backup, and install its computer
     Import(moving::Import),
+    /// Move a computer to a server, with its triggers and its queued messages
+    Move(remote::Move),
     /// Send what has changed of a computer to a folder or to S3, encrypted to its owner
     Backup(backups::Backup),
     /// List the backups in a folder or in S3

@@ -13,8 +13,11 @@ pub(crate) fn apply(context: &Context, args: Apply) -> Result<()> {
     let preset =
         |name: &str| Ok(context.preset(name)?.with_secrets(|name| context.has_secret(None, name)));
     let mut manifest = Manifest::read(&args.file, &context.home, &context.host, preset)?;
-    let resident = context.home.computer_of(&manifest.folder)?;
-    let is_vacant = resident.is_none();
+    // A server's computer belongs to no folder here, so it goes by its name alone.
+    let is_named_there = context.home.link().is_some() && manifest.name.is_some();
+    let resident =
+        if is_named_there { None } else { context.home.computer_of(&manifest.folder)? };
+    let is_vacant = resident.is_none() && !is_named_there;
     let existing = manifest.name.as_ref().map_or(Ok(resident), |name| context.home.find(name))?;
     let history =
         existing.as_ref().map(|computer| computer.history(keeper::launcher)).transpose()?;
@@ -75,7 +78,7 @@ fn carry_out(computer: &mut Computer, manifest: &Manifest, plan: &Plan) -> Resul
 
 /// What is refused leaves no new computer behind.
 pub(super) fn undo(made: Option<&Computer>, error: Error) -> Error {
-    if let Some(Err(left)) = made.map(|computer| Computer::remove(computer.store())) {
+    if let Some(Err(left)) = made.map(|computer| computer.home().remove(computer.store())) {
         output::warn(&left);
     }
     error

@@ -88,18 +88,8 @@ pub(super) fn save(computer: &mut Computer, settings: Settings) -> Result<()> {
 }
 
 pub(crate) fn list(context: &Context, args: Json) -> Result<()> {
-    // One damaged computer must not hide the others.
-    let report = |error: Error| output::warn(&error);
-    let computers: Vec<Computer> = context
-        .home
-        .names()?
-        .iter()
-        .filter_map(|name| context.home.computer(name).map_err(report).ok())
-        .collect();
-    let all: Vec<Shown> = computers
-        .iter()
-        .filter_map(|computer| Shown::of(computer, keeper::launcher).map_err(report).ok())
-        .collect();
+    let all =
+        context.home.link().map_or_else(|| shown(context), |link| link.get("/v1/computers"))?;
     if args.json {
         return output::json(&all);
     }
@@ -114,6 +104,22 @@ pub(crate) fn list(context: &Context, args: Json) -> Result<()> {
         ]
     };
     output::table(["NAME", "STATE", "BACKEND", "ENTRIES", "FOLDER"], all.iter().map(row))
+}
+
+fn shown(context: &Context) -> Result<Vec<Shown>> {
+    // One damaged computer must not hide the others.
+    let report = |error: Error| output::warn(&error);
+    let computers: Vec<Computer> = context
+        .home
+        .names()?
+        .iter()
+        .filter_map(|name| context.home.computer(name).map_err(report).ok())
+        .collect();
+    let all: Vec<Shown> = computers
+        .iter()
+        .filter_map(|computer| Shown::of(computer, keeper::launcher).map_err(report).ok())
+        .collect();
+    Ok(all)
 }
 
 pub(crate) fn show(context: &Context, args: Named) -> Result<()> {
@@ -213,9 +219,8 @@ pub(crate) fn remove(context: &Context, args: Remove) -> Result<()> {
         output::warn(&Error::failed(format!("removing {} loses the {phrase}", store.name())));
     }
     output::confirm(args.yes, &format!("Delete {} with its disks and its history?", store.name()))?;
-    let remains = context.home.remains(&store);
+    let remains = context.home.remove(&store)?;
     let Remains { backups, mounts, volumes, forks } = &remains;
-    Computer::remove(&store)?;
     for (what, all) in [
         ("backups at", backups),
         ("mounted files at", mounts),
@@ -237,13 +242,14 @@ fn change(context: &Context, mut settings: Settings, flags: SettingFlags) -> Res
         return Err(Settings::no_disk_limit());
     }
     let (Context { home, host }, is_image_named) = (context, flags.image.is_some());
+    let base = home.base(&host.cwd);
     let is_for_machine = flags.machine.kernel.is_some() || flags.machine.accel.is_some();
-    flags.image.map_or(Ok(()), |image| settings.set_image(&image, &host.cwd, host))?;
+    flags.image.map_or(Ok(()), |image| settings.set_image(&image, base, host))?;
     flags.backend.map_or(Ok(()), |backend| settings.set_backend(&backend, home, host))?;
-    flags.machine.kernel.map_or(Ok(()), |kernel| settings.set_kernel(&kernel, &host.cwd, home))?;
+    flags.machine.kernel.map_or(Ok(()), |kernel| settings.set_kernel(&kernel, base, home))?;
     settings.accel = flags.machine.accel.unwrap_or(settings.accel);
     for name in &flags.tool {
-        settings.add_tool(name, &context.host.cwd);
+        settings.add_tool(name, base);
     }
     for variable in &flags.env {
         settings.env.extend([words::variable(variable)?]);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use arc_aos::log::Custody;
-use arc_aos::secrets::{Secret, Secrets};
+use arc_aos::secrets::Secret;
 use arc_aos::{Error, ErrorKind, Result, ambient};
 use arc_owner::{Attachment, Computer, Mounts, Signer, Wish, reports, words};
 use arc_spec::{Held, Meter, Options, Time};
@@ -58,8 +58,7 @@ pub(crate) fn mount(context: &Context, mut args: world::Mount) -> Result<()> {
         mounts.iter().map(|(path, mount)| signer.mount(path, mount)).collect::<Result<Vec<_>>>()
     })?;
     if let Some((name, secret)) = key {
-        context.home.host_key()?;
-        Secrets::of(computer.store()).set(&name, secret)?;
+        context.home.set_secret(Some(&computer), &name, secret)?;
         output::say(format_args!(
             "stored the key of $AWS_ACCESS_KEY_ID as {}'s secret {name}; --secret names another",
             computer.name()
@@ -123,7 +122,7 @@ pub(crate) fn revoke(context: &Context, args: world::Revoke) -> Result<()> {
             computer.name()
         );
         return Err(Error::new(ErrorKind::NoAuthority, cause)
-            .fix("have its host export it to you, or take it over"));
+            .fix("revoke it on its server with `arc --host URL revoke`, have its host export it to you, or take it over"));
     }
     let grant = order(&computer, |signer| signer.revoke(&id.to_string_lossy()))?;
     output::done(args.json, &json!({"revoked": grant}))

@@ -32,6 +32,7 @@ pub(crate) fn prove(context: &Context, args: Prove) -> Result<()> {
     for seq in args.why {
         chosen.extend(why::basis(&history, seq)?);
     }
+    args.disclose.then(|| computer.fetch_kept()).transpose()?;
     let payloads = if args.disclose { history.kept(&chosen)? } else { Vec::new() };
     if args.disclose && payloads.is_empty() {
         output::say("no payload was kept for these entries; mount with --keep");

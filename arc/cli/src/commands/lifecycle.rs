@@ -2,14 +2,22 @@
 
 use arc_aos::Result;
 use arc_aos::control::RunStatus;
+use arc_owner::remote::escape;
 use arc_owner::reports;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::args::{self, runs};
 use crate::context::{Context, User};
 use crate::{keeper, output, run};
 
 pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
+    if let Some(computer) = context.served(args.name.as_deref())? {
+        let report: Value = computer.session(&args.session.session)?.call("POST", "/start", &())?;
+        return match report["run"].as_str() {
+            Some(run) if !args.json => output::line(run),
+            _ => output::done(args.json, &report),
+        };
+    }
     let computer = context.computer(args.name.as_deref())?;
     let started = context.operator()?.start(&computer, &args.session.session, &mut User)?;
     match &started {
@@ -22,6 +30,11 @@ pub(crate) fn start(context: &Context, args: runs::Start) -> Result<()> {
 }
 
 pub(crate) fn stop(context: &Context, args: runs::Stop) -> Result<()> {
+    if let Some(computer) = context.served(args.name.as_deref())? {
+        let part = if args.all { computer } else { computer.session(&args.session.session)? };
+        let stop = format!("/stop?grace={}ms", args.grace.as_millis());
+        return output::done(args.json, &part.call::<Value>("POST", &stop, &())?);
+    }
     let computer = context.computer(args.name.as_deref())?;
     let session = Some(args.session.session.as_str()).filter(|_| !args.all);
     let (name, (state, left)) =
@@ -58,5 +71,9 @@ pub(crate) fn ps(context: &Context, args: runs::Ps) -> Result<()> {
 
 pub(crate) fn kill(context: &Context, args: runs::Kill) -> Result<()> {
     let (computer, [run]) = args::named(context, args.words, "kill [NAME] RUN")?;
+    if let Some(there) = context.served(Some(computer.name()))? {
+        let signal = format!("/runs/{}/signal", escape(run.as_encoded_bytes()));
+        return there.call::<Value>("POST", &signal, &json!({"signal": args.signal})).map(drop);
+    }
     run::awake(context, &computer, &run)?.kill(&run.to_string_lossy(), args.signal)
 }

@@ -15,6 +15,7 @@ use crate::{keeper, output};
 
 /// How often `--follow` looks for more.
 const POLL: Duration = Duration::from_millis(100);
+const SERVER_POLL: Duration = Duration::from_millis(500);
 
 pub(crate) fn log(context: &Context, args: Log) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
@@ -46,7 +47,8 @@ pub(crate) fn log(context: &Context, args: Log) -> Result<()> {
         if !follow || !computer.store().folder().exists() {
             return history.map(drop);
         }
-        std::thread::sleep(POLL);
+        std::thread::sleep(if context.home.link().is_some() { SERVER_POLL } else { POLL });
+        computer.refresh()?;
     }
 }
 

@@ -17,6 +17,7 @@ pub(crate) mod mcp;
 pub(crate) mod messages;
 pub(crate) mod moving;
 pub(crate) mod presets;
+pub(crate) mod remote;
 pub(crate) mod requests;
 pub(crate) mod review;
 pub(crate) mod secrets;

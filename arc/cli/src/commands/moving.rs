@@ -9,7 +9,7 @@ use std::path::Path;
 
 use arc_aos::log::Custody;
 use arc_aos::{Context as _, Error, Result, ambient};
-use arc_owner::moving::{Backup, Backups, Card, Export, Import, Imported, Place};
+use arc_owner::moving::{Backup, Backups, Card, Export, Import, Imported, Packing, Place};
 use arc_owner::{Computer, Source, words};
 use arc_spec::{Standing, WorldPath};
 use serde_json::json;
@@ -48,9 +48,15 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
         let stdout =
             || io::stdout().as_fd().try_clone_to_owned().cannot("write to", "standard output");
         if is_piped { write(stdout()?.into()) } else { output::replace_file(path, write) }
-            .map_err(|error| stranded(&computer, error))?;
+            .map_err(|error| stranded(&computer, error, "export it again"))?;
         tell_witnesses(context, &computer);
     }
+    say_what_went(&packing, moving);
+    let report = json!({"name": computer.name(), "moved": moving && path.is_some(), "bytes": packing.bytes, "secrets": packing.secrets, "carried": packing.carried, "left": packing.left});
+    output::done(args.json && !is_piped, &report)
+}
+
+pub(super) fn say_what_went(packing: &Packing, moving: bool) {
     output::say(format_args!(
         "{} of disk and history{}; staying here: {}",
         words::show_size(packing.bytes),
@@ -63,8 +69,6 @@ pub(crate) fn export(context: &Context, args: moving::Export) -> Result<()> {
             packing.secrets.join(", ")
         ));
     }
-    let report = json!({"name": computer.name(), "moved": moving && path.is_some(), "bytes": packing.bytes, "secrets": packing.secrets, "carried": packing.carried, "left": packing.left});
-    output::done(args.json && !is_piped, &report)
 }
 
 pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
@@ -76,7 +80,9 @@ pub(crate) fn import(context: &Context, args: moving::Import) -> Result<()> {
         as_copy: args.as_copy,
         tenant: None,
     };
-    let imported = if Place::is_named_by(&args.file) {
+    let imported = if Place::is_named_by(&args.file) && context.home.link().is_some() {
+        Err(Error::input("a server takes no backup").fix("import it here, and then use `arc move`"))
+    } else if Place::is_named_by(&args.file) {
         let place = backups::find(context, &args.file)?;
         let backups = context.home.backups(&place)?;
         from_backup(&backups, backups.choose(args.backup.as_deref())?, &how)
@@ -128,16 +134,16 @@ pub(crate) fn renew(context: &Context, args: world::Revoke) -> Result<()> {
 }
 
 pub(crate) fn card(context: &Context) -> Result<()> {
-    output::json(&context.home.card()?)
+    output::json(&context.home.berth()?.card)
 }
 
 /// A move seals the log before it writes, so one that fails has still happened.
-fn stranded(computer: &Computer, error: Error) -> Error {
+pub(super) fn stranded(computer: &Computer, error: Error, next: &str) -> Error {
     if computer.history(launcher).and_then(|history| history.custody()) != Ok(Custody::Moved) {
         return error;
     }
     let first = error.fix.as_ref().map(|fix| format!("{fix}. ")).unwrap_or_default();
-    error.fix(format!("{first}{} is sealed and has lost nothing: export it again", computer.name()))
+    error.fix(format!("{first}{} is sealed and has lost nothing: {next}", computer.name()))
 }
 
 fn from_bundle(context: &Context, file: &Path, how: &Import) -> Result<Imported> {
@@ -173,11 +179,11 @@ fn welcome(
 }
 
 /// The bundle is written or installed by now, so a failure must not say that it is not.
-fn tell_witnesses(context: &Context, computer: &Computer) {
+pub(super) fn tell_witnesses(context: &Context, computer: &Computer) {
     witness::cosigned(context, computer).err().iter().for_each(output::warn);
 }
 
-fn say_what_is_next(computer: &Computer) -> Result<()> {
+pub(super) fn say_what_is_next(computer: &Computer) -> Result<()> {
     let (history, name) = (computer.history(launcher)?, computer.name());
     let state = history.state();
     if history.custody()? == Custody::Copy {
@@ -186,8 +192,12 @@ fn say_what_is_next(computer: &Computer) -> Result<()> {
         ));
         return Ok(());
     }
+    let (place, arc) = match computer.home().link() {
+        Some(link) => (format!("on {link}"), format!("arc --host {link}")),
+        None => ("here".into(), "arc".into()),
+    };
     output::say(format_args!(
-        "{name} is here, in epoch {}",
+        "{name} is {place}, in epoch {}",
         state.lease().map_or(0, |lease| lease.epoch)
     ));
     for mount in state
@@ -206,7 +216,9 @@ fn say_what_is_next(computer: &Computer) -> Result<()> {
             mount.source,
             words::show_options(&mount.options)
         );
-        output::warn(&Error::failed(cause).fix(format!("arc bind {name} {} {source}", mount.path)));
+        output::warn(
+            &Error::failed(cause).fix(format!("{arc} bind {name} {} {source}", mount.path)),
+        );
     }
     for held in state
         .grants()
@@ -217,12 +229,12 @@ fn say_what_is_next(computer: &Computer) -> Result<()> {
             "the grant on {} is suspended, since what it spent in the gap is not known",
             held.terms().path
         );
-        output::warn(&Error::failed(cause).fix(format!("arc renew {name} {}", held.id())));
+        output::warn(&Error::failed(cause).fix(format!("{arc} renew {name} {}", held.id())));
     }
     Ok(())
 }
 
-fn binding(context: &Context, pair: &OsStr) -> Result<(WorldPath, Source)> {
+pub(super) fn binding(context: &Context, pair: &OsStr) -> Result<(WorldPath, Source)> {
     let mut parts = pair.as_bytes().splitn(2, |byte| *byte == b'=').map(OsStr::from_bytes);
     let (path, source) = parts.next().zip(parts.next()).ok_or_else(|| {
         Error::input("a binding lacks its `=`").fix("write it like /repo=./project")

@@ -166,6 +166,7 @@ impl Waiting {
         };
         let computer = context.computer(name)?;
         let history = computer.history(keeper::launcher)?;
+        computer.fetch_asked(history.state())?;
         let live = history.state().questions(history.state().clock(ambient::now()));
         let questions: Vec<Question> = live
             .filter(|question| id.is_none_or(|id| question.entry.seq.to_string() == *id))

@@ -2,10 +2,10 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use arc_aos::secrets::{OAuthClient, Secret, Secrets};
+use arc_aos::secrets::{OAuthClient, Secret};
 use arc_aos::{Context as _, Error, Result};
-use arc_spec::{Scheme, Site};
-use serde_json::{Value, json};
+use arc_owner::Computer;
+use serde_json::json;
 use zeroize::Zeroizing;
 
 use crate::args::{self, outside};
@@ -20,18 +20,15 @@ pub(crate) fn secret(context: &Context, command: outside::Secret) -> Result<()> 
         outside::Secret::Set(args) => set(context, args),
         outside::Secret::Ls(args) => list(context, args),
         outside::Secret::Rm(args) => {
-            let (as_json, (secrets, name)) = (args.json, locate(context, args, "rm")?);
-            if !secrets.remove(&name)? {
-                return Err(Error::input(format!("there is no secret {name} there"))
-                    .fix("see `arc secret ls`"));
-            }
+            let (as_json, (computer, name)) = (args.json, locate(context, args, "rm")?);
+            context.home.remove_secret(computer.as_ref(), &name)?;
             output::done(as_json, &json!({"removed": name}))
         }
     }
 }
 
 fn set(context: &Context, args: outside::SetSecret) -> Result<()> {
-    let (as_json, (secrets, name)) = (args.key.json, locate(context, args.key, "set")?);
+    let (as_json, (computer, name)) = (args.key.json, locate(context, args.key, "set")?);
     let client_secret = args
         .client_secret_file
         .map(|path| arc_owner::read_text(&path).map(Zeroizing::new))
@@ -42,64 +39,35 @@ fn set(context: &Context, args: outside::SetSecret) -> Result<()> {
         client_id,
         client_secret,
     });
-    oauth.iter().try_for_each(|client| check_token_url(&client.token_url))?;
     let value = read_value(&format!("Value of {name}")).cannot("read", "the secret");
     let secret = Secret::new(value.map_err(Error::of_input)?, oauth)?;
-    context.home.host_key()?;
-    secrets.set(&name, secret)?;
+    context.home.set_secret(computer.as_ref(), &name, secret)?;
     output::done(as_json, &json!({"secret": name}))
 }
 
 fn list(context: &Context, args: outside::ListSecrets) -> Result<()> {
     let own = (!args.all).then(|| context.computer(args.name.as_deref())).transpose()?;
-    let own = own
-        .iter()
-        .flat_map(|computer| Secrets::of(computer.store()).names())
-        .map(|name| [name, "computer".into()]);
-    let rows = own.chain(
-        Secrets::shared(context.home.path()).names().into_iter().map(|name| [name, "all".into()]),
-    );
+    let all = context.home.secret_names(own.as_ref())?;
     if args.json {
-        return output::json(
-            &rows.map(|[name, scope]| json!({"name": name, "scope": scope})).collect::<Value>(),
-        );
+        return output::json(&all);
     }
-    output::table(["SECRET", "FOR"], rows)
+    output::table(["SECRET", "FOR"], all.into_iter().map(|one| [one.name, one.scope]))
 }
 
-fn locate(context: &Context, args: outside::Key, verb: &str) -> Result<(Secrets, String)> {
+/// The computer, unless the secret is for all, and the secret's name.
+fn locate(context: &Context, args: outside::Key, verb: &str) -> Result<(Option<Computer>, String)> {
     let usage = format!("secret {verb} (NAME | --all) KEY, with the value on standard input");
-    let (secrets, name) = match (args.all, &args.words[..]) {
-        (true, [name]) => (Secrets::shared(context.home.path()), name.clone()),
+    let (computer, name) = match (args.all, &args.words[..]) {
+        (true, [name]) => (None, name.clone()),
         (true, _) => {
             return Err(Error::input("wrong number of arguments").fix(format!("arc {usage}")));
         }
         (false, _) => {
             let (computer, [name]) = args::named(context, args.words, &usage)?;
-            computer.check_not_moved().map(|()| (Secrets::of(computer.store()), name))?
+            computer.check_not_moved().map(|()| (Some(computer), name))?
         }
     };
-    Ok((secrets, Secret::name(&name.to_string_lossy())?))
-}
-
-/// A refresh token must not cross a network in the clear.
-fn check_token_url(text: &str) -> Result<()> {
-    let site: Site = text
-        .split('?')
-        .next()
-        .unwrap_or_default()
-        .trim_end_matches('/')
-        .parse()
-        .map_err(Error::input)?;
-    match &site {
-        Site::At(url)
-            if url.scheme == Scheme::Https
-                || (url.scheme == Scheme::Http && site.literal().is_some()) =>
-        {
-            Ok(())
-        }
-        _ => Err(Error::input("a token URL must start with https://")),
-    }
+    Ok((computer, Secret::name(&name.to_string_lossy())?))
 }
 
 /// All of standard input less one final newline, or on a terminal one line that is not shown.

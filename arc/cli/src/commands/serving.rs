@@ -6,7 +6,7 @@ use arc_aos::{Result, ambient};
 use arc_owner::reports;
 use arc_server::tokens::{self, Scope, Terms};
 use arc_server::{Config, Transport};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::args::serving::{Command, NewToken, Serve, Sessions, Token};
 use crate::context::Context;
@@ -87,12 +87,17 @@ fn list_tokens(context: &Context, as_json: bool) -> Result<()> {
 
 fn sessions(context: &Context, args: Sessions) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
+    let there = context.served(Some(computer.name()))?;
     if !args.rm.is_empty() {
         let question = format!("Delete the disk and the messages of {}?", args.rm.join(", "));
         output::confirm(args.yes, &question)?;
-        args.rm.iter().try_for_each(|session| computer.remove_session(session, launcher))?;
+        args.rm.iter().try_for_each(|session| match &there {
+            Some(there) => there.session(session)?.call::<Value>("DELETE", "", &()).map(drop),
+            None => computer.remove_session(session, launcher),
+        })?;
     }
-    let all = reports::sessions(&computer, launcher)?;
+    let all =
+        there.map_or_else(|| reports::sessions(&computer, launcher), |it| it.get("/sessions"))?;
     if args.json {
         return output::json(&all);
     }

@@ -2,7 +2,7 @@
 
 use arc_aos::Result;
 use arc_aos::client::Connection;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::args::runs::Start;
 use crate::args::sleep::{Command, Forward};
@@ -12,8 +12,10 @@ use crate::{args, output};
 
 pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
     match command {
-        Command::Pause(args) => sleep(context, args, "paused", Connection::pause),
-        Command::Hibernate(args) => sleep(context, args, "hibernated", Connection::hibernate),
+        Command::Pause(args) => sleep(context, args, ["/pause", "paused"], Connection::pause),
+        Command::Hibernate(args) => {
+            sleep(context, args, ["/hibernate", "hibernated"], Connection::hibernate)
+        }
         Command::Port(args) => port(context, args),
     }
 }
@@ -21,9 +23,13 @@ pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
 fn sleep(
     context: &Context,
     args: Start,
-    state: &str,
+    [route, state]: [&str; 2],
     ask: fn(Connection, &str) -> Result<()>,
 ) -> Result<()> {
+    if let Some(computer) = context.served(args.name.as_deref())? {
+        let session = computer.session(&args.session.session)?;
+        return output::done(args.json, &session.call::<Value>("POST", route, &())?);
+    }
     let computer = context.computer(args.name.as_deref())?;
     ask(Connection::open(computer.store(), launcher)?, &args.session.session)?;
     output::done(args.json, &json!({"name": computer.name(), "state": state}))

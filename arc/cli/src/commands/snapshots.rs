@@ -5,30 +5,52 @@ use arc_aos::keeper::Memory;
 use arc_aos::log::Custody;
 use arc_aos::{Error, ErrorKind, Result};
 use arc_owner::{Computer, Settings, Snapshot, words};
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::args::{self, moving};
 use crate::context::{Context, User};
 use crate::keeper::launcher;
 use crate::output;
 
+#[derive(Deserialize)]
+struct Replaced {
+    restored: Option<Snapshot>,
+    before: Snapshot,
+}
+
 pub(crate) fn take(context: &Context, args: moving::Snapshot) -> Result<()> {
     let (computer, tag) = (
         context.computer(args.name.as_deref())?,
         args.tag.as_deref().map(words::name).transpose()?,
     );
-    let snapshot = computer.snapshots(launcher)?.take(&args.session.session, tag)?;
+    let session = &args.session.session;
+    let snapshot = match context.served(Some(computer.name()))? {
+        Some(there) => there.session(session)?.call("POST", "/snapshots", &json!({"tag": tag})),
+        None => computer.snapshots(launcher)?.take(session, tag),
+    }?;
     output::either(args.json, &snapshot, label(&snapshot))
 }
 
 pub(crate) fn list(context: &Context, args: moving::Snapshots) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
-    if !args.rm.is_empty() {
-        let mut snapshots = computer.snapshots(launcher)?;
-        let doomed = args.rm.iter().map(|name| snapshots.find(name)).collect::<Result<Vec<_>>>()?;
-        doomed.iter().try_for_each(|snapshot| snapshots.remove(snapshot))?;
-    }
-    let all = computer.list_snapshots()?;
+    let all = match context.served(Some(computer.name()))? {
+        Some(there) => {
+            for tag in &args.rm {
+                there.call::<Value>("DELETE", &format!("/snapshots/{}", words::name(tag)?), &())?;
+            }
+            there.get("/snapshots")?
+        }
+        None => {
+            if !args.rm.is_empty() {
+                let mut snapshots = computer.snapshots(launcher)?;
+                let doomed =
+                    args.rm.iter().map(|name| snapshots.find(name)).collect::<Result<Vec<_>>>()?;
+                doomed.iter().try_for_each(|snapshot| snapshots.remove(snapshot))?;
+            }
+            computer.list_snapshots()?
+        }
+    };
     if args.json {
         return output::json(&all);
     }
@@ -114,15 +136,24 @@ pub(crate) fn fork(context: &Context, args: moving::Fork) -> Result<()> {
 }
 
 fn replace(computer: &Computer, tag: Option<&str>, args: moving::DiskChange) -> Result<()> {
-    let mut snapshots = computer.snapshots(launcher)?;
-    let wanted = tag.map(|tag| snapshots.find(tag)).transpose()?;
-    let before = snapshots.restore(&args.session.session, wanted.as_ref())?;
+    let session = &args.session.session;
+    let Replaced { restored, before } = match computer.home().link() {
+        Some(link) => {
+            let there = link.computer(computer.name())?.session(session)?;
+            there.call("POST", "/restore", &json!({"snapshot": tag}))?
+        }
+        None => {
+            let mut snapshots = computer.snapshots(launcher)?;
+            let restored = tag.map(|tag| snapshots.find(tag)).transpose()?;
+            Replaced { before: snapshots.restore(session, restored.as_ref())?, restored }
+        }
+    };
     output::say(format_args!(
         "`arc restore {} {}` brings back the disk as it was",
         computer.name(),
         before.seq
     ));
-    output::done(args.json, &json!({"restored": wanted, "before": before}))
+    output::done(args.json, &json!({"restored": restored, "before": before}))
 }
 
 fn label(snapshot: &Snapshot) -> String {

@@ -36,6 +36,7 @@ pub(crate) fn why(context: impl FnOnce() -> Result<Context>, args: history::Why)
         (None, words) => {
             let (computer, [subject]) =
                 args::named(&context()?, words.to_vec(), "why [NAME] (SEQ | /PATH)")?;
+            args.payloads.then(|| computer.fetch_kept()).transpose()?;
             let history = computer.history(keeper::launcher)?;
             report(in_log(&history, &subject)?, &|hash| history.payload(hash))
         }

@@ -13,7 +13,8 @@ use arc_aos::backend::Tool;
 use arc_aos::client::{Attached, Connection};
 use arc_aos::control::{Ending, Job, Machine};
 use arc_aos::{Error, Result};
-use arc_owner::{Attachment, Computer, Settings};
+use arc_owner::remote::Outfitting;
+use arc_owner::{Attachment, Computer, Settings, Signer};
 use arc_spec::WorldPath;
 use serde_json::json;
 
@@ -31,6 +32,10 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
             Error::input("a run cannot be told which port was picked").fix("use `arc port`")
         );
     }
+    let link = context.home.link();
+    if link.is_some() && !(args.port.is_empty() && args.review.is_empty()) {
+        return Err(Error::input("--port and --review work only on a computer of this machine"));
+    }
     let existing = existing(context, args.name.as_deref())?;
     let mounts = mounts::gather(context, existing.as_ref(), &args, &defaults)?;
     let secrets = mounts::secrets(context, existing.as_ref(), &mounts)?;
@@ -38,16 +43,16 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
     let tools = defaults
         .tools
         .iter()
-        .chain(&args.tool)
+        .chain(args.tool.iter().filter(|_| link.is_none()))
         .map(|name| Settings::tool(name, &context.home, &context.host));
     let mut tools = tools.collect::<Result<Vec<Tool>>>()?;
     let computer = existing.map_or_else(|| make_for_folder(context), Ok)?;
 
-    let machine = context.machine(&computer, &args.session)?;
+    let machine = link.is_none().then(|| context.machine(&computer, &args.session)).transpose()?;
     let is_users_word = !args.command.is_empty() || !computer.settings().imported;
     let mut job = job(context, &computer, args.command)?;
-    if is_users_word {
-        tools.extend(command_tool(context, &job.command, &machine, &tools)?);
+    if let Some(machine) = machine.as_ref().filter(|_| is_users_word) {
+        tools.extend(command_tool(context, &job.command, machine, &tools)?);
     }
     job.env.extend(env);
     let terminal = console::terminal(args.detach);
@@ -62,8 +67,22 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
         secrets,
         ..job
     };
-    let id = job.id.clone();
-    let attached = launch(&computer, machine, job, &mounts)?;
+    let attached = match link {
+        Some(link) => {
+            let session = &args.session.session;
+            let sign = |signer: &mut Signer| mount_all(signer, &mounts, session, &job.id);
+            let own =
+                Outfitting { tools: args.tool, mounts: (!mounts.is_empty()).then_some(&sign) };
+            let (attached, notices) = computer.run_there(link, session, &job, own)?;
+            notices.iter().for_each(output::warn);
+            attached
+        }
+        None => {
+            let machine = machine.map_or_else(|| context.machine(&computer, &args.session), Ok)?;
+            launch(&computer, machine, job, &mounts)?
+        }
+    };
+    let id = attached.joined().run.clone();
     if args.detach {
         return match detach(attached)? {
             Some(ending) => Ok(report(&ending)),
@@ -75,8 +94,11 @@ pub(crate) fn run(context: &Context, args: runs::Run) -> Result<u8> {
 
 pub(crate) fn attach(context: &Context, args: runs::Attach) -> Result<u8> {
     let (computer, [run]) = args::named(context, args.words, "attach [NAME] RUN")?;
-    let attached = awake(context, &computer, &run)?.attach(&run.to_string_lossy())?;
-    follow(&computer, attached, true)
+    let attached = match context.home.link() {
+        Some(link) => computer.attach_there(link, &run.to_string_lossy()),
+        None => awake(context, &computer, &run)?.attach(&run.to_string_lossy()),
+    };
+    follow(&computer, attached?, true)
 }
 
 /// A run of `command`, or else of the computer's own, with the computer's variables.
@@ -119,9 +141,7 @@ pub(crate) fn launch(
     let mut orders = Vec::new();
     if !mounts.is_empty() {
         let mut signer = computer.signer(&mut connection)?;
-        mounts.iter().try_for_each(|(path, mount)| {
-            signer.mount_for_run(path.as_ref(), mount, &machine.session, &job.id)
-        })?;
+        mount_all(&mut signer, mounts, &machine.session, &job.id)?;
         let notices;
         (orders, notices) = signer.finish();
         notices.iter().for_each(output::warn);
@@ -152,13 +172,24 @@ pub(crate) fn awake(context: &Context, computer: &Computer, id: &OsStr) -> Resul
     Connection::existing(computer.store())?.ok_or_else(stopped)
 }
 
+fn mount_all(
+    signer: &mut Signer,
+    mounts: &[(Option<WorldPath>, Attachment)],
+    session: &str,
+    run: &str,
+) -> Result<()> {
+    mounts.iter().try_for_each(|(path, it)| signer.mount_for_run(path.as_ref(), it, session, run))
+}
+
 /// Stays with a run, sums it up, and returns its status.
 fn follow(computer: &Computer, attached: Attached, detachable: bool) -> Result<u8> {
     let joined = attached.joined().clone();
     let status = console::follow(attached, detachable)?.as_ref().map_or(0, report);
     review::warn_if_incomplete(computer.store(), &joined.run);
     if joined.started && io::stderr().is_terminal() {
-        summary::print(computer, &joined.session, joined.log_offset)
+        computer
+            .refresh()
+            .and_then(|()| summary::print(computer, &joined.session, joined.log_offset))
             .unwrap_or_else(|error| output::warn(&error));
         review::remind(computer.store());
     }

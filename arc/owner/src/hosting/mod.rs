@@ -3,6 +3,7 @@
 
 mod births;
 mod mounts;
+mod runs;
 mod settings;
 
 use arc_aos::secrets::Secret;

@@ -10,6 +10,9 @@ use crate::remote::wire::Binding;
 use crate::source::host_path;
 use crate::{Attachment, Computer, Home, Source};
 
+/// Other clients wait while orders are checked.
+const MAX_ORDERS: usize = 1000;
+
 impl Computer {
     /// Has the keeper put the orders of `tenant` in force, all or none. Returns the size of the
     /// log then, or `None` if other orders came first.
@@ -28,13 +31,16 @@ impl Computer {
 
     /// The turn to give `orders`, if `tenant` may and no others came first. Those for one run come
     /// with its session.
-    pub fn turn_for(
+    pub(super) fn turn_for(
         &self,
         tenant: &Tenant,
         orders: &[SignedOrder],
         session: Option<&str>,
         launcher: Launcher,
     ) -> Result<Option<Connection>> {
+        if orders.len() > MAX_ORDERS {
+            return Err(Error::input(format!("at most {MAX_ORDERS} orders can come at once")));
+        }
         self.check_not_moved()?;
         let mut connection = Connection::open(self.store(), launcher)?;
         connection.take_turn()?;

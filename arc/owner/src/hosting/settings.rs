@@ -1,6 +1,7 @@
 //! Settings that come from elsewhere.
 
-use arc_aos::{Error, Result, backend};
+use arc_aos::backend::{self, Tool};
+use arc_aos::{Error, Result};
 
 use super::Tenant;
 use crate::images::{self, Reference};
@@ -27,9 +28,10 @@ impl Home {
         host: &Host,
     ) -> Result<Settings> {
         // Nothing is looked for before it is allowed: an error would say what the host has.
-        if let Some(tool) = new.tools.iter().find(|tool| !old.tools.contains(tool)) {
-            tenant.check_host(format_args!("the tool {tool}"))?;
+        for tool in new.tools.iter().filter(|tool| !old.tools.contains(tool)) {
+            self.vet_tool(tenant, tool, host)?;
         }
+        new.limits.check().map_err(|refusal| Error::from(refusal).of_input())?;
         if new.kernel.is_some() && new.kernel != old.kernel {
             tenant.check_host("a kernel's file")?;
         }
@@ -57,14 +59,14 @@ impl Home {
             check_full(kernel.is_absolute(), kernel.display())?;
             new.set_kernel(&kernel, "/".as_ref(), self)?;
         }
-        let added: Vec<_> =
-            new.tools.iter().filter(|it| !old.tools.contains(it)).cloned().collect();
-        for tool in &added {
-            check_full(Settings::tool_name(tool, "/".as_ref()) == *tool, tool)?;
-        }
-        Settings { tools: added, ..new.clone() }.check(self, host)?;
         new.image_digest = self.vet_image(tenant, old, &new, host)?;
         Ok(new)
+    }
+
+    pub(super) fn vet_tool(&self, tenant: &Tenant, name: &str, host: &Host) -> Result<Tool> {
+        tenant.check_host(format_args!("the tool {name}"))?;
+        check_full(Settings::tool_name(name, "/".as_ref()) == name, name)?;
+        Settings::tool(name, self, host).map_err(Error::of_input)
     }
 
     fn vet_image(

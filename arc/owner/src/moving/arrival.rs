@@ -12,7 +12,7 @@ use arc_spec::{Mounted, State, manifest};
 
 use super::draft::{Draft, Former};
 use super::known::Known;
-use super::{About, IMAGE, Import, Imported, carried};
+use super::{About, IMAGE, Import, Imported, carried, pending};
 use crate::computer::settings_file;
 use crate::{Computer, Home, words};
 
@@ -113,6 +113,7 @@ impl<'a> Arrival<'a> {
             ));
         }
         self.keep_witnesses()?;
+        pending::receive(draft, &self.parts, &self.state)?;
         for (name, secret) in std::mem::take(&mut self.about.secrets) {
             if self.reaches_in(&name, &secret) {
                 notices.push(Error::failed(format!("the secret {name} is left out, since its token URL could be a private address here")).fix("set it again"));

@@ -12,6 +12,7 @@ use arc_exports::bundle::{self, Part, Size, Writer};
 use arc_spec::{Action, Entry, Outcome, SecretKey, State, manifest};
 
 use super::carried::{Carried, FileId};
+use super::pending::Written;
 use super::{About, CHECKPOINT, DISKS, Export, IMAGE, LOG, NOTES};
 use crate::computer::{quiesce, remove_tree};
 use crate::faults::of_exports;
@@ -30,6 +31,7 @@ pub(super) struct Contents<'a> {
     mounts: Vec<Carried<'a>>,
     image: Option<PathBuf>,
     notes: Option<PathBuf>,
+    pending: Vec<Written>,
     about: serde_json::Value,
     key: SecretKey,
 }
@@ -93,7 +95,7 @@ impl Computer {
 
     pub(super) fn disks(&self) -> Result<Disks> {
         let disk = |session: String| self.store().disk(&session).map(|disk| (session, disk));
-        self.store().sessions().into_iter().map(disk).collect()
+        self.store().sessions().into_iter().filter(|it| !self.is_spare(it)).map(disk).collect()
     }
 
     pub(super) fn notes(&self) -> Option<PathBuf> {
@@ -129,8 +131,11 @@ impl Computer {
         drop(alone);
         let mounts = if how.with_mounts { Carried::all(home, state, output)? } else { Vec::new() };
         let image = self.packed_image(how)?;
+        let pending = self.pending(disks.keys(), state)?;
+        let size = measure(history, disks, &mounts, [&image, &notes])?;
         Ok(Contents {
-            size: measure(history, disks, &mounts, [&image, &notes])?,
+            size: pending.iter().fold(size, |sum, (_, it)| sum + Size::of_file(it.len() as u64)),
+            pending,
             image,
             notes,
             history,
@@ -163,6 +168,7 @@ impl Contents<'_> {
             writer.tree(part(&format!("{DISKS}{session}")), disk, &[LEFT_OUT.into()])?;
         }
         self.notes.iter().try_for_each(|notes| writer.tree(part(NOTES), notes, &[]).map(drop))?;
+        self.pending.iter().try_for_each(|(name, bytes)| writer.bytes(part(name), bytes))?;
         self.mounts.iter().try_for_each(|mount| mount.write(&mut writer))?;
         self.image.iter().try_for_each(|layout| writer.tree(part(IMAGE), layout, &[]).map(drop))?;
         writer.finish(self.about.clone(), |manifest| manifest::sign(manifest, &self.key))

@@ -73,6 +73,8 @@ impl Computer {
         let others = state.mounts().iter().filter(|it| !carried.contains(&it.mount.path));
         left.extend(others.filter_map(staying));
         left.extend((!self.list_snapshots()?.is_empty()).then(|| "its snapshots".into()));
+        let ports = self.triggers()?.len() - self.travelling_triggers()?.len();
+        left.extend((ports > 0).then(|| "its triggers on ports".into()));
         // A running computer may delete a folder just as it is opened.
         let size = || measure(&history, &self.disks()?, &mounts, [&image, &self.notes()]);
         let bytes = size().or_else(|_| size()).or_else(|_| size())?.bytes;

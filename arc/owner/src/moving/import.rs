@@ -13,14 +13,22 @@ use zeroize::Zeroizing;
 
 use super::arrival::Arrival;
 use super::draft::Draft;
-use super::{CHECKPOINT, DISKS, IMAGE, LOG, MOUNTS, NOTES};
+use super::{CHECKPOINT, DISKS, IMAGE, LOG, MAIL, MOUNTS, NOTES, TRIGGERS};
 use crate::faults::of_exports;
 use crate::hosting::Tenant;
 use crate::{Computer, Home, Source};
 
 /// The parts that this arc knows, with the highest version of each.
-pub(super) const PARTS: &[(&str, u32)] =
-    &[(LOG, 1), (CHECKPOINT, 1), (DISKS, 1), (MOUNTS, 1), (IMAGE, 1), (NOTES, 1)];
+pub(super) const PARTS: &[(&str, u32)] = &[
+    (LOG, 1),
+    (CHECKPOINT, 1),
+    (DISKS, 1),
+    (MOUNTS, 1),
+    (IMAGE, 1),
+    (NOTES, 1),
+    (TRIGGERS, 1),
+    (MAIL, 1),
+];
 
 /// How to install a bundle.
 #[derive(Default)]

@@ -10,6 +10,7 @@ mod import;
 mod known;
 mod leasing;
 mod migration;
+mod pending;
 mod place;
 mod remains;
 mod served;
@@ -44,6 +45,8 @@ const MOUNTS: &str = "mounts/";
 const DISKS: &str = "disks/";
 const IMAGE: &str = "image";
 const NOTES: &str = "notes";
+const TRIGGERS: &str = "triggers.jsonl";
+const MAIL: &str = "mail/";
 
 /// A host's public keys, for an owner to lease to.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

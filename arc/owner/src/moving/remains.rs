@@ -15,7 +15,7 @@ const FORK_ENTRIES: usize = 16;
 const NOTED: &str = "noted.json";
 
 /// What outlives a computer, as far as this host knows.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Remains {
     /// The places that this host sent its backups to, or took one from.
     pub backups: Vec<String>,

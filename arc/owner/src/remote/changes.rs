@@ -8,10 +8,11 @@ use serde::de::IgnoredAny;
 use super::wire::{Berth, Binding, Newborn, Obeyed, Orders};
 use super::{Link, route};
 use crate::hosting::other_owner;
+use crate::moving::Remains;
 use crate::{Computer, Home, Settings, Signer, Source, words};
 
 /// How often orders are signed anew because somebody else's came first.
-const ATTEMPTS: usize = 8;
+pub(super) const ATTEMPTS: usize = 8;
 
 impl Home {
     /// The host that has its computers.
@@ -56,14 +57,14 @@ impl Home {
         computer.check_obeyed(link, 0, &[newborn.lease]).map(|()| computer)
     }
 
-    pub(crate) fn remove_there(&self, link: &Link, name: &str) -> Result<()> {
+    pub(crate) fn remove_there(&self, link: &Link, name: &str) -> Result<Remains> {
         let store = self.mirror_of(link, name)?;
-        link.call::<IgnoredAny>("DELETE", &route(name), &())?;
+        let remains = link.call("DELETE", &route(name), &())?;
         if let Ok(history) = History::open(&store) {
             let _alone = self.lock()?;
             self.remember(name, history.state(), |known| known.served = false)?;
         }
-        self.forget_mirror(link, name)
+        self.forget_mirror(link, name).map(|()| remains)
     }
 }
 

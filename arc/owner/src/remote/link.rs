@@ -8,7 +8,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use arc_aos::control::Uplink;
-use arc_aos::{Context, Error, ErrorKind, Result};
+use arc_aos::{Context, Error, Result};
 use arc_gateway::{Client, Route, Target};
 use arc_spec::{Scheme, Site, Text, Url};
 use bytes::Bytes;
@@ -27,6 +27,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::runtime::Runtime;
 use tokio_rustls::TlsConnector;
 
+use crate::reports::wire::Fault;
 use crate::{Source, words};
 
 /// The most bytes in an answer that is read whole.
@@ -46,7 +47,7 @@ pub struct Link {
 }
 
 /// An answer whose body is still arriving.
-pub struct Reply {
+pub(crate) struct Reply {
     /// Its HTTP status.
     pub status: u16,
     server: String,
@@ -98,6 +99,12 @@ impl Link {
         Ok(all.iter().filter_map(|one| words::name(one["name"].as_str()?).ok()).collect())
     }
 
+    /// The error for a command that names no computer.
+    pub fn unnamed(&self) -> Error {
+        Error::input(format!("no computer on {self} belongs to a folder here"))
+            .fix(format!("name one from `arc --host {self} ls`"))
+    }
+
     pub(crate) fn lacks(&self, name: &str) -> Error {
         Error::input(format!("there is no computer named {name} on {self}"))
             .fix(format!("see `arc --host {self} ls`"))
@@ -119,7 +126,7 @@ impl Link {
     }
 
     /// What the server said, marked as its word.
-    pub fn quoting(&self, error: Error) -> Error {
+    pub(crate) fn quoting(&self, error: Error) -> Error {
         quote(&self.authority(), error)
     }
 
@@ -129,7 +136,7 @@ impl Link {
     }
 
     /// Sends JSON, or with `()` nothing, and reads JSON.
-    pub fn call<T: DeserializeOwned>(
+    pub(crate) fn call<T: DeserializeOwned>(
         &self,
         method: &str,
         path: &str,
@@ -139,10 +146,11 @@ impl Link {
     }
 
     /// The same, whatever the answer is.
-    pub fn ask(&self, method: &str, path: &str, body: &impl Serialize) -> Result<Reply> {
+    pub(crate) fn ask(&self, method: &str, path: &str, body: &impl Serialize) -> Result<Reply> {
         let body = serde_json::to_vec(body).map_err(Error::input)?;
         let body = if body == b"null" { Bytes::new() } else { body.into() };
-        let sent = self.send(method, path, "application/json", Full::new(body));
+        let kind = (!body.is_empty()).then_some("application/json");
+        let sent = self.send(method, path, kind, Full::new(body));
         self.runtime.block_on(sent).map(|response| self.reply(response))
     }
 
@@ -152,7 +160,7 @@ impl Link {
         let frames = futures_util::stream::poll_fn(move |context| {
             chunks.poll_recv(context).map(|it| it.map(|it| Ok::<_, io::Error>(Frame::data(it))))
         });
-        let kind = "application/octet-stream";
+        let kind = Some("application/octet-stream");
         let mut answer = pin!(self.send("POST", path, kind, StreamBody::new(frames)));
         let response = loop {
             let mut chunk = Vec::with_capacity(CHUNK);
@@ -204,14 +212,15 @@ impl Link {
         &self,
         method: &str,
         path: &str,
-        kind: &str,
+        kind: Option<&str>,
         body: B,
     ) -> Result<Response<Incoming>>
     where
         B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
     {
         let request = Request::builder().method(method).uri(path).header(HOST, self.authority());
-        let request = request.header(AUTHORIZATION, &self.authorization).header(CONTENT_TYPE, kind);
+        let request = request.header(AUTHORIZATION, &self.authorization);
+        let request = kind.into_iter().fold(request, |it, kind| it.header(CONTENT_TYPE, kind));
         let request = request.body(body).map_err(Error::input)?;
         let shaken = hyper::client::conn::http1::handshake(TokioIo::new(self.connect().await?));
         let (mut sender, connection) = shaken.await.map_err(|error| self.lost(error))?;
@@ -232,7 +241,7 @@ impl Link {
 
 impl Reply {
     /// Itself, or the reason that the server gives for refusing.
-    pub fn accepted(mut self) -> Result<Self> {
+    pub(crate) fn accepted(mut self) -> Result<Self> {
         if (200..300).contains(&self.status) {
             return Ok(self);
         }
@@ -241,12 +250,12 @@ impl Reply {
     }
 
     /// Its body, if it was accepted.
-    pub fn bytes(self) -> Result<Vec<u8>> {
+    pub(crate) fn bytes(self) -> Result<Vec<u8>> {
         self.accepted()?.whole()
     }
 
     /// The same, as JSON. No body is `null`.
-    pub fn json<T: DeserializeOwned>(self) -> Result<T> {
+    pub(crate) fn json<T: DeserializeOwned>(self) -> Result<T> {
         let (server, body) = (self.server.clone(), self.bytes()?);
         serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
             .map_err(|_| not_arc(&server, "what arc cannot read"))
@@ -292,25 +301,17 @@ pub fn escape(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// A server's reason starts with its name, so that it does not pass for arc's own word.
-fn quote(server: &str, Error { kind, cause, fix }: Error) -> Error {
+pub(super) fn quote(server: &str, Error { kind, cause, fix }: Error) -> Error {
     let fix = fix.map(|fix| format!("{fix:.MAX_REASON$}"));
     Error { kind, cause: format!("{server}: {cause:.MAX_REASON$}"), fix }
 }
 
 pub(super) fn refusal(server: &str, status: u16, body: &[u8]) -> Error {
-    let body: Value = serde_json::from_slice(body).unwrap_or_default();
-    let text = |key: &str| body["error"][key].as_str().map(String::from);
-    let Some(message) = text("message") else {
-        return not_arc(server, format_args!("status {status}"));
-    };
-    let kind = match body["error"]["type"].as_str() {
-        Some("input") => ErrorKind::Input,
-        Some("unverified") => ErrorKind::Unverified,
-        Some("no_authority") => ErrorKind::NoAuthority,
-        Some("busy") => ErrorKind::Busy,
-        _ => ErrorKind::Failed,
-    };
-    quote(server, Error { kind, cause: message, fix: text("fix") })
+    let mut body: Value = serde_json::from_slice(body).unwrap_or_default();
+    match body.get_mut("error").map(|error| serde_json::from_value::<Fault>(error.take())) {
+        Some(Ok(fault)) => quote(server, fault.into()),
+        _ => not_arc(server, format_args!("status {status}")),
+    }
 }
 
 pub(super) fn not_arc(server: &str, what: impl fmt::Display) -> Error {

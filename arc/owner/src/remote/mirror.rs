@@ -21,7 +21,7 @@ const MAX_PREFACE: usize = 8 << 20;
 
 impl Home {
     /// Where the mirror of the server's computer `name` is, or would be.
-    pub fn mirror_of(&self, link: &Link, name: &str) -> Result<Store> {
+    pub(crate) fn mirror_of(&self, link: &Link, name: &str) -> Result<Store> {
         Ok(Store::new(&self.mirrors(link), &words::name(name)?))
     }
 

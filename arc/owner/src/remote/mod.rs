@@ -7,11 +7,17 @@
 mod changes;
 mod link;
 mod mirror;
+mod runs;
+mod served;
+mod socket;
 pub mod wire;
 
-pub use self::link::{Link, Reply, escape};
+use self::link::Reply;
+pub use self::link::{Link, escape};
+pub use self::runs::Outfitting;
+pub use self::served::Served;
 
 /// The route of the computer `name`, which has been checked to be a name.
-pub fn route(name: &str) -> String {
+pub(crate) fn route(name: &str) -> String {
     format!("/v1/computers/{name}")
 }

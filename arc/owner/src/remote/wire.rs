@@ -1,7 +1,10 @@
 //! What an owner's `arc` and a server say to each other.
 
+use std::collections::BTreeMap;
+
 use arc_aos::Error;
 use arc_aos::control::{RunStatus, Status};
+use arc_aos::secrets::Secret;
 use arc_spec::{Did, SignedOrder, Text, WorldPath};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -68,6 +71,22 @@ pub struct Orders {
     /// Each as the `order` of its entry will have it.
     #[schema(value_type = Vec<Object>)]
     pub orders: Vec<SignedOrder>,
+}
+
+/// What a run has for itself alone. It takes the scope `manage`.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lent {
+    /// The run's ID, twelve hex digits, which its mounts name.
+    pub run: String,
+    /// The orders that mount and grant for it.
+    #[schema(value_type = Vec<Object>)]
+    pub orders: Vec<SignedOrder>,
+    /// The secrets of those mounts that are not stored, each as `{"value": …}`.
+    #[schema(value_type = Object)]
+    pub secrets: BTreeMap<String, Secret>,
+    /// The server's programs that it sees. Any takes the scope `host`.
+    pub tools: Vec<String>,
 }
 
 /// Orders that are in force.

@@ -50,6 +50,8 @@ pub struct Run {
     pub detach: bool,
     /// Its standard input. On a WebSocket, more may follow.
     pub stdin: Option<String>,
+    /// Mounts, secrets and tools for it alone.
+    pub lent: Option<crate::remote::wire::Lent>,
 }
 
 /// A terminal's size.

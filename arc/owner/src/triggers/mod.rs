@@ -16,7 +16,7 @@ pub use self::forms::{ListedTrigger, NewTrigger};
 use crate::{Computer, words};
 
 /// How many triggers a computer may have.
-const MOST: usize = 100;
+pub(crate) const MOST: usize = 100;
 /// The most bytes in a trigger's own message.
 const MAX_MESSAGE: usize = 4096;
 /// The most bytes in a webhook's body, which follows that and an empty line.

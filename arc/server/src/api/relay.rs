@@ -21,9 +21,9 @@ use crate::app::{App, blocking};
 use crate::auth::Client;
 use crate::failure::Answer;
 use crate::live::{Event, Live};
+use crate::remote;
 use crate::socket::{Frame, Socket, Upgrade};
 use crate::tokens::Scope;
-use crate::wake;
 use crate::wire::{self, Run, Steer};
 
 /// How much input may wait for the run. Past it, the socket is not read.
@@ -42,7 +42,7 @@ pub(super) async fn start(
 ) -> Answer<Response> {
     let computer = client.computer(Scope::Run, &name)?;
     Ok(upgrade?.accept(move |mut socket| async move {
-        let begun = begin(&app, &computer, &session, &mut socket).await;
+        let begun = begin(&app, &client, &computer, &session, &mut socket).await;
         relay(client, socket, begun).await;
     }))
 }
@@ -68,6 +68,7 @@ pub(super) async fn attach(
 /// Starts the run that the first frame asks for. Returns it, and its first input.
 async fn begin(
     app: &App,
+    client: &Client,
     computer: &Computer,
     session: &str,
     socket: &mut Socket,
@@ -76,7 +77,7 @@ async fn begin(
         return Err(Error::input("the first frame must be text, and say what to run").into());
     };
     let run: Run = serde_json::from_str(&text).map_err(Error::input)?;
-    let live = wake::run(app, computer, session, run.job(computer)?).await?;
+    let live = remote::run(app, client, computer, session, &run).await?;
     Ok((live, run.stdin.unwrap_or_default().into()))
 }
 

@@ -116,7 +116,7 @@ pub(super) async fn start(
         let error = Error::input("a detached run would be left before it had read `stdin`");
         return Err(error.fix("write to it on a WebSocket").into());
     }
-    let live = wake::run(&app, &computer, &session, run.job(&computer)?).await?;
+    let live = crate::remote::run(&app, &client, &computer, &session, &run).await?;
     // The channel has room for this, and its end is the input's.
     let _ = live.input()?.send(run.stdin.unwrap_or_default().into()).await;
     match stream {

@@ -23,6 +23,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use utoipa::IntoParams;
 
 use super::chunks;
+use crate::api::Named;
 use crate::app::{App, blocking};
 use crate::auth::Client;
 use crate::failure::Answer;
@@ -40,47 +41,56 @@ pub(super) struct Naming {
     name: Option<String>,
 }
 
-/// What a bundle of a computer would hold, and what would stay. Scope: manage.
-#[utoipa::path(get, path = "/v1/computers/{name}/packing", params(("name" = String, Path), Extras), responses((status = 200, body = Packing)))]
+/// See what a bundle would hold
+///
+/// Takes the scope `manage`.
+#[utoipa::path(get, path = "/v1/computers/{name}/packing", params(Named, Extras),
+    responses((status = 200, body = Packing)))]
 pub(super) async fn packing(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     Query(extras): Query<Extras>,
 ) -> Answer<Json<Packing>> {
     let computer = client.computer(Scope::Manage, &name)?;
     let measure = move || {
         let how = computer.departing(Departure { extras, lease: Vec::new() })?;
-        computer.packing(&how, app.config.operator.launcher)
+        computer.packing(&how, app.launcher())
     };
     Ok(Json(blocking(measure).await?))
 }
 
-/// Stops a computer and ends this host's lease, for good. Scope: manage.
-#[utoipa::path(post, path = "/v1/computers/{name}/seal", params(("name" = String, Path)), responses((status = 204)))]
+/// Seal a computer
+///
+/// It stops, and this host's lease ends for good. Takes the scope `manage`.
+#[utoipa::path(post, path = "/v1/computers/{name}/seal", params(Named),
+    responses((status = 204, description = "Done")))]
 pub(super) async fn seal(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
 ) -> Answer<StatusCode> {
     let computer = client.computer(Scope::Manage, &name)?;
-    blocking(move || computer.seal(app.config.operator.launcher)).await?;
+    blocking(move || computer.seal(app.launcher())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// A computer's bundle, encrypted to its owner alone. Scope: manage.
-#[utoipa::path(post, path = "/v1/computers/{name}/bundle", params(("name" = String, Path)), request_body = Departure, responses((status = 200, content_type = "application/octet-stream")))]
+/// Export a computer
+///
+/// The bundle is encrypted to its owner alone. Takes the scope `manage`.
+#[utoipa::path(post, path = "/v1/computers/{name}/bundle", params(Named), request_body = Departure,
+    responses((status = 200, content_type = "application/octet-stream")))]
 pub(super) async fn export(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     Json(departure): Json<Departure>,
 ) -> Answer<impl IntoResponse> {
     let computer = client.computer(Scope::Manage, &name)?;
     let (permit, (own, theirs)) = (permit()?, channel()?);
     let packed = tokio::spawn(blocking(move || {
         let (_permit, how) = (permit, computer.departing(departure)?);
-        computer.export(&how, theirs, app.config.operator.launcher, |_, _| ())
+        computer.export(&how, theirs, app.launcher(), |_, _| ())
     }));
     let packed = async { packed.await.map_err(Error::failed)? };
     let mut bundle = Box::pin(chunks(own));
@@ -97,8 +107,12 @@ pub(super) async fn export(
     Ok(([(CONTENT_TYPE, "application/octet-stream")], body))
 }
 
-/// Verifies and installs a bundle that is leased to this host. Scope: manage.
-#[utoipa::path(post, path = "/v1/bundles", params(Naming), request_body(content_type = "application/octet-stream"), responses((status = 201, body = Landed)))]
+/// Import a computer
+///
+/// The bundle must be leased to this host. Takes the scope `manage`.
+#[utoipa::path(post, path = "/v1/bundles",
+    params(Naming), request_body(content_type = "application/octet-stream"),
+    responses((status = 201, body = Landed)))]
 pub(super) async fn import(
     client: Client,
     Query(Naming { name }): Query<Naming>,
@@ -124,6 +138,7 @@ pub(super) async fn import(
         body.take_while(|it| std::future::ready(it.is_ok())).count(),
     ));
     let Imported { computer, notices, .. } = installed.await.map_err(Error::failed)??;
+    let notices = notices.into_iter().map(|notice| client.told(notice)).collect();
     Ok((StatusCode::CREATED, Json(Landed { name: computer.name().into(), notices })))
 }
 

@@ -9,24 +9,29 @@ use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
+use crate::api::Named;
 use crate::app::{App, blocking};
 use crate::auth::Client;
 use crate::failure::{Answer, Failure};
 use crate::tokens::Scope;
 
-/// The most orders in one request. Other clients wait while they are checked.
-const MAX_ORDERS: usize = 1000;
-
-/// This host's card for the key's owner, and what a computer must fit to move here. Scope: manage.
-#[utoipa::path(get, path = "/v1/host", responses((status = 200, body = Berth)))]
+/// Get this host's card
+///
+/// It is for the key's owner, and says what a computer must fit to move here.
+/// Takes the scope `manage`.
+#[utoipa::path(get, path = "/v1/host",
+    responses((status = 200, body = Berth)))]
 pub(super) async fn host(client: Client) -> Answer<Json<Berth>> {
     let home = client.home(Scope::Manage)?.clone();
     let berth = blocking(move || home.berth()).await?;
     Ok(Json(Berth { owner: Some(client.token.owner), ..berth }))
 }
 
-/// Makes a computer whose birth and first lease its owner has signed. Scope: manage.
-#[utoipa::path(post, path = "/v1/computers", request_body = Newborn, responses((status = 201, body = Object)))]
+/// Make a computer
+///
+/// Its owner has signed its birth and its first lease. Takes the scope `manage`.
+#[utoipa::path(post, path = "/v1/computers", request_body = Newborn,
+    responses((status = 201, body = Object)))]
 pub(super) async fn create(
     State(app): State<App>,
     client: Client,
@@ -38,12 +43,15 @@ pub(super) async fn create(
     Ok((StatusCode::CREATED, Json(json!({"name": computer.name()}))))
 }
 
-/// Replaces a computer's settings, and fetches their image. Scope: manage.
-#[utoipa::path(put, path = "/v1/computers/{name}/settings", params(("name" = String, Path)), request_body = Object, responses((status = 200, body = Object)))]
+/// Replace a computer's settings
+///
+/// An image that has no digest is fetched. Takes the scope `manage`.
+#[utoipa::path(put, path = "/v1/computers/{name}/settings", params(Named), request_body = Object,
+    responses((status = 200, body = Object)))]
 pub(super) async fn settings(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     Json(settings): Json<Settings>,
 ) -> Answer<Json<Settings>> {
     let (mut computer, tenant) = (client.computer(Scope::Manage, &name)?, client.tenant());
@@ -54,27 +62,34 @@ pub(super) async fn settings(
     .await
 }
 
-/// Puts the owner's signed orders in force, all or none. 409 if others came first. Scope: manage.
-#[utoipa::path(post, path = "/v1/computers/{name}/orders", params(("name" = String, Path)), request_body = Orders, responses((status = 200, body = Obeyed)))]
+/// Give signed orders
+///
+/// All are put in force, or none. The answer is 409 if others came first.
+/// Takes the scope `manage`.
+#[utoipa::path(post, path = "/v1/computers/{name}/orders", params(Named), request_body = Orders,
+    responses((status = 200, body = Obeyed)))]
 pub(super) async fn orders(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     Json(Orders { orders }): Json<Orders>,
 ) -> Answer<Json<Obeyed>> {
     obey(&app, &client, client.computer(Scope::Manage, &name)?, orders).await
 }
 
-/// Gives a mount that came in a bundle its end on this host. Scope: manage.
-#[utoipa::path(post, path = "/v1/computers/{name}/bindings", params(("name" = String, Path)), request_body = Binding, responses((status = 204)))]
+/// Bind a mount
+///
+/// It gives a mount that came in a bundle its end on this host. Takes the scope `manage`.
+#[utoipa::path(post, path = "/v1/computers/{name}/bindings", params(Named), request_body = Binding,
+    responses((status = 204, description = "Done")))]
 pub(super) async fn bind(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     Json(binding): Json<Binding>,
 ) -> Answer<StatusCode> {
     let (computer, tenant) = (client.computer(Scope::Manage, &name)?, client.tenant());
-    blocking(move || computer.bind_for(&tenant, &binding, app.config.operator.launcher)).await?;
+    blocking(move || computer.bind_for(&tenant, &binding, app.launcher())).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -85,10 +100,10 @@ pub(crate) async fn obey(
     computer: Computer,
     orders: Vec<SignedOrder>,
 ) -> Answer<Json<Obeyed>> {
-    if !(1..=MAX_ORDERS).contains(&orders.len()) {
-        return Err(Error::input(format!("there must be 1 to {MAX_ORDERS} orders")).into());
+    if orders.is_empty() {
+        return Err(Error::input("there are no orders").into());
     }
-    let (tenant, launcher) = (client.tenant(), app.config.operator.launcher);
+    let (tenant, launcher) = (client.tenant(), app.launcher());
     let size = blocking(move || computer.obey_for(&tenant, &orders, launcher)).await?;
     let stale = || Failure::new(StatusCode::CONFLICT, arc_owner::hosting::stale());
     size.map(|size| Json(Obeyed { size })).ok_or_else(stale)

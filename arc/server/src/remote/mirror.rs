@@ -16,6 +16,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::body_of;
+use crate::api::Named;
 use crate::app::{App, blocking};
 use crate::auth::Client;
 use crate::failure::{Answer, Failure};
@@ -28,16 +29,19 @@ pub(super) struct Since {
     offset: Option<u64>,
 }
 
-/// A line with a checkpoint, the settings and the status, then the log up to that checkpoint.
-/// Scope: read.
-#[utoipa::path(get, path = "/v1/computers/{name}/mirror", params(("name" = String, Path), Since), responses((status = 200, content_type = "application/x-ndjson")))]
+/// Get what a mirror of a log lacks
+///
+/// A line with a checkpoint and the settings, then the log up to that checkpoint.
+/// Takes the scope `read`.
+#[utoipa::path(get, path = "/v1/computers/{name}/mirror", params(Named, Since),
+    responses((status = 200, content_type = "application/x-ndjson")))]
 pub(super) async fn mirror(
     State(app): State<App>,
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
     Query(Since { offset }): Query<Since>,
 ) -> Answer<impl IntoResponse> {
-    let (computer, launcher) = (client.computer(Scope::Read, &name)?, app.config.operator.launcher);
+    let (computer, launcher) = (client.computer(Scope::Read, &name)?, app.launcher());
     let read = move || -> Answer<Body> {
         let history = computer.history(launcher)?;
         let preface = Preface {
@@ -58,11 +62,14 @@ pub(super) async fn mirror(
     Ok(([(CONTENT_TYPE, "application/x-ndjson")], blocking(read).await?))
 }
 
-/// The hashes of the payloads that were kept. Scope: read.
-#[utoipa::path(get, path = "/v1/computers/{name}/payloads", params(("name" = String, Path)), responses((status = 200, body = Vec<String>)))]
+/// List the payloads that were kept
+///
+/// Each by its hash. Takes the scope `read`.
+#[utoipa::path(get, path = "/v1/computers/{name}/payloads", params(Named),
+    responses((status = 200, body = Vec<String>)))]
 pub(super) async fn payloads(
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
 ) -> Answer<Json<Vec<Digest>>> {
     let any = client.computer(Scope::Read, &name)?.store().kept(Digest::default());
     let list = move || {
@@ -72,8 +79,12 @@ pub(super) async fn payloads(
     Ok(Json(blocking(list).await))
 }
 
-/// A payload that was kept, or a request that waits for approval, by its hash. Scope: read.
-#[utoipa::path(get, path = "/v1/computers/{name}/payloads/{id}", params(("name" = String, Path), ("id" = String, Path)), responses((status = 200, content_type = "application/octet-stream")))]
+/// Get a payload
+///
+/// One that was kept, or a request that waits for approval, by its hash. Takes the scope `read`.
+#[utoipa::path(get, path = "/v1/computers/{name}/payloads/{id}",
+    params(Named, ("id" = String, Path)),
+    responses((status = 200, content_type = "application/octet-stream")))]
 pub(super) async fn payload(
     client: Client,
     Path((name, id)): Path<(String, String)>,

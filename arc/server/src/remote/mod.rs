@@ -5,6 +5,7 @@ pub(crate) mod changes;
 mod mirror;
 mod secrets;
 
+use arc_owner::Computer;
 use arc_owner::hosting::Tenant;
 use axum::body::{Body, Bytes};
 use futures_util::{Stream, stream};
@@ -14,7 +15,11 @@ use utoipa_axum::routes;
 
 use crate::app::App;
 use crate::auth::Client;
+use crate::failure::Answer;
+use crate::live::Live;
 use crate::tokens::Scope;
+use crate::wake;
+use crate::wire::Run;
 
 const CHUNK: usize = 64 << 10;
 
@@ -42,6 +47,23 @@ impl Client {
     pub(crate) fn tenant(&self) -> Tenant {
         Tenant { owner: self.token.owner.clone(), has_host: self.need(Scope::Host).is_ok() }
     }
+}
+
+/// Starts `run`, with any mounts, secrets and tools that `client` lends it.
+pub(crate) async fn run(
+    app: &App,
+    client: &Client,
+    computer: &Computer,
+    session: &str,
+    run: &Run,
+) -> Answer<Live> {
+    let (job, tenant) = (run.job(computer)?, client.tenant());
+    let Some(lent) = run.lent.clone() else { return wake::run(app, computer, session, job).await };
+    client.need(Scope::Manage)?;
+    wake::admit(app, computer, session, move |operator, computer, session| {
+        Live::new(operator.run_for(&tenant, computer, session, job, lent)?)
+    })
+    .await
 }
 
 /// All that `reader` has, as it is asked for.

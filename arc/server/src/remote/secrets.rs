@@ -6,23 +6,31 @@ use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
 
+use crate::api::Named;
 use crate::app::blocking;
 use crate::auth::Client;
 use crate::failure::Answer;
 use crate::tokens::Scope;
 
-/// The names of the secrets that a computer may be granted. Scope: read.
-#[utoipa::path(get, path = "/v1/computers/{name}/secrets", params(("name" = String, Path)), responses((status = 200, body = Vec<SecretName>)))]
+/// List a computer's secrets
+///
+/// Their names alone. Takes the scope `read`.
+#[utoipa::path(get, path = "/v1/computers/{name}/secrets", params(Named),
+    responses((status = 200, body = Vec<SecretName>)))]
 pub(super) async fn list_own(
     client: Client,
-    Path(name): Path<String>,
+    Path(Named { name }): Path<Named>,
 ) -> Answer<Json<Vec<SecretName>>> {
     let computer = client.computer(Scope::Read, &name)?;
     Ok(Json(computer.home().secret_names(Some(&computer))?))
 }
 
-/// Stores `{"value": …}` as a computer's secret. Scope: manage.
-#[utoipa::path(put, path = "/v1/computers/{name}/secrets/{id}", params(("name" = String, Path), ("id" = String, Path)), request_body = Object, responses((status = 204)))]
+/// Store a computer's secret
+///
+/// The body is `{"value": …}`. Takes the scope `manage`.
+#[utoipa::path(put, path = "/v1/computers/{name}/secrets/{id}",
+    params(Named, ("id" = String, Path)), request_body = Object,
+    responses((status = 204, description = "Done")))]
 pub(super) async fn set_own(
     client: Client,
     Path((name, id)): Path<(String, String)>,
@@ -31,8 +39,12 @@ pub(super) async fn set_own(
     change(&client, Some(&name), id, Some(secret)).await
 }
 
-/// Deletes a computer's secret. Scope: manage.
-#[utoipa::path(delete, path = "/v1/computers/{name}/secrets/{id}", params(("name" = String, Path), ("id" = String, Path)), responses((status = 204)))]
+/// Delete a computer's secret
+///
+/// Takes the scope `manage`.
+#[utoipa::path(delete, path = "/v1/computers/{name}/secrets/{id}",
+    params(Named, ("id" = String, Path)),
+    responses((status = 204, description = "Done")))]
 pub(super) async fn remove_own(
     client: Client,
     Path((name, id)): Path<(String, String)>,
@@ -40,14 +52,20 @@ pub(super) async fn remove_own(
     change(&client, Some(&name), id, None).await
 }
 
-/// The names of the secrets for all of the owner's computers. Scope: read.
-#[utoipa::path(get, path = "/v1/secrets", responses((status = 200, body = Vec<SecretName>)))]
+/// List the secrets for all computers
+///
+/// Their names alone. Takes the scope `read`.
+#[utoipa::path(get, path = "/v1/secrets",
+    responses((status = 200, body = Vec<SecretName>)))]
 pub(super) async fn list_shared(client: Client) -> Answer<Json<Vec<SecretName>>> {
     Ok(Json(client.home(Scope::Read)?.secret_names(None)?))
 }
 
-/// Stores `{"value": …}` as a secret for all of the owner's computers. Scope: manage.
-#[utoipa::path(put, path = "/v1/secrets/{id}", params(("id" = String, Path)), request_body = Object, responses((status = 204)))]
+/// Store a secret for all computers
+///
+/// The body is `{"value": …}`. Takes the scope `manage`.
+#[utoipa::path(put, path = "/v1/secrets/{id}", params(("id" = String, Path)), request_body = Object,
+    responses((status = 204, description = "Done")))]
 pub(super) async fn set_shared(
     client: Client,
     Path(id): Path<String>,
@@ -56,8 +74,11 @@ pub(super) async fn set_shared(
     change(&client, None, id, Some(secret)).await
 }
 
-/// Deletes such a secret. Scope: manage.
-#[utoipa::path(delete, path = "/v1/secrets/{id}", params(("id" = String, Path)), responses((status = 204)))]
+/// Delete a secret for all computers
+///
+/// Takes the scope `manage`.
+#[utoipa::path(delete, path = "/v1/secrets/{id}", params(("id" = String, Path)),
+    responses((status = 204, description = "Done")))]
 pub(super) async fn remove_shared(client: Client, Path(id): Path<String>) -> Answer<StatusCode> {
     change(&client, None, id, None).await
 }
