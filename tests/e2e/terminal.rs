@@ -11,14 +11,14 @@ use rustix::termios::{self, LocalModes, Winsize};
 use crate::lab::{Lab, eventually, is_running};
 
 /// A host shell script with a terminal of its own.
-struct Terminal {
-    master: File,
+pub(crate) struct Terminal {
+    pub(crate) master: File,
     child: Child,
     unread: String,
 }
 
 impl Terminal {
-    fn new(lab: &Lab, script: &str) -> Self {
+    pub(crate) fn new(lab: &Lab, script: &str) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = pty::openpt(flags).unwrap();
         pty::unlockpt(&master).unwrap();
@@ -29,13 +29,13 @@ impl Terminal {
         Self { master: master.into(), child, unread: String::new() }
     }
 
-    fn press(&mut self, keys: &str) {
+    pub(crate) fn press(&mut self, keys: &str) {
         self.master.write_all(keys.as_bytes()).unwrap();
     }
 
     /// Reads up to the end of `text`, and returns what came before it.
     #[track_caller]
-    fn expect(&mut self, text: &str) -> String {
+    pub(crate) fn expect(&mut self, text: &str) -> String {
         while !self.unread.contains(text) {
             let limit = Timespec { tv_sec: 60, tv_nsec: 0 };
             let ready =

@@ -3,6 +3,7 @@
 mod api;
 mod guards;
 mod keys;
+mod remote;
 mod runs;
 
 use std::io::{BufRead, BufReader, Read};

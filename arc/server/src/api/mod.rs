@@ -24,9 +24,9 @@ use crate::app::App;
 /// A computer, in a path.
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
-struct Named {
+pub(crate) struct Named {
     /// The computer.
-    name: String,
+    pub name: String,
 }
 
 /// A session, in a path.
