@@ -6,6 +6,9 @@ use std::os::unix::ffi::OsStringExt;
 
 use arc_aos::mail::{self, Letter, MAX_TEXT, Message, Progress};
 use arc_aos::{Context as _, Error, ErrorKind, Result};
+use arc_owner::Computer;
+use arc_owner::remote::Served;
+use serde_json::json;
 
 use crate::args::messages::{Command, List, Send};
 use crate::context::{Context, User};
@@ -13,6 +16,12 @@ use crate::{args, output};
 
 /// How much of a text fits in a column.
 const SHOWN: usize = 40;
+
+/// Where a message was stored.
+enum Mailbox<'a> {
+    Here(Box<Computer>),
+    There(Served<'a>),
+}
 
 pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
     match command {
@@ -22,19 +31,32 @@ pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
 }
 
 fn send(context: &Context, args: Send) -> Result<()> {
-    let (computer, [text]) = args::named(context, args.words, "send [NAME] TEXT")?;
-    let (operator, session, name) = (context.operator()?, args.session.session, computer.name());
-    let letter = Letter {
-        session: session.clone(),
-        sender: "local".into(),
-        text: read(text)?,
-        key: args.key,
+    let (session, usage) = (args.session.session, "send [NAME] TEXT");
+    let letter = |text| {
+        let (session, sender) = (session.clone(), "local".into());
+        Ok::<_, Error>(Letter { session, sender, text: read(text)?, key: args.key })
     };
-    let mut message = operator.post(&computer, letter, Some(&mut User))?;
-    if !computer.settings().has_agent() {
-        let cause = format!("{name} has no agent, so the message waits for a run of `arc recv`");
-        output::warn(&Error::failed(cause).fix(format!("arc set {name} --on-message CMD")));
-    }
+    let (name, mut message, mailbox) = match (context.home.link(), &args.words[..]) {
+        // A key that may only send cannot read the computer.
+        (Some(link), [name, text]) => {
+            let name = name.to_string_lossy().into_owned();
+            let (there, Letter { text, key, .. }) =
+                (link.computer(&name)?.session(&session)?, letter(text.clone())?);
+            let message = there.call("POST", "/messages", &json!({"text": text, "key": key}))?;
+            (name, message, Mailbox::There(there))
+        }
+        _ => {
+            let (computer, [text]) = args::named(context, args.words, usage)?;
+            let name = computer.name().to_owned();
+            let message = context.operator()?.post(&computer, letter(text)?, Some(&mut User))?;
+            if !computer.settings().has_agent() {
+                let cause =
+                    format!("{name} has no agent, so the message waits for a run of `arc recv`");
+                output::warn(&Error::failed(cause).fix(format!("arc set {name} --on-message CMD")));
+            }
+            (name, message, Mailbox::Here(computer.into()))
+        }
+    };
     if !args.wait && args.timeout.is_none() {
         return output::either(args.json, &message, message.id);
     }
@@ -43,8 +65,13 @@ fn send(context: &Context, args: Send) -> Result<()> {
         cause: format!("message {id} is stored, but has no reply yet: {error}"),
         ..error
     };
-    message =
-        operator.reply(&computer, &session, id, args.timeout, Some(&mut User)).map_err(stored)?;
+    let replied = match mailbox {
+        Mailbox::Here(computer) => {
+            context.operator()?.reply(&computer, &session, id, args.timeout, Some(&mut User))
+        }
+        Mailbox::There(session) => session.reply(id, args.timeout),
+    };
+    message = replied.map_err(stored)?;
     output::done(args.json, &message)?;
     let see = format!("see `arc messages {name} --session {session}`");
     match message.state {
@@ -61,8 +88,11 @@ fn send(context: &Context, args: Send) -> Result<()> {
 }
 
 fn list(context: &Context, args: List) -> Result<()> {
-    let computer = context.computer(args.name.as_deref())?;
-    let messages = mail::list(computer.store(), &args.session.session, args.limit)?;
+    let (computer, session) = (context.computer(args.name.as_deref())?, &args.session.session);
+    let messages = match context.served(Some(computer.name()))? {
+        Some(there) => there.session(session)?.get(&format!("/messages?limit={}", args.limit)),
+        None => mail::list(computer.store(), session, args.limit),
+    }?;
     if args.json {
         return output::json(&messages);
     }

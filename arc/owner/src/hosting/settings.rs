@@ -46,7 +46,7 @@ impl Home {
             }
         }
         // A command that is not marked so brings in the host program of that name.
-        let is_new_command = new.command != old.command;
+        let is_new_command = (&new.command, &new.on_message) != (&old.command, &old.on_message);
         let imported = match tenant.has_host {
             true => new.imported,
             false => old.imported || is_new_command,

@@ -1,11 +1,17 @@
 //! A server's computer by its name alone, for what takes no signature and reads no log.
 
+use std::time::{Duration, Instant};
+
 use arc_aos::Result;
+use arc_aos::mail::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Link, route};
 use crate::words;
+
+/// A proxy may cut a request that is quiet for longer.
+const LONGEST_WAIT: Duration = Duration::from_secs(25);
 
 /// The routes of one computer, or of one of its sessions.
 pub struct Served<'a> {
@@ -31,7 +37,20 @@ impl Served<'_> {
         self.call("GET", rest, &())
     }
 
-    /// As [`Link::call`], beneath it.
+    /// A message of this session once it is answered or failed, or as it stands after `timeout`.
+    pub fn reply(&self, id: u64, timeout: Option<Duration>) -> Result<Message> {
+        let began = Instant::now();
+        loop {
+            let left = timeout.map_or(Duration::MAX, |all| all.saturating_sub(began.elapsed()));
+            let wait = left.min(LONGEST_WAIT).as_millis().max(1);
+            let message: Message = self.get(&format!("/messages/{id}?wait={wait}ms"))?;
+            if message.state.is_final() || left <= LONGEST_WAIT {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Sends JSON, or with `()` nothing, to `rest`, and reads JSON.
     pub fn call<T: DeserializeOwned>(
         &self,
         method: &str,

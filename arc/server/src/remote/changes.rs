@@ -18,11 +18,13 @@ use crate::tokens::Scope;
 /// Get this host's card
 ///
 /// It is for the key's owner, and says what a computer must fit to move here.
-/// Takes the scope `manage`.
+/// Takes the scopes `read` and `manage`.
 #[utoipa::path(get, path = "/v1/host",
     responses((status = 200, body = Berth)))]
 pub(super) async fn host(client: Client) -> Answer<Json<Berth>> {
     let home = client.home(Scope::Manage)?.clone();
+    // Whoever makes or moves a computer must be able to verify it afterwards.
+    client.need(Scope::Read)?;
     let berth = blocking(move || home.berth()).await?;
     Ok(Json(Berth { owner: Some(client.token.owner), ..berth }))
 }
