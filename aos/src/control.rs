@@ -274,6 +274,9 @@ pub(crate) enum Request {
     Adopt(String, Did),
     /// Forwards a port into a session's sandbox, until the connection ends.
     Port(String, Port),
+    /// Wakes a session, and connects to a port in it. After [`Reply::Done`] and one byte from the
+    /// client, this connection is that one.
+    Dial(Box<Summons>, Port),
     /// Stops everything, and ends the keeper.
     Quit,
     Run(Box<Machine>, Box<Job>, Orders),
@@ -294,6 +297,23 @@ pub(crate) enum Request {
     Note(String),
     /// The answer to [`Reply::Cold`].
     Author(Author),
+}
+
+impl Request {
+    /// The session that this may let anything into, or change the disk of.
+    pub(crate) fn uses(&self) -> Option<&str> {
+        Some(match self {
+            Self::Summon(summons) if !summons.agent.is_empty() => &summons.machine.session,
+            Self::Dial(summons, _) => &summons.machine.session,
+            Self::Run(machine, ..) => &machine.session,
+            Self::Visit(machine) => &machine.session,
+            Self::Post(Letter { session, .. }, _)
+            | Self::Port(session, _)
+            | Self::World(session, ..)
+            | Self::Hold(session, true) => session,
+            _ => return None,
+        })
+    }
 }
 
 /// From a client that sees a run.

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use arc_spec::Digest;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Result, Store, files};
+use crate::{Context, Result, Store, bell, files};
 
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -33,6 +33,7 @@ pub fn claim(store: &Store, session: &str) -> Result<bool> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         removed => removed
             .and_then(|()| File::open(store.session(session))?.sync_all())
+            .map(|()| bell::ring(store))
             .map(|()| true)
             .cannot("take from the pool", session),
     }

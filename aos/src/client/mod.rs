@@ -115,6 +115,19 @@ impl Connection {
         }
     }
 
+    /// Wakes a session, and connects to a port in it. The session stays up while that is open.
+    pub fn dial(
+        mut self,
+        summons: Summons,
+        port: Port,
+        caller: &mut dyn Caller,
+    ) -> Result<UnixStream> {
+        self.ask(&Request::Dial(Box::new(summons), port), Some(caller))?;
+        // Until this, the keeper sends nothing that could be lost in the buffer.
+        self.stream.get_ref().write_all(&[0]).map_err(|_| self.lost())?;
+        Ok(self.stream.into_inner())
+    }
+
     /// Stops everything at once, and ends the keeper.
     pub fn quit(self) -> Result<()> {
         self.request(&Request::Quit, None)

@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use arc_afs::fuse;
 use arc_spec::SignedOrder;
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::MutexGuard;
 
 use super::desk::Desk;
-use super::port::Forwarder;
+use super::port::{self, Forwarder};
 use super::run::{Run, Viewer};
 use super::{Keeper, hello, wire};
 use crate::backend::Author;
 use crate::control::{Reply, Request, Status, Uplink};
 use crate::mail::Mailbox;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Context, Error, ErrorKind, Result, spare};
 
 /// How long a client may keep others waiting. One that is suspended loses its place.
 const ANSWER_TIME: Duration = Duration::from_secs(30);
@@ -63,6 +64,9 @@ impl Client {
             turn = Some(keeper.turn.lock().await);
             self.tell(&Reply::Done).await;
             request = self.request().await?;
+        }
+        if let Some(session) = request.uses() {
+            spare::claim(&keeper.store, session)?;
         }
         match request {
             Request::Status => return Ok(Some(Reply::Status(status(keeper)))),
@@ -116,6 +120,19 @@ impl Client {
                 let forwarder = Forwarder::open(keeper, &session, None, port).await?;
                 self.tell(&Reply::Listening(forwarder.port.host)).await;
                 self.until_done(keeper).await;
+            }
+            Request::Dial(summons, port) => {
+                let name = summons.machine.session.clone();
+                let session = keeper.session(&name);
+                let _busy = session.presence.engage();
+                session.summon(keeper, *summons, self).await?;
+                let (mut inner, _open) = port::reach(keeper, &name, port).await?;
+                self.tell(&Reply::Done).await;
+                let mut outer = wire::unframed(&mut self.receiver, &mut self.sender);
+                if outer.read_u8().await.is_ok() {
+                    let _ = tokio::io::copy_bidirectional(&mut outer, &mut inner).await;
+                }
+                return Ok(None);
             }
             Request::Quit => keeper.quit(Duration::ZERO).await,
             Request::Run(machine, job, orders) => {

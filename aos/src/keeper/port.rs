@@ -6,19 +6,49 @@ use std::time::Duration;
 
 use arc_guest::net::MAX_STREAMS;
 use arc_spec::{Action, Entry};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::Keeper;
 use crate::control::Port;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, ambient};
+
+/// How many seconds a run may take to listen, and how often its port is tried meanwhile.
+const STARTING: i64 = 30;
+const REDIAL: Duration = Duration::from_millis(20);
 
 /// A port that is open. Dropping this closes it, and cuts its connections.
 pub(super) struct Forwarder {
     pub port: Port,
-    keeper: Arc<Keeper>,
-    entry: Entry,
     task: JoinHandle<()>,
+    _opening: Opening,
+}
+
+/// A `port.open` in the log, which dropping this closes.
+pub(super) struct Opening(Arc<Keeper>, Entry);
+
+/// Connects to a port of a session that is up, as soon as something listens there.
+pub(super) async fn reach(
+    keeper: &Arc<Keeper>,
+    session: &str,
+    port: Port,
+) -> Result<(impl AsyncRead + AsyncWrite + Unpin + use<>, Opening)> {
+    let (opening, began) =
+        (Opening::record(keeper, session, None, port)?, ambient::now().seconds());
+    while let Some(sandbox) = keeper.session(session).sandbox() {
+        if let Some(stream) = sandbox.net.dial(port.guest).await {
+            return Ok((stream, opening));
+        }
+        let latest = sandbox.live_runs().iter().map(|run| run.facts.about.started.seconds()).max();
+        if latest.is_none_or(|latest| latest.min(began) + STARTING < ambient::now().seconds()) {
+            break;
+        }
+        tokio::time::sleep(REDIAL).await;
+    }
+    let name = keeper.store.name();
+    Err(Error::input(format!("nothing listens on port {} of {name}", port.guest))
+        .fix(format!("see `arc ps {name}`")))
 }
 
 impl Forwarder {
@@ -35,19 +65,29 @@ impl Forwarder {
         };
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.host)).await.map_err(refuse)?;
         let port = Port { host: listener.local_addr().map_err(refuse)?.port(), ..port };
-        let entry = keeper.monitor.entry(Action::PortOpen, session);
-        let entry = Entry { port: Some(port), run: run.map(String::from), ..entry };
-        keeper.monitor.record(entry.clone())?;
+        let _opening = Opening::record(keeper, session, run, port)?;
         let task = tokio::spawn(accept(keeper.clone(), session.into(), listener, port.guest));
-        Ok(Self { port, keeper: keeper.clone(), entry, task })
+        Ok(Self { port, task, _opening })
     }
 }
 
 impl Drop for Forwarder {
     fn drop(&mut self) {
         self.task.abort();
-        let _ =
-            self.keeper.monitor.report(Entry { action: Action::PortClose, ..self.entry.clone() });
+    }
+}
+
+impl Opening {
+    fn record(keeper: &Arc<Keeper>, session: &str, run: Option<&str>, port: Port) -> Result<Self> {
+        let entry = keeper.monitor.entry(Action::PortOpen, session);
+        let entry = Entry { port: Some(port), run: run.map(String::from), ..entry };
+        keeper.monitor.record(entry.clone()).map(|()| Self(keeper.clone(), entry))
+    }
+}
+
+impl Drop for Opening {
+    fn drop(&mut self) {
+        let _ = self.0.monitor.report(Entry { action: Action::PortClose, ..self.1.clone() });
     }
 }
 

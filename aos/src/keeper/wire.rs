@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use arc_guest::protocol;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 
 pub(super) struct Receiver {
@@ -25,6 +25,14 @@ pub(super) fn split(stream: tokio::net::UnixStream) -> (Receiver, Sender) {
 pub(super) fn adopt(stream: UnixStream) -> io::Result<(Receiver, Sender)> {
     stream.set_nonblocking(true)?;
     tokio::net::UnixStream::from_std(stream).map(split)
+}
+
+/// The stream itself, from the end of the last frame.
+pub(super) fn unframed<'a>(
+    receiver: &'a mut Receiver,
+    sender: &'a mut Sender,
+) -> impl AsyncRead + AsyncWrite + Unpin + 'a {
+    tokio::io::join(&mut receiver.reader, &mut sender.0)
 }
 
 impl Receiver {

@@ -6,7 +6,7 @@ use arc_spec::{
 };
 
 use super::{Door, Price, Stop};
-use crate::Result;
+use crate::{Result, bell};
 
 /// The mount that comes closest to allowing a request.
 pub(crate) struct Choice {
@@ -144,7 +144,7 @@ impl Door {
     pub(crate) fn put(&self, question: Entry) -> Result<u64> {
         let mut books = self.monitor.books.lock();
         let now = books.now();
-        books.record(question, now)
+        books.record(question, now).inspect(|_| bell::ring(&self.monitor.store))
     }
 }
 

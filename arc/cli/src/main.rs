@@ -102,6 +102,7 @@ fn dispatch(server: &Server, verb: &str, command: Command) -> Result<u8> {
         Command::Renew(args) => moving::renew(&context()?, args),
         Command::Host(args::moving::Host::Card(_)) => moving::card(&context()?),
         Command::Serving(command) => commands::serving::run(&context()?, command),
+        Command::Waking(command) => commands::waking::run(&context()?, command),
         Command::Doctor(args) => doctor::doctor(args),
         Command::Completions { shell } => args::completions(shell),
     };

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use arc_aos::backend::Author;
 use arc_aos::client::{Attached, Caller, Connection, Launcher};
-use arc_aos::control::{Agent, Job, Machine, Summons, Uplink};
+use arc_aos::control::{Agent, Job, Machine, Port, Summons, Uplink};
 use arc_aos::mail::{self, Letter, Message};
 use arc_aos::{Error, ErrorKind, Result, ambient};
 
@@ -121,6 +122,12 @@ impl Operator {
             }
             has_waited = true;
         }
+    }
+
+    /// Wakes a session, and connects to a port in it.
+    pub fn dial(&self, computer: &Computer, session: &str, port: Port) -> Result<UnixStream> {
+        let summons = self.summons(computer, session, false)?;
+        Connection::open(computer.store(), self.launcher)?.dial(summons, port, &mut Unattended)
     }
 
     fn summons(&self, computer: &Computer, session: &str, keep: bool) -> Result<Summons> {

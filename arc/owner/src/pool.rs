@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use arc_aos::client::{Connection, Launcher};
+use arc_aos::control::{After, Machine, Policy};
 use arc_aos::{Error, Result, ambient, bell, files, spare};
 use arc_spec::Digest;
 use serde::{Deserialize, Serialize};
@@ -80,7 +81,6 @@ impl Computer {
         if self.pool()?.is_some() {
             for session in self.spares(snapshot)? {
                 if spare::claim(self.store(), &session)? {
-                    bell::ring(self.store());
                     return Ok(session);
                 }
             }
@@ -121,7 +121,9 @@ impl Operator {
     pub fn warm(&self, computer: &Computer, name: &str) -> Result<()> {
         let Some(pool) = computer.pool()? else { return Ok(()) };
         let from = computer.origin(pool.snapshot.as_deref())?;
-        let machine = self.machine(computer, name)?;
+        // Its first user brings the computer's own policy.
+        let policy = Policy { pause_after: After::Never, sleep_after: After::Never };
+        let machine = Machine { policy, ..self.machine(computer, name)? };
         computer.make_session(name, from.as_ref(), self.launcher)?;
         spare::mark(computer.store(), name, computer.recipe(from.as_ref())?)?;
         Connection::open(computer.store(), self.launcher)?.start(machine, &mut Unattended)

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use crate::guard::Limits;
 use crate::listen::Transport;
 use crate::metrics::Traffic;
-use crate::wake::Scheduler;
+use crate::wake::{Scheduler, Waking};
 use crate::watcher::Watcher;
 
 /// How a server is set up.
@@ -23,6 +23,8 @@ pub struct Config {
     pub transport: Transport,
     /// How many requests a key may make in a second.
     pub rate: u32,
+    /// How many sessions may be awake, and who is told that something waits.
+    pub waking: Waking,
     /// Tells the operator of something that went wrong with no request to answer for it.
     pub warn: fn(&Error),
 }

@@ -25,3 +25,4 @@ mod watcher;
 pub use app::Config;
 use arc_owner::reports::wire;
 pub use listen::{Transport, serve, url};
+pub use wake::{Waking, hook_path};

@@ -11,9 +11,9 @@ use axum::http::{Method, StatusCode, header};
 use axum::response::IntoResponse;
 use parking_lot::Mutex;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
@@ -22,6 +22,7 @@ use crate::app::{App, blocking};
 use crate::auth::Client;
 use crate::failure::Answer;
 use crate::tokens::Scope;
+use crate::wake::Counts;
 
 const FORMAT: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const STATES: [&str; 6] = ["running", "paused", "hibernated", "stopped", "moved", "copy"];
@@ -79,11 +80,29 @@ pub(crate) async fn scrape(State(app): State<App>, client: Client) -> Answer<imp
             registry.register("http_requests", "Requests answered", answered);
             registry.register("http_request_seconds", "Time until an answer began", seconds);
         }
+        // These are of every owner's sessions, so they are for the operator alone.
+        if client.home(Scope::Read).is_ok_and(|home| home.path() == app.config.home.path()) {
+            capacity(&mut registry, app.scheduler.counts());
+        }
         let mut text = String::new();
         encode(&mut text, &registry).map_err(Error::failed)?;
         Ok(([(header::CONTENT_TYPE, FORMAT)], text))
     })
     .await
+}
+
+fn capacity(registry: &mut Registry, counts: Counts) {
+    let Counts { awake, queued, wakes, refusals, preemptions, firings } = counts;
+    registry.register("awake", "Sessions that are up or starting", ConstGauge::new(awake));
+    registry.register("queued", "Sessions that wait for room", ConstGauge::new(queued));
+    for (name, help, count) in [
+        ("wakes", "Sessions that were given room", wakes),
+        ("refusals", "Requests refused for want of room", refusals),
+        ("preemptions", "Sessions put to sleep to make room", preemptions),
+        ("firings", "Timers that have fired", firings),
+    ] {
+        registry.register(name, help, ConstCounter::new(count));
+    }
 }
 
 fn describe(registry: &mut Registry, computers: &[Shown]) {

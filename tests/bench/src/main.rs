@@ -4,6 +4,7 @@
 mod gateway;
 mod moving;
 mod rows;
+mod serve;
 mod spawn;
 mod startup;
 mod vm;
@@ -15,13 +16,14 @@ use tempfile::TempDir;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 6] = [
+const BENCHMARKS: [(&str, Benchmark); 7] = [
     ("startup", startup::run),
     ("spawn", spawn::run),
     ("rows", rows::run),
     ("gateway", gateway::run),
     ("moving", moving::run),
     ("vm", vm::run),
+    ("serve", serve::run),
 ];
 
 /// The release binary, with a home and a project folder of its own.

@@ -36,13 +36,20 @@ pub(crate) fn run(lab: &Lab) {
 }
 
 /// Times each case, which has a name and may have a target, and prints its ratio to the first.
-pub(crate) fn compare<T, const N: usize>(
+pub(crate) fn compare<T, const N: usize>(cases: [(&str, T, Option<f64>); N], run: impl FnMut(&T)) {
+    compare_after(cases, || (), run);
+}
+
+/// The same, with `prepare` before each, which is not timed.
+pub(crate) fn compare_after<T, const N: usize>(
     cases: [(&str, T, Option<f64>); N],
+    prepare: impl Fn(),
     mut run: impl FnMut(&T),
 ) {
     let mut samples = [(); N].map(|()| Vec::new());
     for round in 0..WARM_UP + ROUNDS {
         for ((_, case, _), samples) in cases.iter().zip(&mut samples) {
+            prepare();
             std::thread::sleep(PAUSE);
             let start = Instant::now();
             run(case);

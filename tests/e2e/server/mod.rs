@@ -1,10 +1,13 @@
 //! `arc serve`, on a port of the loopback that it picks.
 
 mod api;
+mod capacity;
 mod guards;
 mod keys;
 mod remote;
 mod runs;
+mod survival;
+mod waking;
 
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Stdio};

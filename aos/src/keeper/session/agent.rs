@@ -13,7 +13,7 @@ use crate::keeper::run::{Run, Viewer};
 use crate::keeper::sandbox::Sandbox;
 use crate::keeper::{Keeper, job};
 use crate::mail::{MAX_TEXT, Mailbox, Message, Record};
-use crate::{Error, Result, ambient, mail};
+use crate::{Error, Result, ambient, mail, spare};
 
 /// How much of a handler's standard error is kept, to say why it failed.
 const LAST_WORDS: usize = 1024;
@@ -35,12 +35,14 @@ impl Session {
             return Ok(None);
         }
         let was_kept = before.is_some_and(|sandbox| sandbox.is_kept());
+        // Once it is used, a pool's session sleeps as one that was woken for that use.
+        let is_spare = spare::recipe(&keeper.store, &name).is_some();
         let jobs = agent.command.iter().chain(&agent.on_message);
         let (tools, agent) = (jobs.flat_map(|job| job.tools.clone()).collect(), Arc::new(agent));
         let lasting = machine.tools.clone();
         let sandbox = self.up(keeper, machine, tools, client).await?;
         self.presence.change(|signs| {
-            signs.stay.is_woken = !keep && (signs.stay.is_woken || !was_kept);
+            signs.stay.is_woken = is_spare || !keep && (signs.stay.is_woken || !was_kept);
             (signs.stay.agent, signs.stay.tools) = (agent.clone(), lasting);
         });
         if !agent.is_empty() {

@@ -17,6 +17,7 @@ pub(crate) mod runs;
 pub(crate) mod serving;
 pub(crate) mod sleep;
 pub(crate) mod volumes;
+pub(crate) mod waking;
 pub(crate) mod witness;
 pub(crate) mod world;
 
@@ -168,6 +169,8 @@ pub(crate) enum Command {
     Renew(world::Revoke),
     #[command(flatten)]
     Serving(serving::Command),
+    #[command(flatten)]
+    Waking(waking::Command),
     /// This home as a host
     #[command(subcommand)]
     Host(moving::Host),

@@ -38,6 +38,8 @@ pub(crate) struct Serve {
     /// How many requests each key may make in a second, with five seconds' worth at once
     #[arg(long, value_name = "N", default_value = "200", value_parser = clap::value_parser!(u32).range(1..))]
     pub rate: u32,
+    #[command(flatten)]
+    pub waking: super::waking::Waking,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

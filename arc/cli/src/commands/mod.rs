@@ -26,6 +26,7 @@ pub(crate) mod sleep;
 pub(crate) mod snapshots;
 pub(crate) mod verify;
 pub(crate) mod volumes;
+pub(crate) mod waking;
 pub(crate) mod why;
 pub(crate) mod witness;
 pub(crate) mod world;

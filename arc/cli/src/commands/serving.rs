@@ -38,6 +38,7 @@ fn serve(context: &Context, args: Serve) -> Result<()> {
         operator: context.operator()?,
         transport,
         rate: args.rate,
+        waking: args.waking.into(),
         warn: output::warn,
     };
     arc_server::serve(config, args.listen, |url| {

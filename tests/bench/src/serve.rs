@@ -1,0 +1,167 @@
+//! What computers cost a server asleep and awake, and how soon one that has stopped answers.
+//!
+//! `ARC_BENCH_COMPUTERS` gives another number of sleeping computers. A tenth as many are woken.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::Lab;
+use crate::startup::{self, BUBBLEWRAP};
+
+const COMPUTERS: usize = 1000;
+
+struct Server {
+    process: Child,
+    address: String,
+    key: String,
+}
+
+enum Way {
+    Bubblewrap,
+    Command,
+    Http,
+}
+
+pub(crate) fn run(lab: &Lab) {
+    let count = std::env::var("ARC_BENCH_COMPUTERS").map_or(COMPUTERS, |it| it.parse().unwrap());
+    let names: Vec<String> = (0..count).map(|number| format!("c{number}")).collect();
+    // A timer makes the server keep a task for each, which is the most that a sleeper costs it.
+    for name in &names {
+        lab.run(&lab.arc, &format!("create {name} --on-message cat --sleep-after 1ms"));
+        let mut add = lab.command(&lab.arc, &format!("trigger add {name} --at 365d"));
+        assert!(add.output().unwrap().status.success());
+    }
+    let server = Server::start(lab);
+    asleep(lab, &server, &names);
+    replies(lab, &server, &names);
+    awake(lab, &server, &names[..count.div_ceil(10)]);
+}
+
+/// Each has been woken once, so the server is measured as use has left it.
+fn asleep(lab: &Lab, server: &Server, names: &[String]) {
+    names.iter().for_each(|name| server.ask(name));
+    until("no keeper is left", || {
+        keepers(lab).is_empty() && family(server.process.id()).len() == 1
+    });
+    let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+    let [now, peak] = ["VmRSS:", "VmHWM:"].map(|field| mebibytes(&status, field));
+    println!("{} asleep: no process but the server", names.len());
+    println!("  its RSS: {now:.1} MiB, and {peak:.1} MiB at most  {}", verdict(peak, 100.0));
+}
+
+/// The computers take turns, and each is seen to have no keeper before its own.
+fn replies(lab: &Lab, server: &Server, names: &[String]) {
+    let cases = [
+        ("bubblewrap", Way::Bubblewrap, None),
+        ("arc send --wait", Way::Command, Some(5.0)),
+        ("POST, with wait", Way::Http, Some(5.0)),
+    ];
+    let mut names = names.iter().cycle();
+    let rest = || until("no keeper is left", || keepers(lab).is_empty());
+    startup::compare_after(cases, rest, |way| match (way, names.next().unwrap()) {
+        (Way::Bubblewrap, _) => lab.run(Path::new("bwrap"), BUBBLEWRAP),
+        (Way::Command, name) => {
+            let done = lab.command(&lab.arc, &format!("send {name} ping --wait")).output();
+            assert_eq!(done.unwrap().stdout.trim_ascii(), b"ping");
+        }
+        (Way::Http, name) => server.ask(name),
+    });
+}
+
+/// Each has a keeper, and a sandbox in which a shell waits in `arc recv`.
+fn awake(lab: &Lab, server: &Server, names: &[String]) {
+    for name in names {
+        let mut set =
+            lab.command(&lab.arc, &format!("set {name} --sleep-after never --pause-after never"));
+        let agent = r#"sh -c 'while text=$(arc recv); do arc reply "$text"; done'"#;
+        assert!(set.args(["--on-message", "", "--command", agent]).status().unwrap().success());
+        server.ask(name);
+    }
+    let keepers = keepers(lab);
+    assert_eq!(keepers.len(), names.len());
+    let processes: Vec<u32> = keepers.into_iter().flat_map(family).collect();
+    let rollups =
+        processes.iter().flat_map(|pid| fs::read_to_string(format!("/proc/{pid}/smaps_rollup")));
+    let rollups: Vec<String> = rollups.collect();
+    let each =
+        |field| rollups.iter().map(|it| mebibytes(it, field)).sum::<f64>() / names.len() as f64;
+    let (pss, rss) = (each("Pss:"), each("Rss:"));
+    println!("{} awake: {} processes", names.len(), rollups.len());
+    println!("  PSS for each computer: {pss:.1} MiB  {}", verdict(pss, 15.0));
+    println!("  RSS, which counts shared pages again for each: {rss:.1} MiB");
+    names.iter().for_each(|name| lab.run(&lab.arc, &format!("stop {name}")));
+}
+
+impl Server {
+    fn start(lab: &Lab) -> Self {
+        let key = lab.command(&lab.arc, "token create").output().unwrap().stdout;
+        let mut serve = lab.command(&lab.arc, "serve --listen 127.0.0.1:0");
+        let mut process = serve.stdout(Stdio::piped()).spawn().unwrap();
+        let url = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let address = url.trim_start_matches("http://").into();
+        Self { process, address, key: String::from_utf8(key).unwrap().trim().into() }
+    }
+
+    /// Sends a message on a new connection, and checks its reply.
+    fn ask(&self, name: &str) {
+        let (Self { address, key, .. }, body) = (self, r#"{"text": "ping", "wait": "60s"}"#);
+        let request = format!(
+            "POST /v1/computers/{name}/sessions/main/messages HTTP/1.1\r\nhost: {address}\r\n\
+            authorization: Bearer {key}\r\ncontent-type: application/json\r\n\
+            content-length: {}\r\nconnection: close\r\n\r\n{body}",
+            body.len()
+        );
+        let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
+        stream.write_all(request.as_bytes()).unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.contains(r#""reply":"ping""#), "{answer}");
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// The keepers of the lab's home, whoever started them.
+fn keepers(lab: &Lab) -> Vec<u32> {
+    let start = format!("arc\0--keeper\0{}\0", lab.folder.path().join("arc").display());
+    let pids = fs::read_dir("/proc").unwrap().flatten();
+    let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_keeper = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.starts_with(start.as_bytes()))
+    };
+    pids.filter(is_keeper).collect()
+}
+
+/// A process and all that descend from it.
+fn family(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
+    let children = lists.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
+    children.chain([pid]).collect()
+}
+
+fn mebibytes(text: &str, field: &str) -> f64 {
+    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
+    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
+}
+
+fn verdict(figure: f64, target: f64) -> String {
+    format!("target {target}, {}", if figure < target { "met" } else { "MISSED" })
+}
+
+fn until(what: &str, holds: impl Fn() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(60), "it never came true that {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
