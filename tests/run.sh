@@ -39,6 +39,9 @@ page/test.sh "$arc"
 echo "Schemathesis, on the HTTP API"
 tests/api/run.sh "$arc"
 
+echo "The console, in Chromium"
+tests/console/run.sh "$arc"
+
 echo "Real agents and clients, through the gateway"
 tests/agents/run.sh "$arc"
 

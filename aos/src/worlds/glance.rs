@@ -78,6 +78,7 @@ impl Glance {
                 names.push(Name { name, kind: "folder".into(), size: 0 });
             }
         }
+        names.sort_by(|one, other| one.name.cmp(&other.name));
         Ok(Self {
             names,
             next: next.map(|cursor| cursor.to_string()),

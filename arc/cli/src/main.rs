@@ -103,6 +103,7 @@ fn dispatch(server: &Server, verb: &str, command: Command) -> Result<u8> {
         Command::Host(args::moving::Host::Card(_)) => moving::card(&context()?),
         Command::Serving(command) => commands::serving::run(&context()?, command),
         Command::Waking(command) => commands::waking::run(&context()?, command),
+        Command::Pairing(command) => commands::pairing::run(&context()?, command),
         Command::Doctor(args) => doctor::doctor(args),
         Command::Completions { shell } => args::completions(shell),
     };

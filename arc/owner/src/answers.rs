@@ -2,7 +2,7 @@
 
 use arc_aos::{Error, Result, ambient};
 use arc_spec::{
-    Allow, Budget, GrantId, Held, Hide, Mount, Options, Order, Plea, Question, Site, Standing,
+    Allow, Budget, Did, GrantId, Held, Hide, Mount, Options, Order, Plea, Question, Site, Standing,
     State, Terms, WorldPath,
 };
 
@@ -118,6 +118,15 @@ impl Signer {
     pub fn settle(&mut self, began: u64, happened: bool) -> Result<()> {
         let list = format!("list them with `arc effects {}`", self.name());
         self.add(Order::Settle { began, happened }, None).map_err(|error| error.fix(list))
+    }
+
+    /// Pairs the browser with this key, or unpairs it. What is so already takes no order.
+    pub fn pair(&mut self, browser: &Did, paired: bool) -> Result<()> {
+        if self.state().is_paired(browser) == paired {
+            return Ok(());
+        }
+        let order = if paired { Order::Pair } else { Order::Unpair };
+        self.add(order(browser.clone()), None)
     }
 
     /// Lifts the computer's mark.

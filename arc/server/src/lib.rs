@@ -24,5 +24,6 @@ mod watcher;
 
 pub use app::Config;
 use arc_owner::reports::wire;
+pub use console::Invitation;
 pub use listen::{Transport, serve, url};
 pub use wake::{Waking, hook_path};

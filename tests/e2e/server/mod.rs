@@ -2,6 +2,7 @@
 
 mod api;
 mod capacity;
+mod console;
 mod guards;
 mod keys;
 mod remote;

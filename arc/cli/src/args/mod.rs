@@ -9,6 +9,7 @@ pub(crate) mod identity;
 pub(crate) mod messages;
 pub(crate) mod moving;
 pub(crate) mod outside;
+pub(crate) mod pairing;
 #[cfg(test)]
 mod reference;
 pub(crate) mod remote;
@@ -171,6 +172,8 @@ pub(crate) enum Command {
     Serving(serving::Command),
     #[command(flatten)]
     Waking(waking::Command),
+    #[command(flatten)]
+    Pairing(pairing::Command),
     /// This home as a host
     #[command(subcommand)]
     Host(moving::Host),

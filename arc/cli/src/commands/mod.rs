@@ -16,6 +16,7 @@ pub(crate) mod log;
 pub(crate) mod mcp;
 pub(crate) mod messages;
 pub(crate) mod moving;
+pub(crate) mod pairing;
 pub(crate) mod presets;
 pub(crate) mod remote;
 pub(crate) mod requests;

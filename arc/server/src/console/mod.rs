@@ -1,14 +1,28 @@
 //! The console: its pages, and the routes that only it needs.
 
-use utoipa_axum::router::OpenApiRouter;
+mod invitation;
+mod pages;
+mod pairings;
+mod screen;
+mod terminal;
+mod world;
 
+use axum::routing::post;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+pub use self::invitation::Invitation;
 use crate::app::App;
 
 pub(crate) fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
+        .routes(routes!(pairings::list))
+        .routes(routes!(pairings::answer))
+        .routes(routes!(terminal::open))
+        .routes(routes!(world::list))
 }
 
-/// The console's own files, which hold no data and need no key.
+/// What a browser needs before it has a key.
 pub(crate) fn pages() -> axum::Router<App> {
-    axum::Router::new()
+    pages::routes().route("/console/join", post(invitation::join))
 }
