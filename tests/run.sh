@@ -45,6 +45,9 @@ tests/console/run.sh "$arc"
 echo "Real agents and clients, through the gateway"
 tests/agents/run.sh "$arc"
 
+echo "E2B's SDKs, against the server"
+tests/e2b/run.sh "$arc"
+
 if [ "$(id -u)" -eq 0 ]; then
     echo "pjdfstest and fsx, in a world"
     cargo install --quiet --locked --root "$tools" pjdfstest@0.2.2 fsx@0.3.2

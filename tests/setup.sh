@@ -29,6 +29,7 @@ tests/interop/setup.sh
 tests/agents/setup.sh
 tests/mcp/setup.sh
 tests/api/setup.sh
+tests/e2b/setup.sh
 
 if [ ! -d "$tools/debian/root" ]; then
     mkdir -p "$tools/debian/packages"

@@ -185,6 +185,8 @@ pub struct RunStatus {
     pub detached: bool,
     /// Its exit status, if it has ended.
     pub status: Option<u8>,
+    /// The ID of its first process in the sandbox, on the guest's word.
+    pub pid: Option<u32>,
 }
 
 /// A run that a client now sees.
@@ -321,6 +323,8 @@ impl Request {
 pub(crate) enum Steer {
     Input(ByteBuf),
     InputEnd,
+    /// Ends the input even of a detached run.
+    CloseInput,
     Resize(TerminalSize),
     Signal(i32),
     CloseOutput(Stream),
@@ -347,6 +351,8 @@ pub(crate) enum Reply {
     /// What a task came to, or the reason to give the agent.
     Performed(Result<Yield, String>),
     Joined(Joined),
+    /// The ID of the run's first process. Any output before this is from before the client came.
+    Started(u32),
     Output(Stream, ByteBuf),
     /// The client may send this many more bytes of input.
     Credit(u32),

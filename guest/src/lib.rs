@@ -2,6 +2,7 @@
 
 pub mod archive;
 pub mod calls;
+pub mod files;
 pub mod net;
 pub mod protocol;
 pub mod relay;

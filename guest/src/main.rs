@@ -1,7 +1,8 @@
 //! The guest program: it sets a sandbox up, is its init, is the `arc` command in there, and is the
-//! inner end of `arc cp`.
+//! inner end of `arc cp` and of the server's work on files.
 
 mod call;
+mod errand;
 mod hosted;
 mod init;
 mod namespace;
@@ -16,7 +17,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use arc_guest::protocol::MAX_CHUNK;
-use arc_guest::{archive, relay, setup};
+use arc_guest::{archive, files, relay, setup};
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
@@ -26,6 +27,7 @@ fn main() -> ExitCode {
         [verb, words @ ..] if verb == relay::SUBCOMMAND => vm::run(words),
         [verb, _script, words @ ..] if verb == hosted::SCRIPT => return call::run(words).into(),
         [verb, agent] if verb == setup::HOSTED => hosted::serve(agent),
+        [verb, words @ ..] if verb == files::SUBCOMMAND => errand::run(words),
         [verb, path] if verb == "pack" => pack(path.as_ref()),
         [verb, dest] if verb == "unpack" => unpack(dest.as_ref()),
         _ => return fail("usage: arc-guest (pack PATH | unpack DEST)", 2),

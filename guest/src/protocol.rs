@@ -68,6 +68,8 @@ pub enum FromGuest {
     Exited(Slot, u8),
     /// From the network.
     Net(FromNet),
+    /// The run's first process has this ID. It comes once, before any output.
+    Started(Slot, u32),
 }
 
 /// What to run.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use arc_guest::setup::{Item, NAME_SERVER, Patch, RawPath};
 
-use super::{AGENT_HOME, AGENT_ID, Author, COMMANDS, IMAGE_PATH, trust};
+use super::{AGENT_HOME, AGENT_ID, Author, COMMANDS, IMAGE_PATH, Tool, trust};
 
 /// Whether the `host` image shows this path, which must pass through no symbolic link.
 pub fn in_image(path: &Path) -> bool {
@@ -106,6 +106,19 @@ pub(super) fn items(hostname: &str, author: &Author, authority: &str) -> io::Res
     items.extend(generated(hostname, author).into_iter().chain(names(hostname)).map(file));
     items.extend(trust::items(authority));
     Ok(items)
+}
+
+/// Gives the agent's user and group the name that one of `tools` sets as `USER`, if any does.
+pub(super) fn rename_agent(items: &mut [Item], tools: &[Tool]) {
+    let mut variables = tools.iter().flat_map(|tool| &tool.env);
+    let Some((_, user)) = variables.find(|(name, _)| *name == "USER") else { return };
+    for item in items {
+        if let Item::File(path, text) = item
+            && ["/etc/passwd", "/etc/group"].map(Path::new).contains(&path.get())
+        {
+            *text = text.replace("agent:", &format!("{user}:"));
+        }
+    }
 }
 
 /// The files that are arc's in every other image.

@@ -58,6 +58,19 @@ impl Attached {
         self.controls.clone()
     }
 
+    /// Waits for the ID of the run's first process, and drops the output from before this client
+    /// came. A run that never had a process gives its ending instead.
+    pub fn catch_up(&mut self) -> Result<Result<u32, Ending>> {
+        loop {
+            match self.connection.receive(None)? {
+                Reply::Started(pid) => return Ok(Ok(pid)),
+                Reply::Ended(ending) => return Ok(Err(ending)),
+                Reply::Credit(bytes) => self.controls.0.add_credit(bytes),
+                _ => {}
+            }
+        }
+    }
+
     /// Hands the run's output to `sink` until the run ends, or until [`Controls::detach`].
     /// A stream that `sink` fails on is closed, as a pipe would be.
     pub fn follow(
@@ -72,10 +85,8 @@ impl Attached {
                         self.controls.close_output(stream);
                     }
                 }
-                Ok(Reply::Credit(bytes)) => {
-                    shared.credit.lock().iter_mut().for_each(|credit| *credit += bytes as usize);
-                    shared.credited.notify_all();
-                }
+                Ok(Reply::Credit(bytes)) => shared.add_credit(bytes),
+                Ok(Reply::Started(_)) => {}
                 Ok(Reply::Ended(ending)) => break Ok(Some(ending)),
                 _ if shared.credit.lock().is_none() => break Ok(None),
                 Ok(_) => break Err(self.connection.lost()),
@@ -92,6 +103,11 @@ impl Controls {
     /// The run's standard input.
     pub fn input(&self) -> Input {
         Input(self.clone())
+    }
+
+    /// Ends the run's input for every client, even if the run is a detached one.
+    pub fn close_input(&self) {
+        self.send(&Steer::CloseInput);
     }
 
     /// Sends a signal to the run's process group.
@@ -119,6 +135,13 @@ impl Controls {
     /// If the keeper is gone, the reading side says so.
     fn send(&self, steer: &Steer) {
         let _ = protocol::encode(steer).and_then(|frame| self.0.socket.lock().write_all(&frame));
+    }
+}
+
+impl Shared {
+    fn add_credit(&self, bytes: u32) {
+        self.credit.lock().iter_mut().for_each(|credit| *credit += bytes as usize);
+        self.credited.notify_all();
     }
 }
 

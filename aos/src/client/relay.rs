@@ -43,7 +43,7 @@ impl Relay {
             Steer::Resize(size) => Steering::Resize(size),
             Steer::Signal(signal) => Steering::Signal(signal),
             Steer::CloseOutput(stream) => Steering::CloseOutput(stream),
-            Steer::InputEnd => Steering::InputEnd,
+            Steer::InputEnd | Steer::CloseInput => Steering::InputEnd,
         })
     }
 

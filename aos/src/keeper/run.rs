@@ -88,6 +88,7 @@ struct Flow {
     input: usize,
     /// Whether the log has the run's start.
     started: bool,
+    pid: Option<u32>,
     /// The status that the guest has reported, which the log may not have yet.
     exited: Option<u8>,
     ending: Option<Ending>,
@@ -108,6 +109,7 @@ impl Run {
             started: ambient::now(),
             detached: job.detach,
             status: None,
+            pid: None,
         };
         let joined = Joined {
             run: job.id.clone(),
@@ -159,8 +161,10 @@ impl Run {
     }
 
     pub(super) fn status(&self) -> RunStatus {
+        let flow = self.flow.lock();
         RunStatus {
-            status: self.flow.lock().ending.as_ref().map(|ending| ending.status),
+            status: flow.ending.as_ref().map(|ending| ending.status),
+            pid: flow.pid,
             ..self.facts.about.clone()
         }
     }
@@ -191,6 +195,9 @@ impl Run {
         for (stream, bytes) in &flow.backlog {
             flow.tell(Reply::Output(*stream, bytes.clone().into()));
         }
+        if let Some(pid) = flow.pid {
+            flow.tell(Reply::Started(pid));
+        }
         if let Some(ending) = flow.ending.clone() {
             flow.tell(Reply::Ended(ending));
             flow.viewer = None;
@@ -210,6 +217,11 @@ impl Run {
                     flow.tell(Reply::Credit(bytes));
                 }
                 return true;
+            }
+            FromGuest::Started(_, pid) => {
+                let mut flow = self.flow.lock();
+                flow.tell(Reply::Started(pid));
+                return flow.started && flow.pid.replace(pid).is_none();
             }
             FromGuest::Prepared(_, executable) => Event::Prepared(executable),
             FromGuest::Failed(_, failure) => Event::Failed(failure),
@@ -235,7 +247,7 @@ impl Run {
             }
             // A detached run keeps its streams for the next client.
             Steer::InputEnd | Steer::CloseOutput(_) if self.facts.about.detached => {}
-            Steer::InputEnd => self.guest.send(ToGuest::InputEnd(slot)),
+            Steer::InputEnd | Steer::CloseInput => self.guest.send(ToGuest::InputEnd(slot)),
             Steer::CloseOutput(stream) => self.guest.send(ToGuest::CloseOutput(slot, stream)),
             Steer::Resize(size) => self.guest.send(ToGuest::Resize(slot, size)),
             Steer::Signal(signal)

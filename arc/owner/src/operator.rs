@@ -34,7 +34,8 @@ pub struct Unattended;
 impl Operator {
     /// What the sandbox of one session of `computer` is made from.
     pub fn machine(&self, computer: &Computer, session: &str) -> Result<Machine> {
-        let machine = computer.settings().machine(session, computer.home(), &self.host)?;
+        let mut machine = computer.settings().machine(session, computer.home(), &self.host)?;
+        machine.tools.extend(computer.e2b_tool(session));
         Ok(Machine { uplink: self.uplink.clone(), ..machine })
     }
 

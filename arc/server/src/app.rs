@@ -39,6 +39,7 @@ pub(crate) struct Server {
     pub traffic: Traffic,
     /// Turns true when the server is told to end.
     pub stopping: watch::Sender<bool>,
+    pub e2b: crate::e2b::Sandboxes,
 }
 
 /// The state of every router.

@@ -25,6 +25,7 @@ pub(crate) fn all(app: &App) -> Router {
         .merge(console::pages())
         .merge(e2b::routes())
         .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
+        .layer(middleware::from_fn(e2b::translate))
         .with_state(app.clone())
 }
 

@@ -139,7 +139,7 @@ impl Init {
             }
             ToGuest::Start(slot) => {
                 if let Some(run) = self.runs.get_mut(&slot) {
-                    run.start(&self.spawner);
+                    run.start(&self.spawner, &mut self.channel);
                 }
             }
             ToGuest::Input(slot, bytes) => match self.runs.get_mut(&slot) {

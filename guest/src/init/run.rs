@@ -80,7 +80,7 @@ impl Run {
         }
     }
 
-    pub(super) fn start(&mut self, spawner: &Spawner) {
+    pub(super) fn start(&mut self, spawner: &Spawner, channel: &mut Channel) {
         self.state = match mem::replace(&mut self.state, State::Preparing) {
             State::Prepared(program) => match spawner.spawn(program, self.terminal, self.merged) {
                 Ok((process, ends)) => {
@@ -88,6 +88,8 @@ impl Run {
                     for (output, fd) in self.outputs.iter_mut().zip([Some(ends.out), ends.err]) {
                         output.fd = fd.filter(|_| output.wanted);
                     }
+                    let pid = process.pid.as_raw_pid().unsigned_abs();
+                    channel.send(&FromGuest::Started(self.slot, pid));
                     State::Running(process)
                 }
                 Err(error) => self.failed(cannot_start(&error)),

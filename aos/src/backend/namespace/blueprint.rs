@@ -38,7 +38,10 @@ impl Blueprint {
         let agent = made.boot.identity;
         match &outfit.image {
             Some(image) => made.boot.layers = Some(overlay::layers(plan, image, &hostname, agent)?),
-            None => made.show(&view::of_image(&hostname, author, authority, private)?),
+            None => {
+                made.show(&view::of_image(&hostname, author, authority, private)?);
+                image::rename_agent(&mut made.boot.items, &plan.tools);
+            }
         }
         made.show(&tools);
         made.tools = tools;

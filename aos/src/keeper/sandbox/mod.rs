@@ -172,6 +172,7 @@ impl Sandbox {
             | Failed(slot, _)
             | Output(slot, ..)
             | Credit(slot, _)
+            | FromGuest::Started(slot, _)
             | Exited(slot, _) => slot,
             Ready(_) | Net(_) => return false,
         };

@@ -18,7 +18,7 @@ pub use self::transport::Transport;
 use crate::app::{Config, Server};
 use crate::guard::Limits;
 use crate::watcher::Watcher;
-use crate::{routes, wake};
+use crate::{e2b, routes, wake};
 
 /// Enough that no one client's slow requests can take them all. A thread is made only when needed.
 const MAX_THREADS: usize = 4096;
@@ -43,6 +43,7 @@ pub fn serve(
         .cannot("start", "the server")?;
     let served = runtime.block_on(async {
         let app = Arc::new(Server {
+            e2b: e2b::Sandboxes::default(),
             scheduler: wake::Scheduler::new(&config)?,
             url,
             watcher: Watcher::new()?,
@@ -57,6 +58,7 @@ pub fn serve(
         presence::publish(&app.config.home, &app.url)?;
         announce(&app.url)?;
         tokio::spawn(wake::watch(app.clone()));
+        tokio::spawn(e2b::watch(app.clone()));
         let ending = tokio::select! {
             failed = connections.accept(listener) => failed.cannot("listen on", address),
             failed = app.watcher.run() => failed.cannot("watch", "files"),
