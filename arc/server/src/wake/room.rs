@@ -326,7 +326,7 @@ mod tests {
 
     #[test]
     fn nobody_is_seated_before_what_is_awake_has_been_counted() {
-        let room = Room::new(Working(1), mpsc::unbounded_channel().0);
+        let room = Room::new(Some(1), mpsc::unbounded_channel().0);
         let early = take(&room, "early", Working(0)).unwrap();
         report(&room, "up", Some(Working(0)));
         room.open();
