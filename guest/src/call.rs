@@ -94,7 +94,10 @@ fn persist(words: Vec<ByteBuf>) -> io::Result<u8> {
 
 fn converse(words: Vec<ByteBuf>, heard: &mut Heard) -> io::Result<u8> {
     let socket = UnixStream::connect_addr(&address()?)?;
-    (&socket).write_all(&protocol::encode(&FromCaller::Words(words))?)?;
+    let leader = rustix::process::getsid(None).map(|pid| pid.as_raw_pid().cast_unsigned());
+    let opening = [FromCaller::Leader(leader.unwrap_or(0)), FromCaller::Words(words)];
+    let frames: io::Result<Vec<_>> = opening.iter().map(protocol::encode).collect();
+    (&socket).write_all(&frames?.concat())?;
     let (mut answers, (credit, credits)) = (BufReader::new(&socket), mpsc::channel());
     let mut credits = Some(credits);
     loop {

@@ -22,6 +22,9 @@ pub enum FromCaller {
     InputEnd,
     /// The answer to [`ToCaller::Confirm`].
     Confirmed,
+    /// The leader of its process session, which is a run's first process unless it has left that.
+    /// It may come before the arguments.
+    Leader(u32),
 }
 
 /// From the keeper.

@@ -3,7 +3,6 @@
 //! It holds no sandbox and writes no log, and all that it must keep is in files, so it can be
 //! restarted under running computers. It signs no order: authority comes signed from its owner.
 
-
 mod api;
 mod app;
 mod auth;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::sync::Arc;
 use arc_aos::{Context, Result};
 use parking_lot::Mutex;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 
@@ -53,9 +54,8 @@ impl Watcher {
 
     /// Passes on what the kernel says. It returns only if it fails.
     pub(crate) async fn run(&self) -> io::Result<()> {
-        #[allow(deprecated, reason = "a borrowed descriptor cannot be closed under it")]
-        let (ready, mut buffer) =
-            (AsyncFd::new(self.inotify.as_fd())?, [MaybeUninit::uninit(); 4096]);
+        let ready = readiness(self.inotify.try_clone()?)?;
+        let mut buffer = [MaybeUninit::uninit(); 4096];
         loop {
             ready.readable().await?.clear_ready();
             let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
@@ -99,4 +99,10 @@ impl Drop for Watch {
             let _ = inotify::remove_watch(&self.watcher.inotify, self.folder);
         }
     }
+}
+
+/// Tells when `file` can be read.
+#[expect(deprecated, reason = "it is unsound only for a descriptor that can be closed under it")]
+pub(crate) fn readiness(file: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    AsyncFd::with_interest(file, Interest::READABLE)
 }

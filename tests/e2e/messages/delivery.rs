@@ -75,8 +75,7 @@ fn an_agent_that_dies_is_tried_again_up_to_a_limit() {
     let wanted = [("answered", 3), ("failed", 3), ("failed", 3), ("answered", 1), ("failed", 0)];
     assert_eq!(ends, json!(wanted));
     lab.arc("set c --command /no/such/program").ok();
-    ask(&lab, "kept").fails(1, "is stored, but has no reply yet");
-    assert_eq!(messages(&lab)[5]["state"], "queued");
+    ask(&lab, "unheard").fails(1, "/no/such/program: no such file");
     lab.verify();
 }
 

@@ -44,11 +44,9 @@ fn only_an_agent_that_says_so_is_idle() {
 
 #[test]
 fn an_alarm_ends_an_idle_and_outlasts_a_stop() {
-    let lab = with_agent(
-        "command",
-        "arc idle --wake-in 1500ms; echo >/world/p/woke; arc idle --wake-in 1h",
-    );
-    lab.host("arc set c --pause-after 1ms --sleep-after never; arc start c").ok();
+    let lab =
+        with_agent("command", "arc idle --wake-in 3s; echo >/world/p/woke; arc idle --wake-in 1h");
+    lab.host("arc set c --pause-after 1500ms --sleep-after never; arc start c").ok();
     eventually("it goes on", || lab.path("woke").exists());
     reaches(&lab, "paused");
     lab.arc("stop c").ok();

@@ -63,10 +63,11 @@ fn pairing_says_what_it_lacks() {
 
 #[test]
 fn a_look_at_the_world_shows_only_what_is_granted_and_leaves_no_trace() {
-    let (lab, _) = Lab::mounted("--hide secret --sensitive");
+    let lab = Lab::with_computer();
     for name in ["p/seen", "p/secret/inner", "outside/file"] {
         lab.write(name, "text");
     }
+    lab.arc("mount c /p p --hide secret --sensitive").ok();
     lab.host("ln -s ../outside p/out; arc mount c /none outside --allow none").ok();
     lab.arc("mount c /notes memory:").ok();
     let (server, before) = (Server::start(&lab, ""), lab.show()["log"].clone());

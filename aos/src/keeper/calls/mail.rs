@@ -12,6 +12,7 @@ use serde_json::json;
 use super::line::{Ear, Mouth};
 use crate::keeper::Keeper;
 use crate::keeper::desk::Desk;
+use crate::keeper::run::Run;
 use crate::keeper::sandbox::Sandbox;
 use crate::keeper::session::{Session, running};
 use crate::mail::{self, MAX_TEXT, Mailbox, Message};
@@ -24,6 +25,8 @@ pub(super) struct Call<'a> {
     pub keeper: &'a Arc<Keeper>,
     pub session: &'a Session,
     pub sandbox: &'a Arc<Sandbox>,
+    /// The caller's word for which run it is in.
+    pub leader: Option<u32>,
     pub ear: &'a mut Ear,
     pub mouth: &'a mut Mouth,
 }
@@ -107,8 +110,7 @@ impl Call<'_> {
         if is_new && let Some(record) = desk.in_hand()? {
             desk.answer(record, None).await?;
         }
-        // A call does not say which run it comes from.
-        let own = agent.command.as_ref().and_then(|job| running(self.sandbox, job));
+        let own = self.run().or_else(|| running(self.sandbox, agent.command.as_ref()?));
         let Some(run) = own.or_else(|| self.sandbox.live_runs().pop()) else {
             return Err(Error::input("the run that asked for a message has ended")
                 .fix("keep it running, since a message is in the hands of a run"));
@@ -159,7 +161,7 @@ impl Call<'_> {
             self.keeper.blocking(move |keeper| mail::set_alarm(&keeper.store, &name, time)).await?;
             bell::ring(&self.keeper.store);
         }
-        let (presence, runs) = (&self.session.presence, self.sandbox.live_runs());
+        let presence = &self.session.presence;
         let handler = presence.read(|signs| signs.stay.handler.clone());
         match desk.in_hand()? {
             Some(record) if record.holder == handler => {
@@ -172,7 +174,13 @@ impl Call<'_> {
         let has_mail = Mailbox::of(&self.keeper.store, name).has_waiting();
         presence.change(|signs| signs.stay.is_idle = !has_mail);
         presence.touch();
+        let runs = self.run().map_or_else(|| self.sandbox.live_runs(), |own| vec![own]);
         Ok(runs.iter().any(|run| run.facts.about.detached))
+    }
+
+    fn run(&self) -> Option<Arc<Run>> {
+        let leader = self.leader?;
+        self.sandbox.live_runs().into_iter().find(|run| run.status().pid == Some(leader))
     }
 
     /// Returns once the caller has taken all that it was told.

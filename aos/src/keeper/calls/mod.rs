@@ -70,7 +70,11 @@ impl Switchboard {
 
     async fn attend(self: Arc<Self>, stream: Stream) -> io::Result<()> {
         let (mut ear, mut mouth) = line::split(stream);
-        let words: Vec<Vec<u8>> = match ear.hear().await? {
+        let (leader, words) = match ear.hear().await? {
+            FromCaller::Leader(leader) => (Some(leader), ear.hear().await?),
+            words => (None, words),
+        };
+        let words: Vec<Vec<u8>> = match words {
             FromCaller::Words(words) if calls::fit(&words) => {
                 words.into_iter().map(|word| word.into_vec()).collect()
             }
@@ -100,7 +104,9 @@ impl Switchboard {
             _ if is_mail => match &own {
                 Some((keeper, session)) => {
                     let (sandbox, ear, mouth) = (&sandbox, &mut ear, &mut mouth);
-                    mail::Call { keeper, session, sandbox, ear, mouth }.answer(&words).await?
+                    mail::Call { keeper, session, sandbox, leader, ear, mouth }
+                        .answer(&words)
+                        .await?
                 }
                 None => mouth.fail(4, "a sub-agent has no messages; its parent does").await?,
             },

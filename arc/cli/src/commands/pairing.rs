@@ -6,7 +6,7 @@ use arc_aos::log::{Custody, History};
 use arc_aos::{Error, Result};
 use arc_owner::Computer;
 use arc_server::Invitation;
-use arc_server::tokens::{self, Scope, Terms};
+use arc_server::tokens::{self, Scope, Terms, Token};
 use arc_spec::{Did, Time};
 use serde_json::{Value, json};
 
@@ -51,6 +51,10 @@ fn pair(context: &Context, args: &Pair) -> Result<()> {
 /// Prints a link, and signs in the browser that opens it. Returns that browser's own key.
 fn invite(context: &Context, args: &Pair) -> Result<Option<Did>> {
     let home = &context.home;
+    if home.link().is_some() {
+        return Err(Error::input("only a server's own user can make a link")
+            .fix("sign in with an API key, and give the console's key to `arc pair --browser`"));
+    }
     let url = arc_server::url(home).ok_or_else(|| {
         Error::input("no server runs for this home").fix("start `arc serve` in another terminal")
     })?;
@@ -84,7 +88,7 @@ fn list(context: &Context, args: &Pair) -> Result<()> {
 
 fn unpair(context: &Context, args: &Unpair) -> Result<()> {
     let (chosen, end) = (Chosen::of(context, &args.names)?, args.browser.trim_start_matches('…'));
-    let signed_in = tokens::list(&context.home)?.into_iter();
+    let signed_in = api_keys(context)?.into_iter();
     let signed_in = signed_in.filter_map(|token| token.label?.strip_prefix(LABEL)?.parse().ok());
     let is_meant = |key: &Did| end.len() >= MIN_KEY && key.as_str().ends_with(end);
     let found: BTreeSet<Did> =
@@ -108,8 +112,13 @@ fn unpair(context: &Context, args: &Unpair) -> Result<()> {
 /// Revokes the API keys that links gave `browser`, and returns their IDs.
 fn sign_out(context: &Context, browser: &Did) -> Result<Vec<String>> {
     let label = Some(format!("{LABEL}{browser}"));
-    let own = tokens::list(&context.home)?.into_iter().filter(|token| token.label == label);
+    let own = api_keys(context)?.into_iter().filter(|token| token.label == label);
     own.map(|token| tokens::remove(&context.home, &token.id).map(|_| token.id)).collect()
+}
+
+/// Those of this machine's server, unless another is named.
+fn api_keys(context: &Context) -> Result<Vec<Token>> {
+    if context.home.link().is_some() { Ok(Vec::new()) } else { tokens::list(&context.home) }
 }
 
 impl Chosen {

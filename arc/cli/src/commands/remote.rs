@@ -62,6 +62,8 @@ pub(crate) fn host(server: &Server, verb: &str, command: &Command) -> Result<Opt
         | C::Import(_)
         | C::Move(_)
         | C::Messages(_)
+        | C::Waking(_)
+        | C::Pairing(_)
         | C::Host(_)
         | C::Serving(serving::Command::Sessions(_)) => Ok(url),
         _ => Err(Error::input(format!("`arc {verb}` cannot act on a server, and one is named"))

@@ -3,10 +3,10 @@
 use std::ffi::OsString;
 
 use arc_aos::{Error, Result};
-use arc_owner::Computer;
 use arc_owner::pool::{Pool, PoolReport};
 use arc_owner::triggers::{self, ListedTrigger, NewTrigger};
-use serde_json::json;
+use arc_owner::{Computer, words};
+use serde_json::{Value, json};
 
 use crate::args::waking::{self, Add, Command, Trigger};
 use crate::args::{self, Named};
@@ -25,12 +25,18 @@ pub(crate) fn run(context: &Context, command: Command) -> Result<()> {
 fn add(context: &Context, args: Add) -> Result<()> {
     let Add { computer: Named { name, json }, cron, at, webhook, port, message, tz, session } =
         args;
-    let computer = context.computer(name.as_deref())?;
     let (port, host_port) = port.map(|port| (port.guest, port.host)).unzip();
     let session = Some(session.session);
     let new = NewTrigger { session, message, cron, at, tz, webhook, port, host_port };
-    let added = listed(context, &computer, &computer.add_trigger(new)?, true);
-    warn_if_unserved(context, "it does nothing");
+    let added: ListedTrigger = match context.served(name.as_deref())? {
+        Some(there) => there.call("POST", "/triggers", &new)?,
+        None => {
+            let computer = context.computer(name.as_deref())?;
+            let added = listed(context, &computer, &computer.add_trigger(new)?, true);
+            warn_if_unserved(context, "it does nothing");
+            added
+        }
+    };
     if json {
         return output::json(&added);
     }
@@ -46,9 +52,13 @@ fn add(context: &Context, args: Add) -> Result<()> {
 }
 
 fn list(context: &Context, args: Named) -> Result<()> {
-    let computer = context.computer(args.name.as_deref())?;
-    let all: Vec<_> =
-        computer.triggers()?.iter().map(|one| listed(context, &computer, one, false)).collect();
+    let all: Vec<ListedTrigger> = match context.served(args.name.as_deref())? {
+        Some(there) => there.get("/triggers")?,
+        None => {
+            let computer = context.computer(args.name.as_deref())?;
+            computer.triggers()?.iter().map(|one| listed(context, &computer, one, false)).collect()
+        }
+    };
     if args.json {
         return output::json(&all);
     }
@@ -65,7 +75,10 @@ fn list(context: &Context, args: Named) -> Result<()> {
 fn remove(context: &Context, words: Vec<OsString>, json: bool) -> Result<()> {
     let (computer, [id]) = args::named(context, words, "trigger rm [NAME] ID")?;
     let (id, name) = (id.to_string_lossy(), computer.name());
-    if !computer.remove_trigger(&id)? {
+    if let Some(there) = context.served(Some(name))? {
+        let route = format!("/triggers/{}", words::name(&id)?);
+        there.call::<Value>("DELETE", &route, &())?;
+    } else if !computer.remove_trigger(&id)? {
         return Err(Error::input(format!("{name} has no trigger {id}"))
             .fix(format!("see `arc trigger ls {name}`")));
     }
@@ -73,12 +86,20 @@ fn remove(context: &Context, words: Vec<OsString>, json: bool) -> Result<()> {
 }
 
 fn pool(context: &Context, args: waking::Pool) -> Result<()> {
-    let computer = context.computer(args.computer.name.as_deref())?;
-    if let Some(size) = args.size {
-        computer.set_pool(&Pool { size, snapshot: args.snapshot })?;
-        warn_if_unserved(context, "the pool stays as it is");
-    }
-    let report = computer.pool_report()?;
+    let name = args.computer.name.as_deref();
+    let wanted = args.size.map(|size| Pool { size, snapshot: args.snapshot });
+    let report = match (context.served(name)?, wanted) {
+        (Some(there), Some(pool)) => there.call("PUT", "/pool", &pool)?,
+        (Some(there), None) => there.get("/pool")?,
+        (None, wanted) => {
+            let computer = context.computer(name)?;
+            if let Some(pool) = wanted {
+                computer.set_pool(&pool)?;
+                warn_if_unserved(context, "the pool stays as it is");
+            }
+            computer.pool_report()?
+        }
+    };
     let PoolReport { size, snapshot, ready } = &report;
     let from = snapshot.as_ref().map_or("an empty disk".into(), |tag| format!("snapshot {tag}"));
     let text = format!("{} of {size} ready, from {from}", ready.len());

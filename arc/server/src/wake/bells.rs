@@ -14,7 +14,6 @@ use arc_aos::{Context, Result, Store, bell, client, files};
 use arc_owner::{Home, words};
 use futures_util::FutureExt;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use tokio::io::unix::AsyncFd;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -22,6 +21,7 @@ use tokio::task::JoinSet;
 use super::tend::tend;
 use crate::app::App;
 use crate::tokens;
+use crate::watcher::readiness;
 
 /// How long keepers that do not answer may hold up the count of what is awake.
 const CENSUS: Duration = Duration::from_secs(10);
@@ -121,7 +121,7 @@ impl Tenders {
 
 async fn attend(app: App, mut bells: Bells) -> io::Result<()> {
     let (events, mut deaths) =
-        (AsyncFd::new(bells.inotify.try_clone()?)?, signal(SignalKind::child())?);
+        (readiness(bells.inotify.try_clone()?)?, signal(SignalKind::child())?);
     let mut tenders = Tenders { app: app.clone(), rings: HashMap::new(), tasks: JoinSet::new() };
     let (census, mut counted) = mpsc::channel(1);
     for folder in bells.sweep(&app, true) {

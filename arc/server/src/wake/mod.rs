@@ -164,15 +164,6 @@ pub(crate) async fn fresh(
 }
 
 /// A connection to a port in a session, which is woken for it.
-pub(crate) async fn dial(
-    app: &App,
-    computer: &Computer,
-    session: &str,
-    port: u16,
-) -> Answer<tokio::net::UnixStream> {
-    connect(app, computer, session, Port { guest: port, host: 0 }).await
-}
-
 async fn connect(
     app: &App,
     computer: &Computer,

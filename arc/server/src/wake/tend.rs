@@ -10,7 +10,6 @@ use arc_owner::{Computer, pool};
 use arc_spec::Time;
 use futures_util::future::OptionFuture;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{AbortHandle, Id, JoinError, JoinSet};
@@ -20,6 +19,7 @@ use super::chores::Chore;
 use super::look::{Look, look};
 use super::room::{Rank, Ticket};
 use crate::app::App;
+use crate::watcher::readiness;
 
 /// The wait before a first wake, in which a command that is starting the session or removing the
 /// computer gets there first. It doubles with each try.
@@ -213,7 +213,7 @@ fn pause(tries: u32) -> Duration {
 /// Turns readable when the process ends.
 fn death_of(pid: u32) -> Option<AsyncFd<OwnedFd>> {
     let pidfd = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-    AsyncFd::with_interest(pidfd, Interest::READABLE).ok()
+    readiness(pidfd).ok()
 }
 
 async fn reach(time: Time) {

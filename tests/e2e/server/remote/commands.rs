@@ -90,7 +90,7 @@ fn a_run_has_its_streams_its_signals_and_its_status() {
     run("arc run c -- sh -c 'tee copy; cat copy >&2' <noise >out 2>err; cmp noise out; cmp noise err").ok();
     run("arc run c -- sh -c 'exit 7'").fails(7, "");
     run("arc run c -- no-such-program").fails(127, "no-such-program");
-    run("arc run c --timeout 100ms -- sleep 99").fails(124, "");
+    run("arc run c --timeout 100ms -- sleep 99").fails(143, "too long");
     assert_eq!(run("arc run c -e A=b -w /tmp -- sh -c 'echo $A $PWD'").ok(), "b /tmp");
     assert_eq!(run("arc run c -- yes | head -1").ok(), "y");
 
