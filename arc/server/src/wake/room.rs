@@ -113,15 +113,16 @@ impl Room {
         self.0.lock().tick()
     }
 
-    /// Says which sessions of a computer were up at some time after `since`.
+    /// Frees the seats of a computer's sessions that have not been up since `since`.
+    pub(super) fn vacate(&self, computer: &Path, since: Tick, up: &[(String, Rank)]) {
+        self.change(|seats| seats.remove(computer, since, up, Seat::is_seated));
+    }
+
+    /// Says which sessions of a computer were up at some time after `since`. Any other that has no
+    /// ticket loses its seat, or its place in the queue.
     pub(super) fn report(&self, computer: &Path, since: Tick, up: &[(String, Rank)]) {
         self.change(|seats| {
-            seats.all.retain(|(folder, session), seat| {
-                folder != computer
-                    || seat.tickets > 0
-                    || seat.used > since
-                    || up.iter().any(|(name, _)| name == session)
-            });
+            seats.remove(computer, since, up, |_| true);
             for (session, rank) in up {
                 let seat = seats.all.entry((computer.into(), session.clone()));
                 let seat = seat.or_insert_with(|| Seat { used: since, ..Seat::default() });
@@ -192,6 +193,23 @@ impl Seats {
     fn tick(&mut self) -> Tick {
         self.clock.0 += 1;
         self.clock
+    }
+
+    /// Removes those of a computer that are down, that nothing has claimed lately, and that `count`.
+    fn remove(
+        &mut self,
+        computer: &Path,
+        since: Tick,
+        up: &[(String, Rank)],
+        counts: fn(&Seat) -> bool,
+    ) {
+        self.all.retain(|(folder, session), seat| {
+            folder != computer
+                || !counts(seat)
+                || seat.tickets > 0
+                || seat.used > since
+                || up.iter().any(|(name, _)| name == session)
+        });
     }
 
     fn seated(&self) -> impl Iterator<Item = &Seat> {

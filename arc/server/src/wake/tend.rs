@@ -98,7 +98,9 @@ impl Tender<'_> {
             self.warn(fault);
             self.faults + 1
         });
-        // A session takes its ticket before the report, which would cost it its place in the queue.
+        // One that has given way queues anew. One that waits takes its ticket before the report,
+        // which would cost it its place.
+        room.vacate(self.folder, since, &look.up);
         self.want(&look.chores, false);
         computer.iter().for_each(|computer| self.queue(computer, &look));
         room.report(self.folder, since, &look.up);

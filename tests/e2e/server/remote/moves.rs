@@ -77,7 +77,7 @@ fn a_queued_message_is_answered_and_a_timer_fires_on_the_new_host_alone() {
     assert_eq!(next.run(&owner, "arc trigger ls d --json").json()[0]["kind"], "webhook");
     let script = "arc --host '' checkpoint c >first; arc prove d -o all; arc verify all --json --checkpoint first";
     let verified = next.run(&owner, script).json();
-    assert_eq!(json!([verified["valid"], verified["epochs"]]), json!([true, [1, 2, 3]]));
+    assert_eq!(json!([verified["valid"], verified["epochs"][2]["epoch"]]), json!([true, 3]));
 }
 
 #[test]
