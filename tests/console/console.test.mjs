@@ -156,7 +156,7 @@ test("a browser that is not paired can only look, and a paired one denies", asyn
   const other = await lab.visit(url);
   await other.fill("#key", await shell("arc token create --scope read"));
   await press("Sign in", other);
-  await other.getByRole("link", { name: "Waiting" }).click();
+  await other.getByRole("link", { name: /^Waiting/ }).click();
   await see("arc pair scout --browser did:key:", other);
   assert.equal(await other.getByRole("button", { name: /Approve|Deny/ }).count(), 0);
   await look("unpaired", other);
@@ -195,7 +195,7 @@ test("a grant is revoked by keyboard alone, and the timeline shows that as it ha
 test("a terminal runs a shell in the sandbox", async () => {
   await open(page, "c/scout/terminal");
   await press("Open a shell");
-  await page.keyboard.type("ls --color /world; echo $((6 * 7))-$HOME; echo started$?; sleep 600\n");
+  await page.keyboard.type("ls --color /world; echo $((6 * 7))-$HOME; sh -c 'echo started$?; exec sleep 600'\n");
   await see("42-/home/agent");
   await see("started0");
   await page.keyboard.press("Control+c");

@@ -37,7 +37,7 @@ def test_a_failure_raises_with_its_output(box):
         box.commands.run("echo out; echo err >&2; exit 3")
     failure = raised.value
     assert (failure.exit_code, failure.stdout, failure.stderr) == (3, "out\n", "err\n")
-    with pytest.raises(CommandExitException, match="nowhere"):
+    with pytest.raises(InvalidArgumentException, match="nowhere"):
         box.commands.run("true", cwd="/nowhere")
     with pytest.raises(InvalidArgumentException, match="missing"):
         box.commands.run("true", shell=["/missing"])

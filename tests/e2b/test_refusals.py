@@ -3,7 +3,7 @@ import json
 import re
 
 import pytest
-from e2b import AuthenticationException, Sandbox, SandboxException, TimeoutException
+from e2b import AuthenticationException, Sandbox, SandboxException, SandboxUnreachableException
 from lab import ROOT
 from serving import session
 
@@ -59,9 +59,8 @@ def test_a_token_dies_with_its_key(box, server, lab):
     theirs = Sandbox.connect(box.sandbox_id, api_key=key)
     process = theirs.commands.run("sleep 600", background=True)
     lab.arc("token", "rm", server.call("GET /v1/key", {"x-api-key": key}).json()["id"])
-    with pytest.raises(Exception) as raised:  # The SDK has no class for a stream that breaks off.
+    with pytest.raises(SandboxUnreachableException):
         process.wait()
-    assert not isinstance(raised.value, TimeoutException)
     for call in (theirs.commands.list, theirs.get_info):
         with pytest.raises(AuthenticationException):
             call()

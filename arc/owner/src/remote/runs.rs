@@ -138,7 +138,7 @@ fn spell(job: &Job) -> Result<Run> {
         workdir: job.workdir.as_ref().map(word).transpose()?,
         timeout: job.timeout.map(|timeout| format!("{}ms", timeout.as_millis().max(1))),
         terminal: job.terminal.map(size),
-        merged: job.merged,
+        merged: Some(job.merged),
         detach: job.detach,
         ..Run::default()
     })

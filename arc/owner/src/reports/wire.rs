@@ -44,8 +44,8 @@ pub struct Run {
     pub timeout: Option<String>,
     /// Gives it a terminal.
     pub terminal: Option<Size>,
-    /// Whether standard error goes where standard output does, in order.
-    pub merged: bool,
+    /// Whether standard error goes where standard output does. By default it does on a terminal.
+    pub merged: Option<bool>,
     /// Whether it outlives the request, and keeps the sandbox up.
     pub detach: bool,
     /// Its standard input. On a WebSocket, more may follow.
@@ -145,7 +145,7 @@ impl Run {
             workdir: self.workdir.as_ref().map(Into::into),
             timeout: self.timeout.as_deref().map(words::duration).transpose()?,
             terminal: self.terminal.map(Into::into),
-            merged: self.merged || self.terminal.is_some() && self.detach,
+            merged: self.merged.unwrap_or(self.terminal.is_some()),
             detach: self.detach,
             ..job
         })

@@ -58,7 +58,8 @@ pub(super) async fn open(
 ) -> Answer<Response> {
     let computer = client.session(Scope::Run, &name, &session)?;
     let size = fit(rows.unwrap_or(24), columns.unwrap_or(80));
-    let mut job = Job { terminal: Some(size), ..computer.job(SHELL.map(Into::into).into())? };
+    let shell = computer.job(SHELL.map(Into::into).into())?;
+    let mut job = Job { terminal: Some(size), merged: true, ..shell };
     job.env.push(("TERM".into(), "xterm-256color".into()));
     // A page is not told why a handshake failed, so the run starts after it.
     Ok(upgrade?.accept(move |mut socket: Socket| async move {

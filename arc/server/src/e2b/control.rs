@@ -205,6 +205,7 @@ async fn template(app: &App, client: &Client, id: &str) -> Answer<(Computer, Opt
         Err(failure) if failure.status != StatusCode::NOT_FOUND => return Err(failure),
         Err(_)
             if name == BASE
+                && client.token.computers.is_empty()
                 && app.config.home.owner_did()?.as_ref() == Some(&client.token.owner) =>
         {
             let home = client.home(Scope::Manage)?.clone();
