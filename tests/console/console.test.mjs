@@ -175,7 +175,7 @@ test("a grant is revoked by keyboard alone, and the timeline shows that as it ha
   await open(page, "c/scout/overview");
   await see("Under its grants");
   await page.keyboard.press("4");
-  await see("watch the tests");
+  await page.getByRole("group", { name: "Grant on /repo/tests" }).waitFor();
   await page.keyboard.press("j");
   await page.keyboard.press("Enter");
   await see("Revoke this grant?");
@@ -195,7 +195,9 @@ test("a grant is revoked by keyboard alone, and the timeline shows that as it ha
 test("a terminal runs a shell in the sandbox", async () => {
   await open(page, "c/scout/terminal");
   await press("Open a shell");
-  await page.keyboard.type("ls --color /world; echo $((6 * 7))-$HOME; sh -c 'echo started$?; exec sleep 600'\n");
+  await page.keyboard.type(
+    "ls --color /world; echo $((6 * 7))-$HOME; sh -c 'echo started$?; exec sleep 600'\n",
+  );
   await see("42-/home/agent");
   await see("started0");
   await page.keyboard.press("Control+c");
