@@ -45,7 +45,11 @@ key=$("$arc" token create)
 
 exec 3< <(exec "$arc" serve --listen 127.0.0.1:0 --rate 100000)
 server=$!
-trap 'kill $server; for name in "$ARC_HOME"/computers/*; do "$arc" rm --yes "${name##*/}" 2>/dev/null; done' EXIT
+clean_up() {
+  kill $server
+  for name in "$ARC_HOME"/computers/*; do "$arc" rm --yes "${name##*/}" 2>/dev/null; done
+}
+trap clean_up EXIT
 read -r url <&3
 
 SCHEMATHESIS_HOOKS=$here/hooks.py "$tools/venv/bin/python" -B "$tools/venv/bin/schemathesis" run \

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from e2b import Sandbox
-from serving import Server
 from lab import Lab
+from serving import Server
 
 
 @pytest.fixture(scope="session", autouse=True)
