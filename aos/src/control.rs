@@ -85,6 +85,8 @@ pub struct Summons {
     pub agent: Agent,
     /// Whether it stays up until its agent says `arc idle`, or a time that was set has passed.
     pub keep: bool,
+    /// Whether it ends a pause that a user has asked for.
+    pub resumes: bool,
 }
 
 /// What would be lost if a session slept now.
@@ -96,6 +98,11 @@ pub enum Activity {
     Quiet,
     /// A message, a request, a tool call, a connection or a client.
     Busy,
+}
+
+impl Policy {
+    /// That of a session which never sleeps by itself.
+    pub const NEVER: Self = Self { pause_after: After::Never, sleep_after: After::Never };
 }
 
 impl Agent {
@@ -164,6 +171,8 @@ pub struct Status {
     pub sessions: Vec<String>,
     /// Those of them that are paused.
     pub paused: Vec<String>,
+    /// Those that are up for their runs alone: not paused, and told of no agent.
+    pub agentless: Vec<String>,
     /// What each of them is doing.
     pub activity: BTreeMap<String, Activity>,
     /// Their runs, oldest first, with the latest detached ones that have ended.

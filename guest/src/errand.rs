@@ -169,7 +169,9 @@ impl Watched {
 fn relocate(from: &Path, to: &Path) -> io::Result<()> {
     match fs::rename(from, to) {
         Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
-            duplicate(from, to).and_then(|()| remove(from))
+            let is_new = fs::symlink_metadata(to).is_err();
+            let copied = duplicate(from, to).inspect_err(|_| drop(is_new.then(|| remove(to))));
+            copied.and_then(|()| remove(from))
         }
         moved => moved,
     }

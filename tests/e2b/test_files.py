@@ -109,3 +109,10 @@ def test_grants_and_the_log_hold_and_no_link_leaves_the_sandbox(lab):
     assert (read["path"], read["session"]) == ("/repo/shown", session(box))
     lab.arc("prove", "granted", "-o", "../proof")
     lab.arc("verify", "../proof")
+
+
+def test_odd_paths_mean_what_they_say(box):
+    box.files.write_files([{"path": "x\\y", "data": "1"}, {"path": "d/z", "data": "2"}])
+    with pytest.raises(InvalidArgumentException):
+        box.files.remove("d/..")
+    assert box.files.read("x\\y") == "1"

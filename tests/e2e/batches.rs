@@ -110,3 +110,12 @@ fn a_stop_a_crash_and_an_interrupt_are_not_the_agents_either() {
     assert_eq!(sessions(&lab, "c"), 1);
     lab.verify();
 }
+
+#[test]
+fn an_agent_cannot_supply_the_graders_program() {
+    let lab = Lab::with_computer();
+    let agent = "mkdir -p .local/bin; ln -s /bin/true .local/bin/checker";
+    let done = lab.host(&format!("arc batch c -n 1 --grade checker --json -- sh -c '{agent}'"));
+    assert!(done.out.contains("grader_failed"), "{done:?}");
+    assert_eq!(lab.arc("snapshots c --json").json(), serde_json::json!([]));
+}

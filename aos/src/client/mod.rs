@@ -83,7 +83,8 @@ impl Connection {
 
     /// Starts a session's sandbox, and keeps it up.
     pub fn start(self, machine: Machine, caller: &mut dyn Caller) -> Result<()> {
-        self.summon(Summons { machine, agent: Agent::default(), keep: true }, caller).map(drop)
+        self.summon(Summons { machine, agent: Agent::default(), keep: true, resumes: true }, caller)
+            .map(drop)
     }
 
     /// Stops one session or all. Runs get `SIGTERM`, and `grace` to end.

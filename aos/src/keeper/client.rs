@@ -273,11 +273,14 @@ fn status(keeper: &Keeper) -> Status {
     sandboxes.retain(|sandbox| !sandbox.view.door.is_sub_agent());
     let paused = sandboxes.iter().filter(|sandbox| sandbox.is_paused());
     let sessions = keeper.sessions.lock().clone();
+    let agentless = sessions.iter().filter(|(_, session)| session.is_agentless());
+    let agentless = agentless.map(|(name, _)| name.clone()).collect();
     let activity = sessions
         .into_iter()
         .filter_map(|(name, session)| Some((name, session.activity(keeper, &*session.sandbox()?))));
     Status {
         activity: activity.collect(),
+        agentless,
         pid: std::process::id(),
         sessions: sandboxes.iter().map(|sandbox| sandbox.session().into()).collect(),
         paused: paused.map(|sandbox| sandbox.session().into()).collect(),

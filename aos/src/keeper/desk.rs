@@ -13,9 +13,9 @@ use super::session::Session;
 use crate::mail::{self, Letter, MAX_WAITING, Mailbox, Message, Progress, Record, Step};
 use crate::{Error, ErrorKind, Result, ambient, bell};
 
-/// How often the agent may fail at one message, and how often it is delivered whatever went wrong.
+/// How often the agent may fail at one message, and how often its keeper may die meanwhile.
 const MAX_FAULTS: u32 = 3;
-const MAX_DELIVERIES: u32 = 20;
+const MAX_CRASHES: u32 = 20;
 
 /// The sole right to change one session's messages.
 pub(super) struct Desk<'a> {
@@ -96,11 +96,11 @@ impl<'a> Desk<'a> {
     /// The message to deliver next, unless one is in hand.
     pub(super) async fn next(&self) -> Result<Option<Record>> {
         while let Some(head) = self.mailbox.head()?.filter(|head| !self.is_held(head)) {
-            let attempts = head.message.attempts;
-            if attempts < MAX_DELIVERIES {
+            let crashes = head.message.attempts.saturating_sub(head.returns);
+            if crashes < MAX_CRASHES {
                 return Ok(Some(head));
             }
-            self.fail(head, format!("each of its {attempts} deliveries was cut short")).await?;
+            self.fail(head, format!("{crashes} of its deliveries ended in a crash")).await?;
         }
         Ok(None)
     }

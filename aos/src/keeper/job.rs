@@ -25,7 +25,8 @@ pub(super) fn spawn(
     base: &BTreeMap<String, String>,
 ) -> Spawn {
     let tools = || job.tools.iter().chain(lasting);
-    let own_programs = format!("{AGENT_HOME}/.local/bin");
+    let home = job.env.iter().rfind(|(name, _)| name == "HOME").and_then(|(_, home)| home.to_str());
+    let own_programs = format!("{}/.local/bin", home.unwrap_or(AGENT_HOME));
     let folders = tools().flat_map(|tool| &tool.path).map(|folder| folder.as_os_str());
     let path = std::iter::once(OsStr::new(COMMANDS))
         .chain(folders)

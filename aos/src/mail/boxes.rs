@@ -46,10 +46,19 @@ impl Mailbox {
         Ok(messages)
     }
 
-    pub(super) fn latest(&self, most: usize) -> Result<Vec<Message>> {
-        let all = self.all_names()?;
-        let older = all.len().saturating_sub(most);
-        self.read_all(all.into_values().skip(older))
+    pub(super) fn latest(
+        &self,
+        most: usize,
+        mut counts: impl FnMut(&Message) -> Option<bool>,
+    ) -> Result<Vec<Message>> {
+        let (mut names, mut messages) = (self.all_names()?.into_values().rev(), Vec::new());
+        while let Some(name) = names.next().filter(|_| messages.len() < most) {
+            let Some(Record { message, .. }) = self.read(&name)? else { continue };
+            let Some(counts) = counts(&message) else { break };
+            messages.extend(counts.then_some(message));
+        }
+        messages.reverse();
+        Ok(messages)
     }
 
     pub(crate) fn find(&self, id: u64) -> Result<Option<Message>> {

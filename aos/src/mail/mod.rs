@@ -79,9 +79,15 @@ struct Alarm {
     time: Time,
 }
 
-/// The latest `most` messages of a session, oldest first.
-pub fn list(store: &Store, session: &str, most: usize) -> Result<Vec<Message>> {
-    Mailbox::of(store, session).latest(most)
+/// The latest `most` messages of a session that count, oldest first. `counts` is asked from the
+/// newest back, until it has no answer.
+pub fn list(
+    store: &Store,
+    session: &str,
+    most: usize,
+    counts: impl FnMut(&Message) -> Option<bool>,
+) -> Result<Vec<Message>> {
+    Mailbox::of(store, session).latest(most, counts)
 }
 
 /// One message.

@@ -17,6 +17,8 @@ pub(crate) struct Record {
     pub holder: Option<String>,
     /// How often the agent has failed at it.
     pub faults: u32,
+    /// How often it has come back, which it does unless its keeper dies.
+    pub returns: u32,
 }
 
 /// Something that happened to a message.
@@ -52,7 +54,7 @@ impl Record {
             return Err(io::Error::other("another version of arc wrote it"));
         }
         let Head { message, .. } = serde_json::from_slice(first)?;
-        let mut record = Self { message, holder: None, faults: 0 };
+        let mut record = Self { message, holder: None, faults: 0, returns: 0 };
         lines.filter_map(|line| serde_json::from_slice(line).ok()).for_each(|it| record.take(it));
         Ok(Some(record))
     }
@@ -66,6 +68,7 @@ impl Record {
             }
             Step::Returned { reason, is_fault } => {
                 self.faults += u32::from(is_fault);
+                self.returns = self.returns.saturating_add(1);
                 message.reason = Some(reason);
                 (Progress::Queued, None)
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use arc_aos::backend::Author;
 use arc_aos::client::{Attached, Caller, Connection, Launcher};
-use arc_aos::control::{Agent, Job, Machine, Port, Summons, Uplink};
+use arc_aos::control::{Agent, Job, Machine, Policy, Port, Summons, Uplink};
 use arc_aos::mail::{self, Letter, Message};
 use arc_aos::{Error, ErrorKind, Result, ambient};
 
@@ -35,7 +35,11 @@ impl Operator {
     /// What the sandbox of one session of `computer` is made from.
     pub fn machine(&self, computer: &Computer, session: &str) -> Result<Machine> {
         let mut machine = computer.settings().machine(session, computer.home(), &self.host)?;
-        machine.tools.extend(computer.e2b_tool(session));
+        if let Some(tool) = computer.e2b_tool(session) {
+            machine.tools.push(tool);
+            // Its own timeout says when it ends.
+            machine.policy = Policy::NEVER;
+        }
         Ok(Machine { uplink: self.uplink.clone(), ..machine })
     }
 
@@ -59,29 +63,30 @@ impl Operator {
         session: &str,
         caller: &mut dyn Caller,
     ) -> Result<Option<String>> {
-        let summons = self.summons(computer, session, true)?;
+        let summons = Summons { keep: true, resumes: true, ..self.summons(computer, session)? };
         Connection::open(computer.store(), self.launcher)?.summon(summons, caller)
     }
 
     /// Wakes a session for what waits in it. Its policy puts it to sleep again. Any number of these
     /// at once start one sandbox and one agent. A stopped session with no agent stays so.
     pub fn wake(&self, computer: &Computer, session: &str, caller: &mut dyn Caller) -> Result<()> {
-        let summons = self.summons(computer, session, false)?;
+        let summons = self.summons(computer, session)?;
         Connection::open(computer.store(), self.launcher)?.summon(summons, caller).map(drop)
     }
 
     /// Stores a message durably. Given a caller, it also wakes the session, and a failure to do
-    /// that is a notice.
+    /// that is a notice. Unless it `resumes`, a session that a user has paused stays so.
     pub fn post(
         &self,
         computer: &Computer,
         letter: Letter,
         waker: Option<&mut dyn Caller>,
+        resumes: bool,
     ) -> Result<Message> {
         words::name(&letter.session)?;
         letter.check()?;
-        let wake = waker.and_then(|caller| match self.summons(computer, &letter.session, false) {
-            Ok(summons) => Some((summons, caller)),
+        let wake = waker.and_then(|caller| match self.summons(computer, &letter.session) {
+            Ok(summons) => Some((Summons { resumes, ..summons }, caller)),
             Err(error) => {
                 caller.notice(error);
                 None
@@ -127,11 +132,11 @@ impl Operator {
 
     /// Wakes a session, and connects to a port in it.
     pub fn dial(&self, computer: &Computer, session: &str, port: Port) -> Result<UnixStream> {
-        let summons = self.summons(computer, session, false)?;
+        let summons = self.summons(computer, session)?;
         Connection::open(computer.store(), self.launcher)?.dial(summons, port, &mut Unattended)
     }
 
-    fn summons(&self, computer: &Computer, session: &str, keep: bool) -> Result<Summons> {
+    fn summons(&self, computer: &Computer, session: &str) -> Result<Summons> {
         let (machine, settings) = (self.machine(computer, session)?, computer.settings());
         let job = |command: &[String], detach| {
             let Some(program) = command.first() else { return Ok(None) };
@@ -148,7 +153,7 @@ impl Operator {
         };
         let (command, on_message) =
             (job(&settings.command, true)?, job(&settings.on_message, false)?);
-        Ok(Summons { machine, agent: Agent { command, on_message }, keep })
+        Ok(Summons { machine, agent: Agent { command, on_message }, keep: false, resumes: false })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use arc_aos::client::{Connection, Launcher};
-use arc_aos::control::{After, Machine, Policy};
+use arc_aos::control::{Machine, Policy};
 use arc_aos::{Error, Result, ambient, bell, files, spare};
 use arc_spec::Digest;
 use serde::{Deserialize, Serialize};
@@ -77,7 +77,7 @@ impl Computer {
 
     /// A session that nobody has used, with the disk of `snapshot` or else an empty one. It is the
     /// pool's, if that has such a one.
-    pub fn fresh_session(&self, snapshot: Option<&str>, launcher: Launcher) -> Result<String> {
+    fn fresh_session(&self, snapshot: Option<&str>, launcher: Launcher) -> Result<String> {
         if self.pool()?.is_some() {
             for session in self.spares(snapshot)? {
                 if spare::claim(self.store(), &session)? {
@@ -117,13 +117,22 @@ impl Computer {
 }
 
 impl Operator {
+    /// A session that nobody has used. One from the pool then sleeps as any other does.
+    pub fn fresh_session(&self, computer: &Computer, snapshot: Option<&str>) -> Result<String> {
+        let session = computer.fresh_session(snapshot, self.launcher)?;
+        if computer.status()?.is_some_and(|status| status.sessions.contains(&session)) {
+            let keeper = Connection::open(computer.store(), self.launcher)?;
+            keeper.start(self.machine(computer, &session)?, &mut Unattended)?;
+        }
+        Ok(session)
+    }
+
     /// Makes the new session `name` for the pool, and starts its sandbox with nothing in it.
     pub fn warm(&self, computer: &Computer, name: &str) -> Result<()> {
         let Some(pool) = computer.pool()? else { return Ok(()) };
         let from = computer.origin(pool.snapshot.as_deref())?;
         // Its first user brings the computer's own policy.
-        let policy = Policy { pause_after: After::Never, sleep_after: After::Never };
-        let machine = Machine { policy, ..self.machine(computer, name)? };
+        let machine = Machine { policy: Policy::NEVER, ..self.machine(computer, name)? };
         computer.make_session(name, from.as_ref(), self.launcher)?;
         spare::mark(computer.store(), name, computer.recipe(from.as_ref())?)?;
         Connection::open(computer.store(), self.launcher)?.start(machine, &mut Unattended)

@@ -137,3 +137,12 @@ fn an_agent_under_gvisor_is_woken_too() {
     assert_eq!(ask(&lab, "a").ok(), "ok");
     reaches(&lab, "stopped");
 }
+
+#[test]
+fn a_command_stays_idle_while_the_handler_works() {
+    let lab = with_agent("command", "while arc idle; do echo >>/world/p/turns; done");
+    lab.write("turns", "");
+    lab.host("arc set c --on-message 'sleep 1' --sleep-after never").ok();
+    ask(&lab, "work").ok();
+    assert!(lab.read("turns").len() <= 2);
+}

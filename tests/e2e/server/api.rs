@@ -188,3 +188,19 @@ fn a_message_is_sent_and_its_reply_awaited() {
     assert_eq!(as_sender(format!("GET {route}"), None).1, json!([second]));
     assert_eq!(as_sender(format!("GET {route}/{}", first["id"]), None).0, 404);
 }
+
+#[test]
+fn a_key_that_only_sends_lists_its_own_and_makes_no_session() {
+    let lab = Lab::with_computer();
+    let (server, key) = (Server::start(&lab, ""), lab.arc("token create --scope send").ok());
+    let route = |method, session| format!("{method} /v1/computers/c/sessions/{session}/messages");
+    let send =
+        |session| server.call_as(&lab, &key, &route("POST", session), Some(json!({"text": "own"})));
+    assert_eq!([send("main").0, send("other").0], [200, 403]);
+    lab.host("for n in $(seq 18); do head -c 262144 /dev/zero | tr '\\0' a | arc send c -; done")
+        .ok();
+    let listed = server.call_as(&lab, &key, &(route("GET", "main") + "?limit=2"), None).1;
+    assert_eq!(listed[0]["text"], "own");
+    let all = server.call(&lab, &route("GET", "main"), None).1;
+    assert_eq!(all.as_array().unwrap().len(), 16);
+}

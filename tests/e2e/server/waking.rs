@@ -242,3 +242,22 @@ fn the_owner_is_told_once_of_each_thing_that_waits() {
     lab.run("c --detach", "curl -d x http://127.0.0.1:9/").ok();
     assert_eq!(next()["kind"], "approval");
 }
+
+#[test]
+fn a_mere_run_holds_up_no_message_and_a_pause_holds_a_timers() {
+    let lab = Lab::new();
+    lab.host("arc create c; arc run c --detach -- sleep 600; arc send c first 2>&1").ok();
+    lab.arc("set c --on-message cat --sleep-after never").ok();
+    let _server = Server::start(&lab, "");
+    let states = || -> Vec<Value> {
+        let all = lab.arc("messages c --json").json();
+        all.as_array().unwrap().iter().map(|message| message["state"].clone()).collect()
+    };
+    eventually("the first is answered", || states() == ["answered"]);
+
+    lab.host("arc pause c; arc trigger add c --at 1ms").ok();
+    eventually("the timer has fired", || lab.arc("trigger ls c --json").json() == json!([]));
+    assert_eq!((&lab.show()["state"], &states()[1]), (&json!("paused"), &json!("queued")));
+    assert_eq!(lab.arc("send c third --wait").ok(), "third");
+    assert_eq!(states(), ["answered"; 3]);
+}

@@ -162,16 +162,17 @@ impl Call<'_> {
             bell::ring(&self.keeper.store);
         }
         let presence = &self.session.presence;
-        let handler = presence.read(|signs| signs.stay.handler.clone());
+        let (handler, has_handler) = presence
+            .read(|signs| (signs.stay.handler.clone(), signs.stay.agent.on_message.is_some()));
         match desk.in_hand()? {
-            Some(record) if record.holder == handler => {
+            Some(record) if record.holder != handler => desk.answer(record, None).await?,
+            Some(_) if self.run().is_none_or(|own| handler.as_deref() == Some(own.id())) => {
                 presence.touch();
                 return Ok(false);
             }
-            Some(record) => desk.answer(record, None).await?,
-            None => {}
+            _ => {}
         }
-        let has_mail = Mailbox::of(&self.keeper.store, name).has_waiting();
+        let has_mail = !has_handler && Mailbox::of(&self.keeper.store, name).has_waiting();
         presence.change(|signs| signs.stay.is_idle = !has_mail);
         presence.touch();
         let runs = self.run().map_or_else(|| self.sandbox.live_runs(), |own| vec![own]);

@@ -23,7 +23,7 @@ impl Session {
     pub(in crate::keeper) async fn summon(
         self: &Arc<Self>,
         keeper: &Arc<Keeper>,
-        Summons { machine, agent, keep }: Summons,
+        Summons { machine, agent, keep, resumes }: Summons,
         client: &mut Client,
     ) -> Result<Option<String>> {
         let (_busy, name) = (self.presence.engage(), machine.session.clone());
@@ -32,6 +32,10 @@ impl Session {
         if !keep && agent.is_empty() && before.is_none() && !keeper.is_asleep(&name) {
             // Nobody is there to hear it.
             mail::clear_alarm(&keeper.store, &name);
+            return Ok(None);
+        }
+        let is_dozing = self.presence.read(|signs| signs.stay.is_dozing);
+        if !resumes && !is_dozing && before.as_ref().is_some_and(|sandbox| sandbox.is_paused()) {
             return Ok(None);
         }
         let was_kept = before.is_some_and(|sandbox| sandbox.is_kept());
@@ -93,6 +97,12 @@ impl Session {
             }
             let _ = changes.changed().await;
         }
+    }
+
+    pub(in crate::keeper) fn is_agentless(&self) -> bool {
+        let (has_none, is_dozing) =
+            self.presence.read(|signs| (signs.stay.agent.is_empty(), signs.stay.is_dozing));
+        has_none && self.sandbox().is_some_and(|sandbox| is_dozing || !sandbox.is_paused())
     }
 
     /// Whether a message is unfinished, and `sandbox` is of the kind that could have it.

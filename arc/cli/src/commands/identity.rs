@@ -119,7 +119,7 @@ fn publish(context: &Context, args: Publish, as_json: bool) -> Result<()> {
 fn still_obeys(Unreached { name, away, .. }: &Unreached) -> Error {
     let notice = Error::failed(format!("{name} still obeys an earlier key of yours"));
     notice.fix(if *away {
-        "have its host export it with --move, and import it here"
+        "give it any order with `arc --host URL`, or have its host export it with --move, and import it here"
     } else {
         "give it any order, such as a grant"
     })

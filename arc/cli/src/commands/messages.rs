@@ -48,7 +48,8 @@ fn send(context: &Context, args: Send) -> Result<()> {
         _ => {
             let (computer, [text]) = args::named(context, args.words, usage)?;
             let name = computer.name().to_owned();
-            let message = context.operator()?.post(&computer, letter(text)?, Some(&mut User))?;
+            let message =
+                context.operator()?.post(&computer, letter(text)?, Some(&mut User), true)?;
             if !computer.settings().has_agent() {
                 let cause =
                     format!("{name} has no agent, so the message waits for a run of `arc recv`");
@@ -91,7 +92,11 @@ fn list(context: &Context, args: List) -> Result<()> {
     let (computer, session) = (context.computer(args.name.as_deref())?, &args.session.session);
     let messages = match context.served(Some(computer.name()))? {
         Some(there) => there.session(session)?.get(&format!("/messages?limit={}", args.limit)),
-        None => mail::list(computer.store(), session, args.limit),
+        None if !computer.has_session(session) => {
+            Err(Error::input(format!("{} has no session {session}", computer.name()))
+                .fix(format!("see `arc sessions {}`", computer.name())))
+        }
+        None => mail::list(computer.store(), session, args.limit, |_| Some(true)),
     }?;
     if args.json {
         return output::json(&messages);

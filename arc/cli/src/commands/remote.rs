@@ -90,9 +90,14 @@ pub(crate) fn migrate(context: &Context, server: &Server, args: Move) -> Result<
         with_mounts: args.with_mounts,
         binds: args.bind.iter().map(|pair| moving::binding(&there, pair)).collect::<Result<_>>()?,
     };
-    let Migrated { computer, packing, notices } = old
-        .migrate(&there.home, how, launcher, progress::bytes("sent"))
-        .map_err(|error| moving::stranded(&old, error, "the same command finishes the move"))?;
+    let stranded = |error: Error| match error.kind {
+        ErrorKind::Failed | ErrorKind::Busy => {
+            moving::stranded(&old, error, "the same command finishes the move")
+        }
+        _ => moving::stranded(&old, error, "`arc export` writes its bundle again"),
+    };
+    let Migrated { computer, packing, notices } =
+        old.migrate(&there.home, how, launcher, progress::bytes("sent")).map_err(stranded)?;
     if let Some(mut packing) = packing {
         packing.left.extend(super::review::staged(old.store()));
         moving::say_what_went(&packing, true);

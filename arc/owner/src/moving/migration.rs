@@ -68,7 +68,11 @@ impl Computer {
         if let Some(computer) = to.find(&how.name)?
             && has_arrived(link, &computer, state)?
         {
-            let notices = computer.settle_there(link, &how.binds)?;
+            let mut notices = computer.settle_there(link, &how.binds)?;
+            notices.extend(how.with_mounts.then(|| {
+                Error::failed("it had arrived already, so no files were sent this time")
+                    .fix("if it lacks them, bring it home, and move it again with --with-mounts")
+            }));
             return Ok(Migrated { computer, packing: None, notices });
         }
         let export = Export {

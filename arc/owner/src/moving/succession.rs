@@ -4,7 +4,7 @@ use std::fs;
 
 use arc_aos::log::{self, Custody, History};
 use arc_aos::{Context, Error, ErrorKind, Result, ambient};
-use arc_spec::{Entry, Order, SignedOrder, Standing, State, WorldPath};
+use arc_spec::{Entry, Mounted, Order, SignedOrder, SourceKind, Standing, State, WorldPath};
 
 use super::arrival::Arrival;
 use super::leasing::{Next, lease_in};
@@ -94,7 +94,7 @@ impl Arrival<'_> {
                     entries.push(state.rehearse(order, None, now).map_err(Error::failed)?);
                 }
             }
-            entries.extend(self.bindings(&state, binds, tenant)?);
+            entries.extend(self.bindings(&state, binds, tenant, notices)?);
             Ok(entries)
         })
     }
@@ -105,6 +105,7 @@ impl Arrival<'_> {
         state: &State,
         binds: &[(WorldPath, Source)],
         tenant: Option<&Tenant>,
+        notices: &mut Vec<Error>,
     ) -> Result<Vec<Entry>> {
         let own = self
             .twins
@@ -117,9 +118,23 @@ impl Arrival<'_> {
                 && tenant.is_none_or(|tenant| tenant.check_bound(self.home, old).is_ok())
                 && state.mount(&old.mount.id).is_some_and(|new| new.mount == old.mount)
         });
-        let earlier = same
-            .filter_map(|old| Some((&old.mount.path, old.bound.clone()?)))
-            .filter(|(path, _)| binds.iter().all(|(given, _)| given != *path));
+        let same: Vec<_> =
+            same.filter(|old| binds.iter().all(|(given, _)| *given != old.mount.path)).collect();
+        let host = |state: &State| state.lease().map(|lease| lease.host.clone());
+        let was_used_away = |old: &&&Mounted| {
+            host(&self.state) != host(state)
+                && old.bound.is_some()
+                && matches!(old.mount.kind(), SourceKind::Host | SourceKind::Volume)
+                && self.state.mount(&old.mount.id).is_some_and(|away| away.bound.is_some())
+        };
+        notices.extend(same.iter().filter(was_used_away).map(|old| {
+            let path = &old.mount.path;
+            Error::failed(format!(
+                "{path} has the files that it had here before, and not the last host's"
+            ))
+            .fix("a move takes those along only with --with-mounts")
+        }));
+        let earlier = same.iter().filter_map(|old| Some((&old.mount.path, old.bound.clone()?)));
         let given = binds.iter().map(|(path, source)| (path, source.text()));
         earlier.chain(given).map(|(path, source)| self.home.binding(state, path, source)).collect()
     }

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_aos::control::Uplink;
 use arc_aos::{Context, Error, Result};
@@ -34,6 +35,8 @@ use crate::{Source, words};
 const MAX_ANSWER: u64 = 64 << 20;
 /// The most characters that are shown of a server's reason.
 const MAX_REASON: usize = 1024;
+/// How long a server may take to begin its answer to a question.
+const PATIENCE: Duration = Duration::from_secs(60);
 const CHUNK: usize = 64 << 10;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 
@@ -151,7 +154,11 @@ impl Link {
         let body = if body == b"null" { Bytes::new() } else { body.into() };
         let kind = (!body.is_empty()).then_some("application/json");
         let sent = self.send(method, path, kind, Full::new(body));
-        self.runtime.block_on(sent).map(|response| self.reply(response))
+        // A change may take as long as an image takes to fetch.
+        let patience = if method == "GET" { PATIENCE } else { Duration::MAX };
+        let answered = self.runtime.block_on(async { tokio::time::timeout(patience, sent).await });
+        let silent = |_| self.lost(format_args!("it gave no answer in {} s", patience.as_secs()));
+        answered.map_err(silent)?.map(|response| self.reply(response))
     }
 
     /// Posts all of `input`, unless the server answers first.

@@ -19,6 +19,8 @@ use crate::tokens::Scope;
 use crate::wake;
 
 const MAX_LISTED: usize = 1000;
+/// A list ends early once its texts and replies have so many bytes.
+const MAX_LISTED_BYTES: usize = 4 << 20;
 
 /// A message to send.
 #[derive(Deserialize, ToSchema)]
@@ -49,7 +51,8 @@ pub(super) struct Waiting {
 
 /// Send a message, and wake its session
 ///
-/// As `arc send --json`. It is stored before the answer comes. Takes the scope `send`.
+/// As `arc send --json`. It is stored before the answer comes. Takes the scope `send`, and `run` to make
+/// a session or resume one that a user has paused.
 #[utoipa::path(post, path = "/v1/computers/{name}/sessions/{session}/messages", params(InSession),
     request_body = NewMessage,
     responses((status = 200, description = "The message, as far as it has come", body = Object)))]
@@ -61,14 +64,18 @@ pub(super) async fn send(
 ) -> Answer<Json<Message>> {
     let computer = client.computer(Scope::Send, &name)?;
     let wait = wait.as_deref().map(patience).transpose()?;
+    if !computer.has_session(&session) {
+        client.need(Scope::Run)?;
+    }
     let letter = Letter { session, sender: client.sender(), text, key };
-    let message = wake::send(&app, &computer, letter).await?;
+    let message = wake::send(&app, &computer, letter, client.need(Scope::Run).is_ok()).await?;
     settled(&app, computer.store(), message, wait).await
 }
 
 /// List a session's latest messages
 ///
-/// Takes the scope `read`. With `send` alone, it lists those that this key sent.
+/// Takes the scope `read`. With `send` alone, it lists those that this key sent. The list goes
+/// back no further than 4 MiB of texts and replies.
 #[utoipa::path(get, path = "/v1/computers/{name}/sessions/{session}/messages",
     params(InSession, Latest),
     responses((status = 200, description = "Oldest first", body = Vec<Object>)))]
@@ -81,9 +88,14 @@ pub(super) async fn list(
     if limit > MAX_LISTED {
         return Err(Error::input(format!("`limit` is at most {MAX_LISTED}")).into());
     }
-    let mut messages = blocking(move || mail::list(computer.store(), &session, limit)).await?;
-    messages.retain(|message| may_see(&client, message));
-    Ok(Json(messages))
+    let mut bytes = 0;
+    let counts = move |message: &Message| {
+        let is_seen = (bytes < MAX_LISTED_BYTES).then(|| may_see(&client, message))?;
+        let size = message.text.len() + message.reply.as_ref().map_or(0, String::len);
+        bytes += if is_seen { size } else { 0 };
+        Some(is_seen)
+    };
+    Ok(Json(blocking(move || mail::list(computer.store(), &session, limit, counts)).await?))
 }
 
 /// Show a message

@@ -49,8 +49,8 @@ pub(super) async fn rename(visitor: Visitor, Json(paths): Json<Move>) -> Answer<
 
 pub(super) async fn remove(visitor: Visitor, Json(place): Json<Place>) -> Answer<Json<Value>> {
     let path = in_sandbox(&place.path)?;
-    if path == Computer::E2B_HOME {
-        return Err(Error::input("the home folder cannot be removed").into());
+    if path == Computer::E2B_HOME || path.ends_with("/..") {
+        return Err(Error::input("neither the home folder nor `..` can be removed").into());
     }
     visitor.errand("remove", &path, None).await?.finish().await.map(|()| Json(json!({})))
 }

@@ -88,7 +88,9 @@ impl Visitor {
                 return Err(too_large(format!("one request writes up to {MAX_FILES} files")));
             }
             ahead.store(0, Ordering::Relaxed);
-            let path = resolve(path.or(field.file_name()))?;
+            // The parser leaves this one escape of a quoted string as it is.
+            let name = field.file_name().map(|name| name.replace(r"\\", r"\"));
+            let path = resolve(path.or(name.as_deref()))?;
             let bytes = field.map_err(cut_short).inspect(|_| ahead.store(0, Ordering::Relaxed));
             written.push(self.write(&path, bytes.boxed(), false).await?);
         }

@@ -95,7 +95,7 @@ fn fire(app: &App, computer: &Computer, id: &str, time: Time) -> Result<()> {
         text: trigger.message.unwrap_or_else(|| format!("It is {:.0}.", time.timestamp())),
         key: Some(time.to_string()),
     };
-    post(&app.config.operator, computer, letter, ticket)?;
+    post(&app.config.operator, computer, letter, ticket, false)?;
     app.scheduler.firings.fetch_add(1, Ordering::Relaxed);
     computer.settle_firing(id, time)
 }

@@ -68,7 +68,7 @@ pub(super) async fn receive_webhook(
         key: Some(delivery.to_string()),
     };
     let began = ambient::now();
-    let message = super::send(&app, &computer, letter).await?;
+    let message = super::send(&app, &computer, letter, false).await?;
     if message.time < began {
         let cause = format!("this delivery was received before, as message {}", message.id);
         return Err(Failure::new(StatusCode::CONFLICT, Error::input(cause)));

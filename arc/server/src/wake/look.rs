@@ -21,6 +21,8 @@ pub(super) struct Look {
     pub keeper: Option<u32>,
     /// The sessions whose sandboxes are up.
     pub up: Vec<(String, Rank)>,
+    /// Those of them whose keepers see to their messages and alarms.
+    pub attended: Vec<String>,
     /// What should be done now.
     pub chores: Vec<Chore>,
     /// When there will be more.
@@ -71,8 +73,11 @@ impl Look {
         for session in store.sessions() {
             let oldest = mail::oldest(store, &session);
             let activity = status.and_then(|status| status.activity.get(&session));
-            // While a sandbox is up, its keeper minds the alarm.
-            let alarm = mail::alarm(store, &session).filter(|_| activity.is_none());
+            let lacks_agent = computer.settings().has_agent()
+                && status.is_some_and(|status| status.agentless.contains(&session));
+            let is_attended = activity.is_some() && !lacks_agent;
+            self.attended.extend(is_attended.then(|| session.clone()));
+            let alarm = mail::alarm(store, &session).filter(|_| !is_attended);
             if let Some(activity) = activity {
                 let rank = match (activity, oldest) {
                     _ if computer.is_spare(&session) => Rank::Spare,

@@ -145,11 +145,17 @@ pub(crate) async fn run(app: &App, computer: &Computer, session: &str, job: Job)
     .await
 }
 
-/// Stores a message, and wakes its session now or when there is room.
-pub(crate) async fn send(app: &App, computer: &Computer, letter: Letter) -> Answer<Message> {
+/// Stores a message, and wakes its session now or when there is room. Unless it `resumes`, a
+/// session that a user has paused stays so.
+pub(crate) async fn send(
+    app: &App,
+    computer: &Computer,
+    letter: Letter,
+    resumes: bool,
+) -> Answer<Message> {
     let ticket = app.scheduler.enter(computer, &letter.session, app.config.waking.max_queue)?;
     let (app, computer) = (app.clone(), computer.clone());
-    Ok(blocking(move || post(&app.config.operator, &computer, letter, ticket)).await?)
+    Ok(blocking(move || post(&app.config.operator, &computer, letter, ticket, resumes)).await?)
 }
 
 /// A session that nobody has used, with the disk of `snapshot` or else an empty one. It comes from
@@ -159,8 +165,8 @@ pub(crate) async fn fresh(
     computer: &Computer,
     snapshot: Option<String>,
 ) -> Answer<String> {
-    let (launcher, computer) = (app.config.operator.launcher, computer.clone());
-    Ok(blocking(move || computer.fresh_session(snapshot.as_deref(), launcher)).await?)
+    let (app, computer) = (app.clone(), computer.clone());
+    Ok(blocking(move || app.config.operator.fresh_session(&computer, snapshot.as_deref())).await?)
 }
 
 /// A connection to a port in a session, which is woken for it.
@@ -185,7 +191,8 @@ fn post(
     computer: &Computer,
     letter: Letter,
     ticket: Ticket,
+    resumes: bool,
 ) -> Result<Message> {
     let waker: &mut dyn Caller = &mut Unattended;
-    operator.post(computer, letter, ticket.is_seated().then_some(waker))
+    operator.post(computer, letter, ticket.is_seated().then_some(waker), resumes)
 }

@@ -132,7 +132,7 @@ impl Tender<'_> {
         let (scheduler, now) = (&self.app.scheduler, Instant::now());
         for effort in self.efforts.iter_mut().filter(|effort| effort.task.is_none()) {
             let (session, rank) = match &effort.chore {
-                Chore::Wake { session, .. } if look.up.iter().any(|(up, _)| up == session) => {
+                Chore::Wake { session, .. } if look.attended.contains(session) => {
                     effort.rest();
                     continue;
                 }
@@ -181,6 +181,11 @@ impl Tender<'_> {
         let Some(effort) = self.efforts.iter_mut().find(is_it) else { return };
         let counts = outcome.is_err() || matches!(effort.chore, Chore::Wake { .. });
         (effort.task, effort.tries) = (None, if counts { effort.tries + 1 } else { 0 });
+        // One that gave way has not died.
+        if let Chore::Displace(displaced, _) = effort.chore.clone() {
+            let is_its = |it: &&mut Effort| matches!(&it.chore, Chore::Wake { session, .. } if *session == displaced);
+            self.efforts.iter_mut().filter(is_its).for_each(|it| (it.tries, it.due) = (0, None));
+        }
         match outcome {
             Err(error) => self.warn(error),
             Ok(()) => self.warned = None,

@@ -69,6 +69,9 @@ pub(crate) fn batch(context: &Context, args: Batch) -> Result<u8> {
         listening.close();
         written
     })?;
+    if args.from.is_none() && !args.keep {
+        computer.snapshots(launcher)?.remove(&plan.start)?;
+    }
     let is_whole = results.sum_up(tasks.len());
     Ok(if halt.is_called() { INTERRUPTED } else { u8::from(!is_whole) })
 }
