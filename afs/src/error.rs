@@ -14,6 +14,9 @@ pub(crate) enum Error {
     /// Unlike [`Refusal::Absent`], it is the same whether or not something has the name.
     #[error("no grant has this name")]
     Ungranted,
+    /// Nothing has the name, and a kernel will be told when something does.
+    #[error("no such file")]
+    Missing,
     #[error("the world's own files and folders cannot be changed")]
     Fixed,
     #[error("moved or replaced on the host")]

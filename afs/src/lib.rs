@@ -21,4 +21,4 @@ pub use gate::{Act, Change, Gate, Kind, Reach, Reading, Refusal, Settlement, Tic
 pub use path::Path;
 pub use provider::Provider;
 pub use shelf::Shelf;
-pub use world::{Child, Document, World};
+pub use world::{Child, Document, Shortcut, World};

@@ -6,9 +6,11 @@
 use std::hash::{DefaultHasher, Hasher};
 use std::io;
 use std::ops::ControlFlow;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use rustix::fs::inotify::WatchFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::{Kind, Path, Shelf};
@@ -39,6 +41,11 @@ pub trait Provider: Send + Sync {
     fn as_shelf(&self) -> Option<&Shelf> {
         None
     }
+
+    /// Whether its top is a folder, and [watching](Object::watch) its folders tells of its changes.
+    fn is_watchable(&self) -> bool {
+        false
+    }
 }
 
 /// One file, folder or link, whatever becomes of its names.
@@ -56,6 +63,11 @@ pub trait Object: Send + Sync {
     /// Changes a file's bytes or length.
     fn edit(&self, edit: Edit<'_>) -> io::Result<()>;
 
+    /// The BLAKE3 hash of a file, if all its `size` bytes were written through this, in order.
+    fn hash_written(&self, _size: u64) -> Option<[u8; 32]> {
+        None
+    }
+
     /// Sets the permission bits.
     fn set_mode(&self, mode: u32) -> io::Result<()>;
 
@@ -71,6 +83,11 @@ pub trait Object: Send + Sync {
     /// Visits a folder's entries in the order of their cursors, from the first beyond `after`.
     /// An entry that is there from `after == 0` to the end is visited exactly once.
     fn list(&self, after: u64, visit: &mut Visitor<'_>) -> io::Result<()>;
+
+    /// Adds a folder to `inotify`. There is no watch if nothing in it can be reached anyway.
+    fn watch(&self, _inotify: BorrowedFd<'_>, _events: WatchFlags) -> io::Result<Option<i32>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 }
 
 /// Takes the entries of a folder until it has enough.

@@ -4,13 +4,14 @@ use std::io::Read;
 use std::time::{Duration, Instant};
 
 use arc_gateway::Errand;
+use arc_spec::Subtrees;
 use arc_spec::checkpoint::{self, Checkpoint};
-use arc_spec::proof::{Head, Index};
+use arc_spec::proof::Head;
 use arc_spec::witness::{Submission, WitnessKey};
 use serde::{Deserialize, Serialize};
 
 use crate::control::Uplink;
-use crate::log::{History, Indexed};
+use crate::log::{History, Index};
 use crate::{Error, ErrorKind, Result, Store, files};
 
 /// The most witnesses of one computer.
@@ -73,7 +74,7 @@ pub fn save(store: &Store, witnesses: Vec<Witness>) -> Result<()> {
 pub fn add(history: History, new: Witness, uplink: &Uplink) -> Result<()> {
     check_url(&new.url)?;
     let store = history.store().clone();
-    let mut round = show(history, std::slice::from_ref(&new), uplink, &mut Indexed::default())?;
+    let mut round = show(history, std::slice::from_ref(&new), uplink)?;
     if let Some((_, error)) = round.failures.pop() {
         return Err(error);
     }
@@ -81,27 +82,22 @@ pub fn add(history: History, new: Witness, uplink: &Uplink) -> Result<()> {
     save(&store, others.chain([new.clone()]).collect())
 }
 
-/// Shows the head of `history` to each of its witnesses. It blocks, and `indexed` is of that log.
-pub fn round(history: History, uplink: &Uplink, indexed: &mut Indexed) -> Result<Round> {
+/// Shows the head of `history` to each of its witnesses. It blocks.
+pub fn round(history: History, uplink: &Uplink) -> Result<Round> {
     // A copy's checkpoint is another host's to submit.
     let is_copy = history.store().copy_mark().exists();
     let witnesses = if is_copy { Vec::new() } else { list(history.store())? };
-    show(history, &witnesses, uplink, indexed)
+    show(history, &witnesses, uplink)
 }
 
-fn show(
-    mut history: History,
-    witnesses: &[Witness],
-    uplink: &Uplink,
-    indexed: &mut Indexed,
-) -> Result<Round> {
+fn show(mut history: History, witnesses: &[Witness], uplink: &Uplink) -> Result<Round> {
     let store = history.store().clone();
     let mut rounds = 1..MAX_ROUNDS;
     loop {
         let signed = history.checkpoint()?;
         let (mut head, mut failures, mut is_behind) = (Head::from(signed.clone()), vec![], false);
         for witness in witnesses {
-            match witness.submit(&signed, indexed.of(&history)?, uplink) {
+            match witness.submit(&signed, &history.index()?, uplink) {
                 Ok(Answer::Cosigned(line)) => head.cosigned(witness.key.clone(), &line),
                 Ok(Answer::Ahead(size)) => {
                     is_behind = true;
@@ -135,19 +131,23 @@ pub fn latest(url: &str, origin: &str, uplink: &Uplink) -> Result<Option<Checkpo
 }
 
 impl Witness {
-    fn submit(&self, signed: &str, index: &Index, uplink: &Uplink) -> Result<Answer> {
+    fn submit(&self, signed: &str, index: &Index<'_>, uplink: &Uplink) -> Result<Answer> {
         let post = |path, body| call(&self.url, path, Some(body), self.local, uplink);
+        let lineage = index.lineage()?;
         let introduce = || {
-            let anchor = index.lineage().anchor().map_err(Error::failed)?;
+            let anchor = lineage.anchor().map_err(Error::failed)?;
             post("add-lease", serde_json::json!(anchor).to_string())
         };
         // A witness that knows the lease does not ask, and must hear that the old key is no more.
-        if index.lineage().is_rotated() {
+        if lineage.is_rotated() {
             introduce()?;
         }
         let (mut old, mut is_introduced) = (0, false);
         for _ in 0..MAX_CALLS {
-            let Ok(proof) = index.hashes().consistency(old) else { return Ok(Answer::Ahead(old)) };
+            if old > index.size() {
+                return Ok(Answer::Ahead(old));
+            }
+            let proof = index.consistency(old).map_err(Error::failed)?;
             let checkpoint = Checkpoint::parse(signed).map_err(Error::failed)?;
             let submission = Submission { old, proof, checkpoint };
             let (status, text) = post("add-checkpoint", submission.to_string())?;

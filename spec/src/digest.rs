@@ -38,11 +38,14 @@ impl FromStr for Digest {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let invalid = || Invalid::new("a hash is 64 lower-case hex digits");
         let digits: &[u8; 64] = text.as_bytes().try_into().map_err(|_| invalid())?;
-        let mut hash = [0; 32];
-        for (byte, pair) in hash.iter_mut().zip(digits.chunks_exact(2)) {
-            *byte = hex_byte(pair[0], pair[1]).ok_or_else(invalid)?;
-        }
-        Ok(Self(hash))
+        // A hash's digits are random, so a branch for each would mostly be mispredicted.
+        let is_digit =
+            |digit: &u8| (digit.wrapping_sub(b'0') < 10) | (digit.wrapping_sub(b'a') < 6);
+        let value = |digit: u8| (digit & 0xf) + 9 * (digit >> 6);
+        let hash =
+            || std::array::from_fn(|at| value(digits[2 * at]) << 4 | value(digits[2 * at + 1]));
+        let is_hex = digits.iter().fold(true, |all, digit| all & is_digit(digit));
+        is_hex.then(hash).map(Self).ok_or_else(invalid)
     }
 }
 

@@ -48,7 +48,7 @@ pub use state::{
 };
 pub use text::{Text, printable};
 pub use time::Time;
-pub use tree::{Hashes, Tree};
+pub use tree::{Hashes, Subtrees, Tree};
 pub use ucan::TokenId as GrantId;
 
 /// Why some data is not what its format demands.
@@ -57,7 +57,8 @@ pub use ucan::TokenId as GrantId;
 pub struct Invalid(String);
 
 impl Invalid {
-    pub(crate) fn new(reason: impl std::fmt::Display) -> Self {
+    /// One with this reason.
+    pub fn new(reason: impl std::fmt::Display) -> Self {
         // Reasons quote a stranger's data, and end up on a terminal.
         Self(printable(&reason.to_string()).into_owned())
     }

@@ -59,12 +59,20 @@ impl WorldPath {
     fn checked(text: Text) -> Result<Self, Invalid> {
         let path = text.as_str();
         ensure!(path.len() <= MAX_PATH, "a path is longer than {MAX_PATH} bytes");
-        ensure!(path.matches('/').count() <= MAX_PARTS, "a path has more than {MAX_PARTS} parts");
+        let count = || path.bytes().filter(|byte| *byte == b'/').count();
+        ensure!(
+            path.len() <= MAX_PARTS || count() <= MAX_PARTS,
+            "a path has more than {MAX_PARTS} parts"
+        );
         let Some(parts) = path.strip_prefix('/') else {
             return Err(Invalid::new(format!("the path {path:?} does not start with a slash")));
         };
         ensure!(
-            parts.is_empty() || !parts.split('/').any(|part| matches!(part, "" | "." | "..")),
+            parts.is_empty()
+                || !parts
+                    .as_bytes()
+                    .split(|byte| *byte == b'/')
+                    .any(|part| matches!(part, b"" | b"." | b"..")),
             "the path {path:?} has an empty, `.` or `..` part"
         );
         ensure!(!path.contains('\0'), "the path {path:?} has a NUL byte");

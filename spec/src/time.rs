@@ -5,6 +5,8 @@ use std::str::FromStr;
 use std::time::SystemTime;
 
 use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
 
 use crate::{Invalid, stored_as_string};
 
@@ -17,6 +19,23 @@ impl Time {
     pub fn from_seconds(seconds: i64) -> Self {
         let limit = if seconds < 0 { Timestamp::MIN } else { Timestamp::MAX };
         Self(Timestamp::from_second(seconds).unwrap_or(limit))
+    }
+
+    /// Reads exactly what `Display` writes, of the years 0 to 9999.
+    pub(crate) fn from_stored(text: &str) -> Option<Self> {
+        const FORM: &[u8; 27] = b"0000-00-00T00:00:00.000000Z";
+        let text: &[u8; 27] = text.as_bytes().try_into().ok()?;
+        let fits =
+            |(byte, form): (&u8, &u8)| byte == form || *form == b'0' && byte.is_ascii_digit();
+        text.iter().zip(FORM).all(fits).then_some(())?;
+        let number = |from: usize, to: usize| {
+            text[from..to].iter().fold(0, |sum, digit| sum * 10 + i32::from(digit - b'0'))
+        };
+        let [month, day, hour, minute, second] =
+            [5, 8, 11, 14, 17].map(|at| i8::try_from(number(at, at + 2)).unwrap_or(-1));
+        let (year, nanos) = (number(0, 4).try_into().ok()?, number(20, 26) * 1000);
+        let time = DateTime::new(year, month, day, hour, minute, second, nanos).ok()?;
+        Offset::UTC.to_timestamp(time).ok().map(Self)
     }
 
     /// Whole seconds since the Unix epoch.

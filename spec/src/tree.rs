@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use tlog_tiles::{
-    EMPTY_HASH, Hash, HashReader, node_hash, prove_record, prove_tree, record_hash, stored_hashes,
+    EMPTY_HASH, Hash, HashReader, node_hash, prove_record, prove_tree, record_hash,
+    split_stored_hash_index, tree_hash,
 };
 
 use crate::{Invalid, ensure};
@@ -44,48 +45,76 @@ impl Tree {
     }
 }
 
-/// Every hash of a tree, from which its proofs are made. It holds 64 bytes for each line.
-#[derive(Default)]
-pub struct Hashes {
-    size: u64,
-    stored: Vec<Hash>,
+/// A tree that can give the root of any of its perfect subtrees, from which its proofs are made.
+pub trait Subtrees: Sized {
+    /// How many lines there are.
+    fn size(&self) -> u64;
+
+    /// The root over the lines from `index << level` up to the next such number.
+    fn subtree(&self, level: u8, index: u64) -> Result<[u8; 32], Invalid>;
+
+    /// The root hash.
+    fn root(&self) -> Result<[u8; 32], Invalid> {
+        tree_hash(self.size(), &Reader(self)).map(|hash| hash.0).map_err(Invalid::new)
+    }
+
+    /// The audit path of the line `index`, from the leaf up.
+    fn inclusion(&self, index: u64) -> Result<Vec<[u8; 32]>, Invalid> {
+        ensure!(index < self.size(), "there is no entry {index}");
+        prove_record(self.size(), index, &Reader(self)).map(bare).map_err(Invalid::new)
+    }
+
+    /// The proof that the tree extends that of its first `old` lines.
+    fn consistency(&self, old: u64) -> Result<Vec<[u8; 32]>, Invalid> {
+        ensure!(old <= self.size(), "there are {} entries, and not {old}", self.size());
+        if old == 0 {
+            return Ok(Vec::new());
+        }
+        prove_tree(self.size(), old, &Reader(self)).map(bare).map_err(Invalid::new)
+    }
 }
+
+/// Every hash of a tree, by its level. It holds 64 bytes for each line.
+#[derive(Default)]
+pub struct Hashes(Vec<Vec<[u8; 32]>>);
+
+struct Reader<'a, T>(&'a T);
 
 impl Hashes {
     /// Adds a line, without its newline.
     pub fn push(&mut self, line: &[u8]) {
-        // It fails only if an earlier hash is missing.
-        let added = stored_hashes(self.size, line, self).unwrap_or_default();
-        self.stored.extend(added);
-        self.size += 1;
+        self.push_hash(record_hash(line).0);
     }
 
-    /// How many lines there are.
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
-    /// The audit path of the line `index`, from the leaf up.
-    pub fn inclusion(&self, index: u64) -> Result<Vec<[u8; 32]>, Invalid> {
-        ensure!(index < self.size, "there is no entry {index}");
-        prove_record(self.size, index, self).map(bare).map_err(Invalid::new)
-    }
-
-    /// The proof that the tree extends that of its first `old` lines.
-    pub fn consistency(&self, old: u64) -> Result<Vec<[u8; 32]>, Invalid> {
-        ensure!(old <= self.size, "there are {} entries, and not {old}", self.size);
-        if old == 0 {
-            return Ok(Vec::new());
+    /// Adds a leaf by its hash, which may be the root of a perfect tree.
+    pub fn push_hash(&mut self, mut hash: [u8; 32]) {
+        for level in &mut self.0 {
+            level.push(hash);
+            match level.last_chunk().filter(|_| level.len() % 2 == 0) {
+                Some([left, right]) => hash = node_hash(Hash(*left), Hash(*right)).0,
+                None => return,
+            }
         }
-        prove_tree(self.size, old, self).map(bare).map_err(Invalid::new)
+        self.0.push(vec![hash]);
     }
 }
 
-impl HashReader for Hashes {
+impl Subtrees for Hashes {
+    fn size(&self) -> u64 {
+        self.0.first().map_or(0, |leaves| leaves.len() as u64)
+    }
+
+    fn subtree(&self, level: u8, index: u64) -> Result<[u8; 32], Invalid> {
+        let find = || self.0.get(usize::from(level))?.get(usize::try_from(index).ok()?).copied();
+        find().ok_or_else(|| Invalid::new("a hash is missing"))
+    }
+}
+
+impl<T: Subtrees> HashReader for Reader<'_, T> {
     fn read_hashes(&self, indexes: &[u64]) -> Result<Vec<Hash>, tlog_tiles::Error> {
-        let read = |index: &u64| self.stored.get(usize::try_from(*index).ok()?).copied();
-        let missing = || tlog_tiles::Error::InvalidInput("a hash is missing".into());
-        indexes.iter().map(|index| read(index).ok_or_else(missing)).collect()
+        let read = |(level, index)| self.0.subtree(level, index).map(Hash);
+        let all = indexes.iter().copied().map(split_stored_hash_index).map(read);
+        all.map(|hash| hash.map_err(|it| tlog_tiles::Error::InvalidInput(it.to_string()))).collect()
     }
 }
 

@@ -1,5 +1,6 @@
 #!/bin/sh
-# Runs pjdfstest and fsx in a granted folder of `arc world`, and verifies the history they leave.
+# Runs pjdfstest and fsx in a granted folder of `arc world`, and then of a sandbox, whose kernel
+# caches more. It verifies the history that they leave.
 #
 # Usage, as root: tests/conformance/files.sh ARC
 # The two suites come from `cargo install --locked pjdfstest@0.2.2 fsx@0.3.2`, and are on PATH.
@@ -70,6 +71,21 @@ done
 cleared fsx -N 100000 -S 1 -f "$here/fsx.toml" -P "$work" world/w/fsx || fail "fsx found a fault"
 
 unmount
+
+# A sandbox has no root, so there pjdfstest leaves out what needs one.
+mkdir folder/suites folder/inside
+cp "$(command -v pjdfstest)" "$(command -v fsx)" "$here/fsx.toml" folder/suites
+sed 's/^entries = .*/entries = [["root", "root"], ["agent", "agent"]]/' "$here/pjdfstest.toml" >folder/suites/pjdfstest.toml
+inside() {
+    cleared "$arc" run c --workdir /world/w/suites -- "$@" </dev/null
+}
+inside grep -q ' /world/w fuse ' /proc/mounts || fail "the sandbox's folder has no shortcut"
+inside ./pjdfstest -c pjdfstest.toml -p /world/w/inside >pjdfstest.log 2>&1 || true
+grep '^Summary' pjdfstest.log || fail "pjdfstest did not finish in a sandbox: $(tail -n 20 pjdfstest.log)"
+awk '$2 == "FAILED" { print $1 }' pjdfstest.log | sort | comm -23 - expected >unexpected
+[ ! -s unexpected ] || fail "in a sandbox, pjdfstest also fails: $(cat unexpected)"
+inside ./fsx -N 100000 -S 2 -f fsx.toml -P /tmp ../inside/fsx || fail "fsx found a fault in a sandbox"
+
 cleared "$arc" prove c -o proof
 cleared "$arc" verify proof
 grep -q '"path":"/w/fsx"' proof || fail "the history does not mention fsx's file"

@@ -2,17 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use rustix::buffer::spare_capacity;
+use rustix::fs::inotify::{self, WatchFlags};
 use rustix::fs::{self, AtFlags, FallocateFlags, Mode, OFlags, Timestamps};
 use rustix::io::{Errno, ReadWriteFlags};
 
 use super::{Tree, sys};
 use crate::Path;
 use crate::provider::{Access, Edit, Entry, Extent, Form, Identity, Moment, Object, Stat, Visitor};
+
+/// A longer file is hashed only once it is known to be worth it.
+const MAX_WRITTEN: u64 = 1 << 20;
 
 pub(super) struct Handle {
     tree: Arc<Tree>,
@@ -21,6 +26,8 @@ pub(super) struct Handle {
     identity: Identity,
     form: Form,
     descriptor: RwLock<Descriptor>,
+    /// All that was written, if this made the file and has only added to it.
+    written: Mutex<Option<Box<blake3::Hasher>>>,
 }
 
 /// Starts as a mere name, and is opened through itself, so it can never become another file.
@@ -38,6 +45,7 @@ impl Handle {
             identity: stat.identity,
             form: stat.form,
             descriptor: RwLock::new(Descriptor { file: fd.into(), readable: open, writable: open }),
+            written: open.then(Box::default).into(),
         }
     }
 
@@ -49,7 +57,12 @@ impl Handle {
         drop(held);
         let mut held = self.descriptor.write();
         if !held.allows(access) {
-            self.reopen(&mut held, access)?;
+            self.reopen(&mut held, access).or_else(|error| match access {
+                Access::Write if error.kind() == io::ErrorKind::PermissionDenied => {
+                    self.reopen_despite_mode(&mut held).map_err(|_| error)
+                }
+                _ => Err(error),
+            })?;
         }
         act(&held.file)
     }
@@ -71,6 +84,16 @@ impl Handle {
         };
         *held = Descriptor { file: fd.into(), readable, writable: access == Access::Write };
         Ok(())
+    }
+
+    /// Whoever writes has opened the file, and a mode that was set since must not stop them.
+    fn reopen_despite_mode(&self, held: &mut Descriptor) -> io::Result<()> {
+        let mode = sys::stat(&held.file)?.mode;
+        let set = |file: &File, mode| fs::chmod(sys::through_proc(file), Mode::from_raw_mode(mode));
+        set(&held.file, mode | 0o600)?;
+        let outcome = self.reopen(held, Access::Write);
+        set(&held.file, mode)?;
+        outcome
     }
 
     fn open_folder(&self) -> io::Result<OwnedFd> {
@@ -95,24 +118,22 @@ impl Object for Handle {
 
     fn read(&self, offset: u64, length: usize) -> io::Result<Vec<u8>> {
         self.with(Access::Read, |file| {
-            let mut bytes = vec![0; length];
-            let mut filled = 0;
-            while filled < length {
-                let at = offset.saturating_add(filled as u64);
-                match rustix::io::retry_on_intr(|| {
-                    rustix::io::pread(file, &mut bytes[filled..], at)
-                })? {
-                    0 => break,
-                    count => filled += count,
+            let mut bytes = Vec::with_capacity(length);
+            while bytes.len() < length {
+                let at = offset.saturating_add(bytes.len() as u64);
+                let read = || rustix::io::pread(file, spare_capacity(&mut bytes), at);
+                if rustix::io::retry_on_intr(read)? == 0 {
+                    break;
                 }
             }
-            bytes.truncate(filled);
+            bytes.truncate(length);
             Ok(bytes)
         })
     }
 
     fn edit(&self, edit: Edit<'_>) -> io::Result<()> {
-        self.with(Access::Write, |file| match edit {
+        let mut written = self.written.lock();
+        let outcome = self.with(Access::Write, |file| match edit {
             Edit::Write(offset, bytes) => file.write_all_at(bytes, offset),
             Edit::Append(bytes) => append(file, bytes),
             Edit::Resize(size) => file.set_len(size),
@@ -121,7 +142,21 @@ impl Object for Handle {
             Edit::Punch(extent) => {
                 allocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, extent)
             }
-        })
+        });
+        match (edit, written.as_mut()) {
+            (Edit::Write(offset, bytes), Some(all))
+                if outcome.is_ok() && offset == all.count() && offset < MAX_WRITTEN =>
+            {
+                all.update(bytes);
+            }
+            _ => *written = None,
+        }
+        outcome
+    }
+
+    fn hash_written(&self, size: u64) -> Option<[u8; 32]> {
+        let written = self.written.lock();
+        written.as_ref().filter(|all| all.count() == size).map(|all| all.finalize().into())
     }
 
     fn set_mode(&self, mode: u32) -> io::Result<()> {
@@ -138,6 +173,9 @@ impl Object for Handle {
             last_modification: sys::timespec(modified),
         };
         let held = self.descriptor.read();
+        if held.readable || held.writable {
+            return Ok(fs::futimens(&held.file, &times)?);
+        }
         Ok(fs::utimensat(fs::CWD, sys::through_proc(&held.file), &times, AtFlags::empty())?)
     }
 
@@ -171,8 +209,8 @@ impl Object for Handle {
             if near_private && self.path.join(name).is_ok_and(|path| private.covers(&path)) {
                 continue;
             }
-            let stat = match self.tree.resolve_in(&held.file, name) {
-                Ok((_, stat)) => stat,
+            let stat = match self.tree.examine(&held.file, name) {
+                Ok(stat) => stat,
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => return Err(error),
             };
@@ -181,6 +219,14 @@ impl Object for Handle {
             }
         }
         Ok(())
+    }
+
+    fn watch(&self, inotify: BorrowedFd<'_>, events: WatchFlags) -> io::Result<Option<i32>> {
+        let held = self.descriptor.read();
+        match inotify::add_watch(inotify, sys::through_proc(&held.file), events) {
+            Err(Errno::ACCESS) if sys::beneath(&held.file, b".").is_err() => Ok(None),
+            added => Ok(Some(added?)),
+        }
     }
 }
 

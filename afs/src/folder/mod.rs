@@ -37,6 +37,8 @@ struct Tree {
     listings: Listings,
     /// Root's new files would be out of reach for the folder's owner, so they are given away.
     is_root: bool,
+    /// Whether the kernel's word on it is always current.
+    is_local: bool,
 }
 
 impl Folder {
@@ -46,7 +48,8 @@ impl Folder {
         let private = Private::new(source, private)?;
         let (top, only) = source::open(source, &private)?;
         let is_root = rustix::process::geteuid().is_root();
-        Ok(Self(Arc::new(Tree { top, only, private, listings: Listings::default(), is_root })))
+        let (listings, is_local) = (Listings::default(), source::is_local(&top)?);
+        Ok(Self(Arc::new(Tree { top, only, private, listings, is_root, is_local })))
     }
 
     /// As [`link`](Provider::link), where `from` is in `other`, on the same file system.
@@ -106,11 +109,13 @@ impl Folder {
         if stat.form != new.form() || (stat.form != Form::Folder && stat.links > 1) {
             return Err(Errno::STALE.into());
         }
+        let mut is_changed = false;
         if self.0.is_root && raw.stx_uid == 0 {
             let above = sys::statx(parent)?;
             if (above.stx_uid, above.stx_gid) != (raw.stx_uid, raw.stx_gid) {
                 let (uid, gid) = (Uid::from_raw(above.stx_uid), Gid::from_raw(above.stx_gid));
                 tolerate(fs::chownat(made, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH))?;
+                is_changed = true;
             }
         }
         let mode = match new {
@@ -120,8 +125,9 @@ impl Folder {
         };
         if mode != stat.mode {
             tolerate(fs::chmod(sys::through_proc(made), Mode::from_raw_mode(mode)))?;
+            is_changed = true;
         }
-        sys::stat(made)
+        if is_changed { sys::stat(made) } else { Ok(stat) }
     }
 }
 
@@ -183,6 +189,10 @@ impl Provider for Folder {
             free_files: room.f_ffree,
         })
     }
+
+    fn is_watchable(&self) -> bool {
+        self.0.is_local && self.0.only.is_none()
+    }
 }
 
 impl Tree {
@@ -200,6 +210,15 @@ impl Tree {
             return Err(Errno::NOENT.into());
         }
         Ok((found, stat))
+    }
+
+    /// The attributes of one name in `folder`.
+    fn examine(&self, folder: impl AsFd, name: &[u8]) -> io::Result<Stat> {
+        if !self.is_local {
+            return self.resolve_in(folder, name).map(|(_, stat)| stat);
+        }
+        let stat = sys::stat_unless_mounted(folder, name)?;
+        stat.filter(|stat| !self.private.is(stat.identity)).ok_or(Errno::NOENT.into())
     }
 
     fn resolve_in(&self, folder: impl AsFd, relative: &[u8]) -> io::Result<(OwnedFd, Stat)> {

@@ -1,7 +1,7 @@
 //! Opening a source, and refusing those that must not be granted.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
@@ -31,6 +31,17 @@ const KERNEL_FILE_SYSTEMS: [(u32, &str); 15] = [
     (0x4249_4e4d, "binfmt_misc"),
     (0x6573_5543, "fusectl"),
 ];
+/// File systems that only this kernel changes: ext4, XFS, Btrfs, tmpfs, F2FS, ZFS, bcachefs, overlay.
+const LOCAL_FILE_SYSTEMS: [u32; 8] = [
+    0x0000_ef53,
+    0x5846_5342,
+    0x9123_683e,
+    0x0102_1994,
+    0xf2f5_2010,
+    0x2fc1_2fc1,
+    0xca45_1a4e,
+    0x794c_7630,
+];
 const FUSE: u32 = 0x6573_5546;
 
 /// The folder to serve, and the one name in it if the source is a file.
@@ -58,6 +69,15 @@ pub(super) fn open(source: &Path, private: &Private) -> io::Result<(Dir, Option<
     }
 }
 
+pub(super) fn is_local(folder: impl AsFd) -> io::Result<bool> {
+    let magic = magic(folder)?;
+    Ok(LOCAL_FILE_SYSTEMS.iter().any(|own| magic == (*own).into()))
+}
+
+fn magic(file: impl AsFd) -> io::Result<i128> {
+    Ok(i128::from(fs::fstatfs(file)?.f_type) & 0xffff_ffff)
+}
+
 fn find(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     fs::openat2(fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map_err(|errno| {
@@ -70,7 +90,7 @@ fn find(path: &Path) -> io::Result<OwnedFd> {
 }
 
 fn check_file_system(source: &Path, found: &OwnedFd) -> io::Result<()> {
-    let magic = i128::from(fs::fstatfs(found)?.f_type) & 0xffff_ffff;
+    let magic = magic(found)?;
     if let Some((_, name)) = KERNEL_FILE_SYSTEMS.iter().find(|(own, _)| magic == (*own).into()) {
         return Err(refuse(source, &format!("is on {name}, whose files control the kernel")));
     }

@@ -5,14 +5,17 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use rustix::fs::{
-    self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxFlags, StatxTimestamp,
-    Timespec,
+    self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Statx, StatxAttributes, StatxFlags,
+    StatxTimestamp, Timespec,
 };
 
 use crate::provider::{Form, Identity, Moment, Stat};
 
 /// Names a file without opening it, which for a pipe or a device would have effects.
 pub(super) const NAME_ONLY: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+const WANTED: StatxFlags =
+    StatxFlags::BASIC_STATS.union(StatxFlags::BTIME).union(StatxFlags::MNT_ID);
 
 /// Refusing mount points also keeps the server from asking itself, where a folder holds its mount.
 pub(super) fn beneath(folder: impl AsFd, relative: &[u8]) -> rustix::io::Result<OwnedFd> {
@@ -30,8 +33,14 @@ pub(super) fn stat(file: impl AsFd) -> io::Result<Stat> {
 }
 
 pub(super) fn statx(file: impl AsFd) -> io::Result<Statx> {
-    let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
-    Ok(fs::statx(file, "", AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW, wanted)?)
+    Ok(fs::statx(file, c"", AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW, WANTED)?)
+}
+
+/// Of one name. Whatever is mounted on it is asked nothing, since that may be this very server.
+pub(super) fn stat_unless_mounted(folder: impl AsFd, name: &[u8]) -> io::Result<Option<Stat>> {
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::STATX_DONT_SYNC;
+    let raw = fs::statx(folder, name, flags, WANTED)?;
+    Ok((!raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)).then(|| convert(&raw)))
 }
 
 pub(super) fn convert(raw: &Statx) -> Stat {

@@ -1,7 +1,8 @@
 //! One world method for each request.
 //!
 //! The requests that are left out get `ENOSYS`, after which the kernel keeps locks, seeks and
-//! copies to itself, and refuses extended attributes and `O_TMPFILE`.
+//! copies to itself, and refuses extended attributes and `O_TMPFILE`. A shortcut also gives it for
+//! opening and flushing.
 
 use std::ffi::OsStr;
 use std::io;
@@ -12,15 +13,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fuser::{
-    BsdFileFlags, Errno, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
-    KernelConfig, LockOwner, OpenAccMode, OpenFlags, RenameFlags, ReplyAttr, ReplyCreate,
-    ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs, ReplyWrite,
-    Request, RequestId, TimeOrNow, WriteFlags,
+    BsdFileFlags, Errno, FileHandle, Filesystem, FopenFlags, Forget, Generation, INodeNo,
+    InitFlags, KernelConfig, LockOwner, OpenAccMode, OpenFlags, RenameFlags, ReplyAttr,
+    ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyStatfs,
+    ReplyWrite, Request, RequestId, TimeOrNow, WriteFlags,
 };
 use rustix::fs::{FileType, OFlags};
 
-use super::convert::{self, BLOCK, LIFETIME, Owner};
+use super::convert::{self, BLOCK, NOTHING, Owner, WATCHED_LIFETIME};
 use super::detours::Detours;
+use super::pace::Pace;
 use super::waiting::Waiting;
 use super::{Kernel, links};
 use crate::World;
@@ -49,6 +51,7 @@ pub(super) struct Adapter {
     mountpoint: Option<PathBuf>,
     /// The most bytes in one read or write.
     transfer: u32,
+    pace: Option<Arc<Pace>>,
 }
 
 impl Adapter {
@@ -58,8 +61,12 @@ impl Adapter {
         owner: Owner,
         mountpoint: Option<PathBuf>,
     ) -> Self {
-        let (waiting, detours) = Default::default();
-        Self { world, waiting, detours, kernel, owner, mountpoint, transfer: MAX_TRANSFER }
+        let (waiting, detours, pace) = Default::default();
+        Self { world, waiting, detours, kernel, owner, mountpoint, transfer: MAX_TRANSFER, pace }
+    }
+
+    pub(super) fn at(self, pace: Pace) -> Self {
+        Self { pace: Some(pace.into()), ..self }
     }
 
     pub(super) fn with_transfers_of(self, transfer: u32) -> Self {
@@ -68,9 +75,31 @@ impl Adapter {
 
     /// Runs `job` at once, or for a node in a shelf on one of that shelf's threads.
     fn serve(&self, req: &Request, ino: INodeNo, job: impl FnOnce(&Self) + Send + 'static) {
-        let Some(shelf) = self.world.shelf_of(node(ino)) else { return job(self) };
+        let Some(shelf) = self.world.shelf_of(node(ino)) else { return self.answer(|| job(self)) };
         let adapter = self.clone();
         self.waiting.hand_over(&shelf, req.request_id(), move || job(&adapter));
+    }
+
+    /// Runs `job` on this thread, and then what can be done while the caller goes on.
+    fn answer(&self, job: impl FnOnce()) {
+        let job = || {
+            job();
+            self.world.tidy();
+        };
+        match &self.pace {
+            Some(pace) => pace.answer(job),
+            None => job(),
+        }
+    }
+
+    fn sync(&self, req: &Request, ino: INodeNo, data_only: bool, reply: ReplyEmpty) {
+        self.serve(req, ino, move |it| {
+            done(it.world.sync(node(ino), data_only), reply);
+        });
+    }
+
+    fn lifetime(&self, attributes: &Attributes) -> Duration {
+        convert::lifetime(&self.world, attributes)
     }
 
     fn edit(&self, ino: INodeNo, offset: Option<u64>, bytes: &[u8], reply: ReplyWrite) {
@@ -86,15 +115,17 @@ impl Adapter {
         match found {
             Ok(found) => {
                 let attr = convert::attr(&found, self.owner);
-                reply.entry_with_ttls(&convert::lifetime(&found), &LIFETIME, &attr, GENERATION);
+                let named = convert::name_lifetime(&self.world);
+                reply.entry_with_ttls(&self.lifetime(&found), &named, &attr, GENERATION);
             }
+            Err(Error::Missing) => reply.entry(&WATCHED_LIFETIME, &NOTHING, GENERATION),
             Err(error) => reply.error(error.into()),
         }
     }
 
     fn attr(&self, found: Result<Attributes>, reply: ReplyAttr) {
         match found {
-            Ok(found) => reply.attr(&convert::lifetime(&found), &convert::attr(&found, self.owner)),
+            Ok(found) => reply.attr(&self.lifetime(&found), &convert::attr(&found, self.owner)),
             Err(error) => reply.error(error.into()),
         }
     }
@@ -104,8 +135,12 @@ impl Adapter {
 #[rustfmt::skip]
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
-        let needed = InitFlags::FUSE_AUTO_INVAL_DATA
-            | InitFlags::FUSE_ATOMIC_O_TRUNC
+        let own = match self.world.is_shortcut() {
+            true => InitFlags::FUSE_NO_OPEN_SUPPORT | InitFlags::FUSE_NO_OPENDIR_SUPPORT | InitFlags::FUSE_CACHE_SYMLINKS,
+            false => InitFlags::FUSE_ATOMIC_O_TRUNC,
+        };
+        let needed = own
+            | InitFlags::FUSE_AUTO_INVAL_DATA
             | InitFlags::FUSE_DO_READDIRPLUS
             | InitFlags::FUSE_PARALLEL_DIROPS;
         let lacking = || io::Error::from(rustix::io::Errno::PROTO);
@@ -137,7 +172,11 @@ impl Filesystem for Adapter {
     }
 
     fn forget(&self, _: &Request, ino: INodeNo, count: u64) {
-        self.world.forget(node(ino), count);
+        self.answer(|| self.world.forget(node(ino), count));
+    }
+
+    fn batch_forget(&self, _: &Request, all: &[Forget]) {
+        self.answer(|| all.iter().for_each(|one| self.world.forget(node(one.ino()), one.nlookup())));
     }
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
@@ -168,13 +207,13 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
-        match (self.world.read_link(node(ino)), &self.mountpoint) {
+        self.answer(|| match (self.world.read_link(node(ino)), &self.mountpoint) {
             (Ok(link), Some(top)) if !links::stays_inside(&link.target, link.depth, top) => {
                 reply.error(Error::LeadsOut.into());
             }
             (Ok(link), _) => reply.data(&link.target),
             (Err(error), _) => reply.error(error.into()),
-        }
+        });
     }
 
     fn mknod(
@@ -258,8 +297,11 @@ impl Filesystem for Adapter {
                 Ok(made) => {
                     let attr = convert::attr(&made, it.owner);
                     let is_whole = it.world.shelf_of(made.node).is_some();
-                    let flags = if is_whole { WHOLE } else { FopenFlags::FOPEN_NOFLUSH };
-                    reply.created(&convert::lifetime(&made), &attr, GENERATION, WRITER, flags);
+                    // What cannot be read or mapped need not be copied into the kernel's cache.
+                    let is_direct = it.world.is_shortcut() && has(flags, OFlags::WRONLY);
+                    let mut flags = if is_whole { WHOLE } else { FopenFlags::FOPEN_NOFLUSH };
+                    flags.set(FopenFlags::FOPEN_DIRECT_IO, is_whole || is_direct);
+                    reply.created(&it.lifetime(&made), &attr, GENERATION, WRITER, flags);
                 }
                 // The host was quicker. This has the kernel look again, and open what it finds.
                 Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
@@ -269,16 +311,26 @@ impl Filesystem for Adapter {
     }
 
     fn opendir(&self, req: &Request, ino: INodeNo, flags: OpenFlags, reply: ReplyOpen) {
+        if self.world.is_shortcut() {
+            return reply.error(Errno::ENOSYS);
+        }
         // Those who walk a tree say one of these, as gVisor does at each step of a path.
         let wants_file = !has(flags.0, OFlags::DIRECTORY) && !has(flags.0, OFlags::NOFOLLOW);
         let stand_in = wants_file.then(|| self.world.stand_in(node(ino))).flatten();
         if stand_in.is_some_and(|stand_in| self.detours.begin(req.pid(), stand_in)) {
             return reply.error(Errno::ESTALE);
         }
-        reply.opened(READER, FopenFlags::empty());
+        self.answer(|| reply.opened(READER, FopenFlags::empty()));
+    }
+
+    fn releasedir(&self, _: &Request, _: INodeNo, _: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        self.answer(|| reply.ok());
     }
 
     fn open(&self, req: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        if self.world.is_shortcut() {
+            return reply.error(Errno::ENOSYS);
+        }
         self.detours.end(req.pid());
         self.serve(req, ino, move |it| {
             let (opening, handle) = match flags.acc_mode() {
@@ -330,7 +382,7 @@ impl Filesystem for Adapter {
         let appends = has(flags.0, OFlags::APPEND) && !origin.contains(WriteFlags::FUSE_WRITE_CACHE);
         let offset = (!appends).then_some(offset);
         if self.world.shelf_of(node(ino)).is_none() {
-            return self.edit(ino, offset, bytes, reply);
+            return self.answer(|| self.edit(ino, offset, bytes, reply));
         }
         let bytes = bytes.to_vec();
         self.serve(req, ino, move |it| {
@@ -342,6 +394,9 @@ impl Filesystem for Adapter {
     fn flush(
         &self, req: &Request, ino: INodeNo, handle: FileHandle, closer: LockOwner, reply: ReplyEmpty,
     ) {
+        if self.world.is_shortcut() {
+            return reply.error(Errno::ENOSYS);
+        }
         // Before Linux 5.16, a kernel flushes every file.
         if handle != WRITER {
             return reply.ok();
@@ -368,30 +423,30 @@ impl Filesystem for Adapter {
         _: bool, reply: ReplyEmpty,
     ) {
         let access = if handle == WRITER { Access::Write } else { Access::Read };
-        match self.world.shelf_of(node(ino)).filter(|_| access == Access::Write) {
-            // Unanswered, it would take up one of the few places that reading ahead needs too.
-            Some(shelf) => {
-                let it = self.clone();
-                shelf.attend(move || {
-                    it.world.release(node(ino), access);
-                    it.kernel.drop_attributes(node(ino));
-                });
+        self.answer(|| {
+            match self.world.shelf_of(node(ino)).filter(|_| access == Access::Write) {
+                // Unanswered, it would take up one of the few places that reading ahead needs too.
+                Some(shelf) => {
+                    let it = self.clone();
+                    shelf.attend(move || {
+                        it.world.release(node(ino), access);
+                        it.kernel.drop_attributes(node(ino));
+                    });
+                }
+                // Its kernel tells of closing only until it has first tried to tell of an opening.
+                None if self.world.is_shortcut() => {}
+                None => self.world.release(node(ino), access),
             }
-            None => self.world.release(node(ino), access),
-        }
-        reply.ok();
+            reply.ok();
+        });
     }
 
     fn fsync(&self, req: &Request, ino: INodeNo, _: FileHandle, data_only: bool, reply: ReplyEmpty) {
-        self.serve(req, ino, move |it| {
-            done(it.world.sync(node(ino), data_only), reply);
-        });
+        self.sync(req, ino, data_only, reply);
     }
 
     fn fsyncdir(&self, req: &Request, ino: INodeNo, _: FileHandle, data: bool, reply: ReplyEmpty) {
-        self.serve(req, ino, move |it| {
-            done(it.world.sync(node(ino), data), reply);
-        });
+        self.sync(req, ino, data, reply);
     }
 
     fn readdirplus(
@@ -402,8 +457,8 @@ impl Filesystem for Adapter {
             let outcome = it.world.list(node(ino), after, &mut |listed| {
                 let Listed { name, cursor, attributes, is_remembered } = listed;
                 let (attr, name) = (convert::attr(&attributes, it.owner), OsStr::from_bytes(name));
-                let life = convert::lifetime(&attributes);
-                let named = if is_remembered { LIFETIME } else { Duration::ZERO };
+                let life = it.lifetime(&attributes);
+                let named = if is_remembered { convert::name_lifetime(&it.world) } else { Duration::ZERO };
                 if reply.add_with_ttls(attr.ino, cursor, name, &life, &named, &attr, GENERATION) {
                     return ControlFlow::Break(());
                 }

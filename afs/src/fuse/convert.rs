@@ -1,17 +1,21 @@
 //! Between the world's types and the protocol's.
 
 use std::io::ErrorKind;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{Errno, FallocateFlags, FileAttr, FileType, INodeNo, RenameFlags, TimeOrNow};
 
-use crate::Refusal;
 use crate::error::{Error, Result};
 use crate::provider::{Edit, Extent, Form, Moment, Rename};
 use crate::world::Attributes;
+use crate::{Refusal, World};
 
 /// How long a kernel may trust a name or attributes. Host edits must show within a second.
-pub(super) const LIFETIME: Duration = Duration::from_millis(750);
+const LIFETIME: Duration = Duration::from_millis(750);
+
+/// The same where the world will say when they change. It bounds how late the few edits show that
+/// inotify misses.
+pub(super) const WATCHED_LIFETIME: Duration = Duration::from_secs(300);
 
 pub(super) const BLOCK: u32 = 4096;
 
@@ -25,7 +29,7 @@ pub(super) struct Owner {
 impl From<Error> for Errno {
     fn from(error: Error) -> Self {
         match error {
-            Error::Refused(Refusal::Absent) => Self::ENOENT,
+            Error::Refused(Refusal::Absent) | Error::Missing => Self::ENOENT,
             Error::Refused(Refusal::ReadOnly) | Error::Fixed => Self::EROFS,
             Error::Refused(Refusal::Across) => Self::EXDEV,
             Error::Refused(Refusal::Pinned) | Error::Ungranted | Error::LeadsOut => Self::EACCES,
@@ -68,9 +72,36 @@ impl From<Error> for Errno {
     }
 }
 
-pub(super) fn lifetime(attributes: &Attributes) -> Duration {
-    if attributes.lasting { LIFETIME } else { Duration::ZERO }
+pub(super) fn lifetime(world: &World, attributes: &Attributes) -> Duration {
+    match attributes.lasting {
+        true if world.vouches_for(attributes) => WATCHED_LIFETIME,
+        true => LIFETIME,
+        false => Duration::ZERO,
+    }
 }
+
+pub(super) fn name_lifetime(world: &World) -> Duration {
+    if world.vouches_for_names() { WATCHED_LIFETIME } else { LIFETIME }
+}
+
+/// What stands for a missing name that a kernel may keep.
+pub(super) const NOTHING: FileAttr = FileAttr {
+    ino: INodeNo(0),
+    size: 0,
+    blocks: 0,
+    atime: UNIX_EPOCH,
+    mtime: UNIX_EPOCH,
+    ctime: UNIX_EPOCH,
+    crtime: UNIX_EPOCH,
+    kind: FileType::RegularFile,
+    perm: 0,
+    nlink: 0,
+    uid: 0,
+    gid: 0,
+    rdev: 0,
+    blksize: 0,
+    flags: 0,
+};
 
 pub(super) fn attr(Attributes { node, stat, .. }: &Attributes, owner: Owner) -> FileAttr {
     FileAttr {

@@ -5,6 +5,7 @@ mod buffers;
 mod convert;
 mod detours;
 mod links;
+mod pace;
 mod remote;
 mod waiting;
 
@@ -19,9 +20,10 @@ use fuser::{Config, INodeNo, MountOption, Notifier, Session, SessionACL, Session
 
 use self::adapter::Adapter;
 use self::convert::Owner;
+use self::pace::Pace;
 pub use self::remote::{Conversation, Fault, Remote};
-use crate::World;
 use crate::world::{NodeId, Watcher};
+use crate::{Shortcut, World};
 
 /// What a mounted world is called in the mount table.
 pub(crate) const SOURCE_NAME: &str = "arc";
@@ -44,15 +46,27 @@ pub struct Mounted(SessionUnmounter);
 ///
 /// It returns at once. If the handshake fails, the connection is closed.
 pub fn serve(world: Arc<World>, connection: OwnedFd, uid: u32, gid: u32) -> io::Result<Served> {
+    let pace = Pace::new(connection.try_clone()?, THREADS);
     spawn(move || {
         let kernel = Arc::new(Kernel::default());
         let adapter = Adapter::new(world.clone(), kernel.clone(), Owner { uid, gid }, None);
+        let adapter = adapter.at(pace);
         // The kernel admits only the mount's user, whose number here is the sandbox's own.
         if let Ok(session) = Session::from_fd(adapter, connection, SessionACL::All, config()) {
             run(session, &world, kernel);
         }
     })?;
     Ok(Served(()))
+}
+
+/// The same for a shortcut.
+pub fn serve_shortcut(
+    Shortcut(world): Shortcut,
+    connection: OwnedFd,
+    uid: u32,
+    gid: u32,
+) -> io::Result<Served> {
+    serve(world, connection, uid, gid)
 }
 
 /// Mounts a world on the host, for the calling user alone.

@@ -61,7 +61,8 @@ impl State {
 
     /// With the hash of its bytes, if it has no more than `limit` and can be read.
     pub(super) fn hashed(found: &Found, limit: u64) -> Self {
-        let content = (found.stat.size <= limit).then(|| hash(found).ok()).flatten();
+        let content = || found.object.hash_written(found.stat.size).or_else(|| hash(found).ok());
+        let content = (found.stat.size <= limit).then(content).flatten();
         Self { content, staged: index::staged(found), ..Self::of(&found.stat) }
     }
 

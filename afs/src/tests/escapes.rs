@@ -58,7 +58,7 @@ fn depth_and_size_are_bounded() {
     for edit in [Edit::Write(u64::MAX, b"x"), Edit::Resize((1 << 44) + 1)] {
         assert_eq!(errno(scene.world.edit(file, edit)), Errno::EFBIG);
     }
-    assert!(scene.world.read(file, u64::MAX, u32::MAX, |_| ()).is_err());
+    assert!(scene.world.read(file, u64::MAX, u32::MAX, <[u8]>::is_empty).unwrap());
     scene.world.list(folder, u64::MAX, &mut |_| panic!()).unwrap();
     scene.world.forget(file, u64::MAX);
     assert_eq!(errno(scene.world.stat(file)), Errno::ESTALE);

@@ -9,7 +9,7 @@ use super::item::Item;
 use super::mount::Mount;
 use super::reading::content;
 use crate::error::{Error, Result};
-use crate::provider::Object;
+use crate::provider::{Access, Object};
 use crate::{Change, Path, Refusal, Settlement, Ticket};
 
 /// A change that has had no write for this long is settled, unless it is a draft.
@@ -80,7 +80,8 @@ impl World {
         object: Option<Arc<dyn Object>>,
     ) {
         self.finish(item, turn, None);
-        *turn = Some(Box::new(Open { ticket, path, bytes: 0, written: Instant::now(), object }));
+        let written = Instant::now();
+        *turn = Some(Box::new(Open { ticket, path, bytes: 0, written, object }));
         let mut changes = self.changes.lock();
         changes.items.insert(Arc::as_ptr(item).addr(), item.clone());
         if !changes.timer_runs {
@@ -95,11 +96,22 @@ impl World {
         self.changes.lock().items.len()
     }
 
+    /// The items that have an open change.
+    pub(super) fn changing(&self) -> Vec<Arc<Item>> {
+        self.changes.lock().items.values().cloned().collect()
+    }
+
     /// Settles an item's change, if it has one.
     pub(super) fn finish(&self, item: &Arc<Item>, turn: &mut Turn, failure: Option<&Error>) {
         let Some(open) = turn.take() else { return };
         if let Some(object) = open.object {
-            let content = object.stat().ok().and_then(|stat| content(&*object, &stat));
+            let hash = |stat| {
+                // What the host has written since is not the sandbox's doing.
+                let is_all_own = item.usage.lock().is_own(&stat)?;
+                let written = is_all_own.then(|| object.hash_written(stat.size)).flatten();
+                written.or_else(|| content(&*object, &stat))
+            };
+            let content = object.stat().ok().and_then(hash);
             let failure = failure.map(Error::to_string);
             self.gate.settle(open.ticket, Settlement { bytes: open.bytes, content, failure });
         } else {
@@ -118,13 +130,11 @@ impl World {
 
     /// The records that have an open change, with their paths.
     pub(super) fn drafted(&self) -> Vec<(Path, Arc<Item>)> {
-        let records: Vec<_> =
-            self.changes.lock().items.values().filter(|item| item.is_record()).cloned().collect();
         let with_path = |item: Arc<Item>| {
             let path = item.change.lock().as_ref()?.path.clone();
             Some((path, item))
         };
-        records.into_iter().filter_map(with_path).collect()
+        self.changing().into_iter().filter(|item| item.is_record()).filter_map(with_path).collect()
     }
 
     /// Settles the open changes that are due, in one mount or in all.
@@ -133,12 +143,16 @@ impl World {
         mount: Option<&Arc<Mount>>,
         mut due: impl FnMut(&Open) -> bool,
     ) {
-        let inside = |item: &&Arc<Item>| mount.is_none_or(|mount| Arc::ptr_eq(mount, &item.mount));
-        let items: Vec<_> = self.changes.lock().items.values().filter(inside).cloned().collect();
-        for item in items {
-            let mut turn = item.change.lock();
-            if turn.as_deref().is_some_and(&mut due) {
-                self.finish(&item, &mut turn, None);
+        let inside = |item: &Arc<Item>| mount.is_none_or(|mount| Arc::ptr_eq(mount, &item.mount));
+        let shortcuts = self.shortcuts();
+        for world in shortcuts.iter().map(|shortcut| &**shortcut).chain([self]) {
+            for item in world.changing().into_iter().filter(inside) {
+                let mut turn = item.change.lock();
+                if turn.as_deref().is_some_and(&mut due) {
+                    world.finish(&item, &mut turn, None);
+                    drop(turn);
+                    world.let_go_for(&item, Access::Write);
+                }
             }
         }
     }
@@ -160,8 +174,9 @@ fn settle_when_quiet(world: &Weak<World>) {
             }
             due <= now && open.object.is_some()
         });
+        world.let_go_of_settled();
         let mut changes = world.changes.lock();
-        if changes.items.is_empty() {
+        if changes.items.is_empty() && world.lingering_writers().is_empty() {
             changes.timer_runs = false;
             return;
         }

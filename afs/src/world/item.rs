@@ -4,11 +4,14 @@ use std::cmp::Reverse;
 use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
 use super::changes::Open;
+use super::lookout::Watch;
 use super::mount::{Mount, Version};
+use super::sighting::Sighting;
 use super::table::Key;
 use super::{Attributes, Node, NodeId, World};
 use crate::error::{Error, Result};
@@ -45,6 +48,15 @@ pub(super) struct Usage {
     pub(super) last_writer: Option<u64>,
     /// It was open for writing when its machine was hibernated, and a draft does not outlast that.
     pub(super) has_lost_draft: bool,
+    /// A folder's, in a shortcut.
+    pub(super) watch: Option<Watch>,
+    pub(super) sighting: Option<Sighting>,
+    /// Its change was settled on the guess that it had been closed.
+    pub(super) is_concluded: bool,
+    /// The size and the time that the world last left it with.
+    pub(super) left: Option<(u64, SystemTime)>,
+    /// Somebody else has written it between two of the world's writes.
+    pub(super) is_shared: bool,
 }
 
 /// Counts a world's pins, each of which may be a descriptor.
@@ -83,9 +95,16 @@ pub(super) enum Search {
 }
 
 impl World {
+    pub(super) fn item(&self, id: NodeId) -> Option<Arc<Item>> {
+        if let Ok(Node::Item(item)) = self.node(id) { Some(item) } else { None }
+    }
+
     /// Finds an item again, by the name that gives the most reach.
     pub(super) fn locate(&self, provider: &dyn Provider, id: NodeId, item: &Item) -> Result<Spot> {
-        let names = self.table.lock().names(id)?;
+        if let Some(spot) = self.recall(id, item) {
+            return Ok(spot);
+        }
+        let (era, names) = (self.era(), self.table.lock().names(id)?);
         let is_folder = item.form == Form::Folder;
         let is_named = !names.current.is_empty();
         let known = if is_named { &names.current } else { std::slice::from_ref(&names.former) };
@@ -96,19 +115,20 @@ impl World {
             self.gate.missed(names.latest(), is_folder);
             return Err(Error::ABSENT);
         };
-        let pinned = item.usage.lock().pin.as_ref().map(|pin| pin.object.clone());
+        let pinned = || item.usage.lock().pin.as_ref().map(|pin| pin.object.clone());
         let mut failure = Error::Stale;
         for &(reach, path) in shown.iter().filter(|_| is_named) {
             match provider.find(&item.mount.inner(path)?) {
                 Ok(Found { object, stat }) if item.is(&stat) => {
-                    let (path, object) = (path.clone(), pinned.unwrap_or(object));
+                    self.note_sighting(item, era, path, reach);
+                    let (path, object) = (path.clone(), pinned().unwrap_or(object));
                     return Ok(Spot { path, reach, standing: Standing::Named, object, stat });
                 }
                 Err(error) if error.kind() != ErrorKind::NotFound => failure = error.into(),
                 Ok(_) | Err(_) => {}
             }
         }
-        let Some(object) = pinned else { return Err(failure) };
+        let Some(object) = pinned() else { return Err(failure) };
         let stat = object.stat()?;
         let standing = match (names.removed, stat.links) {
             (true, _) => Standing::Removed,
@@ -130,7 +150,11 @@ impl World {
         if folder.form != Form::Folder {
             return Err(Error::NotFolder);
         }
+        if let Some(path) = self.recall_path(id, folder) {
+            return path.join(name);
+        }
         let spot = self.locate(provider, id, folder)?;
+        self.look_out(id, folder, &spot);
         if spot.standing == Standing::Named { spot.path.join(name) } else { Err(Error::ABSENT) }
     }
 
@@ -180,15 +204,12 @@ impl World {
         path: Path,
         stat: Stat,
     ) -> Result<(Attributes, Node)> {
-        let fresh = Node::Item(Arc::new(Item {
-            mount: mount.clone(),
-            identity: stat.identity,
-            form: stat.form,
-            change: Mutex::default(),
-            usage: Mutex::default(),
-        }));
+        let fresh = Node::Item(Arc::new(Item::new(mount, &stat)));
         let key = Key::new(&mount.path, &stat);
         let (id, node) = self.table.lock().remember(key, path, &stat, fresh)?;
+        if let Node::Item(item) = &node {
+            self.note_told(id, item, &stat);
+        }
         // A shelf calls a file empty if only a fetch can tell its size.
         let lasting = mount.shelf.is_none() || stat.form == Form::Folder || stat.size > 0;
         Ok((Attributes { node: id, stat, lasting }, node))
@@ -196,6 +217,15 @@ impl World {
 }
 
 impl Item {
+    pub(super) fn new(mount: &Arc<Mount>, Stat { identity, form, .. }: &Stat) -> Self {
+        let (change, usage) = Default::default();
+        Self { mount: mount.clone(), identity: *identity, form: *form, change, usage }
+    }
+
+    pub(super) fn is_folder(&self) -> bool {
+        self.form == Form::Folder
+    }
+
     pub(super) fn is_idle_file(&self) -> bool {
         self.form != Form::Folder && self.usage.try_lock().is_some_and(|usage| usage.handles == 0)
     }
@@ -205,7 +235,7 @@ impl Item {
     }
 
     /// In a shelf, a node is whatever has its name.
-    fn is(&self, stat: &Stat) -> bool {
+    pub(super) fn is(&self, stat: &Stat) -> bool {
         stat.form == self.form && (stat.identity == self.identity || self.mount.shelf.is_some())
     }
 }
@@ -219,6 +249,23 @@ impl Usage {
     pub(super) fn let_go(&mut self, access: Access) {
         self.handles = self.handles.saturating_sub(1);
         self.writers = self.writers.saturating_sub((access == Access::Write).into());
+        self.is_concluded &= self.writers > 0;
+    }
+
+    pub(super) fn note_edit(&mut self, before: &Stat, after: &Stat) {
+        self.is_shared |= self.is_own(before).is_none();
+        self.left = Some((after.size, after.modified));
+    }
+
+    pub(super) fn note_times(&mut self, before: &Stat, after: &Stat) {
+        if self.left.is_some() && self.is_own(before).is_some() {
+            self.note_edit(before, after);
+        }
+    }
+
+    /// Whether only the world has written it. There is no answer if somebody else wrote last.
+    pub(super) fn is_own(&self, stat: &Stat) -> Option<bool> {
+        self.left.is_none_or(|left| left == (stat.size, stat.modified)).then_some(!self.is_shared)
     }
 
     pub(super) fn hold_sheet(&mut self, sheet: &Arc<Sheet>, access: Access) {

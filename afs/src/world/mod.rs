@@ -11,12 +11,17 @@ mod changes;
 mod drafts;
 mod frame;
 mod item;
+mod lingering;
+mod lookout;
 mod mount;
 mod naming;
 mod reading;
 mod saved;
 mod shelved;
+mod shortcut;
+mod sighting;
 mod table;
+mod tidings;
 mod watch;
 mod writing;
 
@@ -38,6 +43,8 @@ pub(crate) use self::reading::MAX_HASHED;
 pub(crate) use self::reading::{Listed, MAX_TRANSFER};
 pub(crate) use self::saved::SavedNode;
 pub(crate) use self::shelved::StandIn;
+use self::shortcut::Lean;
+pub use self::shortcut::Shortcut;
 use self::table::Table;
 pub(crate) use self::watch::Watcher;
 use self::watch::Watchers;
@@ -61,10 +68,13 @@ pub struct World {
     changes: Mutex<Changes>,
     watchers: Mutex<Watchers>,
     pins: Pins,
+    shortcuts: Mutex<Vec<Weak<Self>>>,
+    /// Set if this is itself a [`Shortcut`].
+    lean: Option<Lean>,
 }
 
 /// Names a node for as long as it is remembered. It is also the inode number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct NodeId(pub(crate) u64);
 
 /// A node and what it looks like.
@@ -92,16 +102,22 @@ impl NodeId {
 impl World {
     /// An empty world.
     pub fn new(gate: Arc<dyn Gate>) -> Arc<Self> {
+        Self::with(gate, Table::new(), None)
+    }
+
+    fn with(gate: Arc<dyn Gate>, table: Table, lean: Option<Lean>) -> Arc<Self> {
         Arc::new_cyclic(|me| Self {
             me: me.clone(),
             gate,
             born: SystemTime::now(),
             closed: AtomicBool::new(false),
             layout: RwLock::default(),
-            table: Mutex::new(Table::new()),
+            table: Mutex::new(table),
             changes: Mutex::default(),
             watchers: Mutex::default(),
             pins: Pins::default(),
+            shortcuts: Mutex::default(),
+            lean,
         })
     }
 
@@ -135,6 +151,7 @@ impl World {
     /// On return, no operation that passed the gate earlier is in flight, changes that may not go
     /// on are settled, and every kernel has been told to drop what is out of reach.
     pub fn narrowed(&self) {
+        self.shortcuts().iter().for_each(|shortcut| shortcut.end_era());
         let mounts: Vec<_> = self.layout.read().mounts.values().cloned().collect();
         for mount in mounts {
             mount.drain(|path| {
@@ -147,7 +164,8 @@ impl World {
 
     /// Puts in force that the gate now allows more.
     pub fn widened(&self) {
-        // No kernel is allowed to cache a listing or a missing name, so none has to be told.
+        // Only a shortcut's kernel keeps listings, and none keeps a name as missing for want of a grant.
+        self.shortcuts().iter().for_each(|shortcut| shortcut.sweep());
         self.shelves().iter().for_each(|(mount, _)| mount.forgive());
     }
 
@@ -155,12 +173,14 @@ impl World {
     pub fn settle(&self) {
         self.finish_sending();
         self.settle_where(None, |_| true);
+        self.shortcuts().iter().for_each(|shortcut| shortcut.let_go_of_settled());
     }
 
     /// Settles every open change, and refuses everything from now on.
     pub fn close(&self) {
         self.finish_sending();
         self.closed.store(true, Ordering::SeqCst);
+        self.shortcuts().iter().for_each(|shortcut| shortcut.closed.store(true, Ordering::SeqCst));
         let layout = std::mem::take(&mut *self.layout.write());
         for mount in layout.mounts.values() {
             mount.retire();
@@ -172,6 +192,9 @@ impl World {
     /// Gives back `count` of the references that lookups, listings and new names handed out.
     pub(crate) fn forget(&self, id: NodeId, count: u64) {
         let forgotten = self.table.lock().forget(id, count);
+        if let Some(Node::Item(item)) = &forgotten {
+            self.let_go(item);
+        }
         // Closing a removed file frees its blocks, which is too slow to do under the lock.
         drop(forgotten);
     }
@@ -188,5 +211,6 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         self.settle();
+        self.lean.iter().for_each(|lean| lean.lookout.dismiss());
     }
 }

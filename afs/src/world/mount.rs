@@ -30,6 +30,8 @@ pub(super) struct Mount {
     /// own, so that a slow provider delays no other.
     barrier: RwLock<Option<Arc<dyn Provider>>>,
     is_retired: AtomicBool,
+    /// Whether a shortcut is mounted over it.
+    pub(super) is_covered: AtomicBool,
     /// A shelf's source may never answer, so a revocation does not wait at its barrier. It waits
     /// for this, which is held while bytes are delivered, and for the changes being sent.
     crossing: RwLock<()>,
@@ -91,6 +93,7 @@ impl Mount {
             shelf: None,
             barrier: RwLock::new(None),
             is_retired: AtomicBool::new(true),
+            is_covered: AtomicBool::new(false),
             crossing: RwLock::default(),
             sending: Mutex::default(),
             sent: Condvar::new(),

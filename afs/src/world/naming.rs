@@ -10,7 +10,7 @@ use super::{Attributes, Node, NodeId, World};
 use crate::error::{Error, Result};
 use crate::path::MAX_PATH;
 use crate::provider::{Access, Form, Found, New, Rename};
-use crate::{Act, Change, Kind, Path, Provider, Refusal, shelf};
+use crate::{Act, Change, Kind, Path, Provider, Reach, Refusal, shelf};
 
 /// A name in a folder.
 pub(crate) type Place<'a> = (NodeId, &'a [u8]);
@@ -22,7 +22,7 @@ impl World {
             return self.refuse(&writing(&self.path_of((parent, name))?, 0), Error::Fixed);
         };
         let (mount, provider) = (&folder.mount, folder.mount.enter()?);
-        let path = self.path_in(&*provider, parent, &folder, name)?;
+        let (era, path) = (self.era(), self.path_in(&*provider, parent, &folder, name)?);
         if mount.shelf.is_some() {
             return self.create_record(mount, path);
         }
@@ -34,7 +34,12 @@ impl World {
             let Node::Item(item) = node else { return Err(Error::Stale) };
             // A file that its own mode keeps from being opened again lives on its pin.
             let limit = if mode & 0o600 == 0o600 { PINS_FOR_SPEED } else { PINS_IN_ALL };
-            self.hold(&item, &found.object, Access::Write, limit)?;
+            match self.is_shortcut() {
+                true => self.linger(&item, &found.object, Access::Write),
+                false => self.hold(&item, &found.object, Access::Write, limit)?,
+            }
+            self.note_sighting(&item, era, &path, Reach::Write);
+            self.table.lock().note_present(parent, name);
             Ok((attributes, item, found.object))
         };
         match made() {
@@ -74,6 +79,7 @@ impl World {
             Ok(provider.make(&mount.inner(&path)?, new)?)
         })?;
         mount.see(&found.stat);
+        self.table.lock().note_present(parent, name);
         Ok(self.remember(mount, path, found.stat)?.0)
     }
 
@@ -83,7 +89,7 @@ impl World {
         self.refuse(&change(Act::Create, &path, None, Kind::Special), Error::Privileged)
     }
 
-    pub(crate) fn link(&self, id: NodeId, to: Place<'_>) -> Result<Attributes> {
+    pub(crate) fn link(&self, id: NodeId, place: Place<'_>) -> Result<Attributes> {
         let Node::Item(item) = self.node(id)? else { return Err(Error::Fixed) };
         let (mount, provider) = (&item.mount, item.mount.enter()?);
         let spot = self.locate(&*provider, id, &item)?;
@@ -92,7 +98,7 @@ impl World {
             Standing::Removed => return Err(Error::ABSENT),
             Standing::Replaced => return Err(Error::Stale),
         }
-        let (to, same_mount) = self.destination(&*provider, mount, to)?;
+        let (to, same_mount) = self.destination(&*provider, mount, place)?;
         let _turn = item.change.lock();
         let stat =
             self.once(&change(Act::Link, &spot.path, Some(&to), item.form.kind()), None, || {
@@ -107,8 +113,10 @@ impl World {
                 provider.link(&mount.inner(&spot.path)?, item.identity, &mount.inner(&to)?)?;
                 let after = spot.object.stat()?;
                 mount.carry_unedited(&before, &after);
+                self.follow(&item, &before, &after);
                 Ok(after)
             })?;
+        self.table.lock().note_present(place.0, place.1);
         Ok(self.remember(mount, to, stat)?.0)
     }
 
@@ -121,7 +129,7 @@ impl World {
         let (mount, provider) = (&folder.mount, folder.mount.enter_alone()?);
         let path = self.path_in(&**provider, parent, &folder, name)?;
         let found = self.find(&**provider, mount, &path)?;
-        self.settle_where(Some(mount), |open| open.path == path);
+        self.settle_within(mount, &[&path]);
         self.send(mount, &change(Act::Delete, &path, None, found.stat.form.kind()), None, || {
             Ok(provider.remove(&mount.inner(&path)?, is_folder)?)
         })?;
@@ -132,19 +140,19 @@ impl World {
     pub(crate) fn rename(
         &self,
         (parent, name): Place<'_>,
-        to: Place<'_>,
+        place: Place<'_>,
         how: Rename,
     ) -> Result<()> {
         let exchange = how == Rename::Exchange;
         let act = if exchange { Act::Exchange } else { Act::Rename };
         let Node::Item(folder) = self.node(parent)? else {
-            let (from, to) = (self.path_of((parent, name))?, self.path_of(to)?);
+            let (from, to) = (self.path_of((parent, name))?, self.path_of(place)?);
             return self.refuse(&change(act, &from, Some(&to), Kind::Folder), Error::Fixed);
         };
         let (mount, provider) = (&folder.mount, folder.mount.enter_alone()?);
         let from = self.path_in(&**provider, parent, &folder, name)?;
         let moved = self.find(&**provider, mount, &from)?;
-        let (to, same_mount) = self.destination(&**provider, mount, to)?;
+        let (to, same_mount) = self.destination(&**provider, mount, place)?;
         if !same_mount {
             let change = change(act, &from, Some(&to), moved.stat.form.kind());
             return self.refuse(&change, Refusal::Across.into());
@@ -163,21 +171,21 @@ impl World {
         if let Some(id) = named.filter(|_| kind == Kind::File) {
             self.sync(id, false)?;
         }
-        self.settle_where(Some(mount), |open| {
-            open.path.is_within(&from) || open.path.is_within(&to)
-        });
+        self.settle_within(mount, &[&from, &to]);
         self.send(mount, &change(act, &from, Some(&to), kind), None, || {
             Ok(provider.rename(&mount.inner(&from)?, &mount.inner(&to)?, how)?)
         })?;
         match &other {
             // Between two names of one file, a rename does nothing.
             Some(other) if other.stat.identity == moved.stat.identity => return Ok(()),
-            Some(other) if exchange => note_move(mount, other),
+            Some(other) if exchange => self.note_move(mount, &to, other),
             Some(other) => self.note_removal(mount, &to, other),
             None => {}
         }
-        note_move(mount, &moved);
+        self.note_move(mount, &from, &moved);
+        self.note_arrival(place.0, place.1);
         let mut table = self.table.lock();
+        table.note_present(place.0, place.1);
         table.rename(&from, &to, exchange);
         if mount.shelf.is_some() {
             table.rekey(&to, |path, form| {
@@ -208,10 +216,24 @@ impl World {
         self.table.lock().names(parent)?.latest().join(name)
     }
 
+    fn settle_within(&self, mount: &Arc<Mount>, tops: &[&Path]) {
+        self.settle_where(Some(mount), |open| tops.iter().any(|top| open.path.is_within(top)));
+    }
+
+    /// Gaining or losing a name makes a new version, which has the same content.
+    fn note_move(&self, mount: &Mount, path: &Path, found: &Found) {
+        let Ok(after) = found.object.stat() else { return };
+        mount.carry_unedited(&found.stat, &after);
+        let named = self.table.lock().named(path);
+        if let Some(item) = named.and_then(|id| self.item(id)) {
+            self.follow(&item, &found.stat, &after);
+        }
+    }
+
     /// Keeps what lost its last name usable for as long as a kernel refers to it.
     fn note_removal(&self, mount: &Mount, path: &Path, found: &Found) {
         let was_last = found.stat.form == Form::Folder || found.stat.links <= 1;
-        note_move(mount, found);
+        self.note_move(mount, path, found);
         let orphan = self.table.lock().remove(Key::new(&mount.path, &found.stat), path, was_last);
         if let Some(Node::Item(item)) = orphan {
             let mut usage = item.usage.lock();
@@ -225,11 +247,4 @@ impl World {
 
 fn change<'a>(act: Act, path: &'a Path, to: Option<&'a Path>, kind: Kind) -> Change<'a> {
     Change { act, path, to, kind, bytes: 0 }
-}
-
-/// Gaining or losing a name makes a new version, which has the same content.
-fn note_move(mount: &Mount, found: &Found) {
-    if let Ok(after) = found.object.stat() {
-        mount.carry_unedited(&found.stat, &after);
-    }
 }

@@ -1,5 +1,6 @@
 //! Operations that change nothing.
 
+use std::io::ErrorKind;
 use std::ops::ControlFlow;
 
 use super::item::{Item, Spot, Standing};
@@ -7,7 +8,7 @@ use super::mount::Version;
 use super::table::Key;
 use super::{Attributes, Node, NodeId, World};
 use crate::error::{Error, Result};
-use crate::provider::{Entry, Form, Object, Space, Stat};
+use crate::provider::{Access, Entry, Form, Object, Space, Stat};
 use crate::{Path, Reach, Reading};
 
 /// The most bytes in one read or write.
@@ -53,7 +54,16 @@ impl World {
             Node::Item(folder) => {
                 let provider = folder.mount.enter()?;
                 let path = self.path_in(&*provider, parent, &folder, name)?;
-                let found = self.find(&*provider, &folder.mount, &path)?;
+                let found = match self.find(&*provider, &folder.mount, &path) {
+                    Err(Error::Provider(error))
+                        if error.kind() == ErrorKind::NotFound
+                            && self.vouches_for_names()
+                            && self.table.lock().note_absent(parent, name, &path) =>
+                    {
+                        return Err(Error::Missing);
+                    }
+                    found => found?,
+                };
                 // No revocation has waited for a shelf's answer.
                 if folder.mount.shelf.is_some() {
                     self.shown(&path, found.stat.form == Form::Folder).ok_or(Error::ABSENT)?;
@@ -70,8 +80,20 @@ impl World {
             Node::Item(item) if item.is_record() => self.stat_record(&self.record(id, &item)?),
             Node::Item(item) => {
                 let provider = item.mount.enter()?;
-                let stat = self.locate(&*provider, id, &item)?.stat;
+                let stat = match self.locate(&*provider, id, &item) {
+                    // The host has taken its name. It may be open, and its pages may all be cached.
+                    Err(Error::Stale) if self.is_shortcut() && item.form == Form::File => {
+                        Stat { links: 0, ..self.table.lock().told(id).ok_or(Error::Stale)? }
+                    }
+                    // Each change in it makes a kernel ask again.
+                    Ok(spot) if item.is_folder() => {
+                        self.linger(&item, &spot.object, Access::Read);
+                        spot.stat
+                    }
+                    spot => spot?.stat,
+                };
                 self.table.lock().tell(id, &stat);
+                self.note_told(id, &item, &stat);
                 Ok(Attributes { node: id, stat, lasting: true })
             }
         }
@@ -97,10 +119,14 @@ impl World {
             Node::Item(item) if item.form == Form::File => {
                 let provider = item.mount.enter()?;
                 let spot = self.locate(&*provider, id, &item)?;
-                let bytes = spot.object.read(offset, length)?;
+                // A kernel asks for whole pages, and it would take a second call to find the end.
+                let left = spot.stat.size.saturating_sub(offset).try_into().unwrap_or(length);
+                let bytes = spot.object.read(offset, length.min(left))?;
                 // In this order, no byte is newer than the version that is recorded.
-                self.record_read(&item, &spot)?;
-                Ok(deliver(&bytes))
+                self.record_version(&item, &spot, (offset == 0).then_some(&bytes))?;
+                let delivered = deliver(&bytes);
+                self.linger(&item, &spot.object, Access::Read);
+                Ok(delivered)
             }
             Node::Frame(_) | Node::Item(_) => Err(Error::Invalid),
         }
@@ -146,6 +172,7 @@ impl World {
                 if spot.standing != Standing::Named {
                     return Err(Error::ABSENT);
                 }
+                self.look_out(id, &folder, &spot);
                 if spot.reach > Reach::Passage {
                     self.record_read(&folder, &spot)?;
                 }
@@ -168,16 +195,28 @@ impl World {
 
     /// Has the gate record the present version, unless it has done so before.
     pub(super) fn record_read(&self, item: &Item, spot: &Spot) -> Result<()> {
+        self.record_version(item, spot, None)
+    }
+
+    /// The same, where the file's `start` has been read since it was found.
+    fn record_version(&self, item: &Item, spot: &Spot, start: Option<&[u8]>) -> Result<()> {
         let _turn = item.change.lock();
         let stat = spot.object.stat()?;
         if item.mount.has_seen(&stat) {
             return Ok(());
         }
+        if !item.is_folder() {
+            self.conclude();
+        }
+        let is_same = Version::of(&stat) == Version::of(&spot.stat);
+        let whole = start.filter(|start| is_same && start.len() as u64 == stat.size);
         self.gate.read(&Reading {
             path: &spot.path,
             kind: stat.form.kind(),
             bytes: if stat.form == Form::File { stat.size } else { 0 },
-            content: content(&*spot.object, &stat),
+            content: whole
+                .map(|whole| blake3::hash(whole).into())
+                .or_else(|| content(&*spot.object, &stat)),
             read_at: &|offset, length| spot.object.read(offset, length).ok(),
         })?;
         item.mount.see(&stat);

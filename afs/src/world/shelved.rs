@@ -211,6 +211,7 @@ impl World {
     fn record_copy(&self, record: &Record<'_>, bytes: &[u8], hash: [u8; 32]) -> Result<()> {
         let (Record { item, path, .. }, version) = (record, Version::of_record(&record.path, hash));
         if !item.mount.has_seen_version(item.identity, version) {
+            self.conclude();
             self.gate.read(&Reading {
                 path,
                 kind: Kind::File,

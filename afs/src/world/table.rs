@@ -2,7 +2,7 @@
 //!
 //! A name here is only where to look: the host may have changed it since.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -23,12 +23,23 @@ const MAX_WEIGHT: usize = 512 << 20;
 const NODE_WEIGHT: usize = 400;
 const NAME_WEIGHT: usize = 80;
 
+/// How many missing names a shortcut's kernel may keep.
+const MAX_ABSENT: usize = 1 << 16;
+
 pub(super) struct Table {
     slots: HashMap<NodeId, Slot>,
     by_key: HashMap<Key, NodeId>,
     by_name: BTreeMap<Path, NodeId>,
+    /// The names, each in its folder, that a kernel may have as missing.
+    absent: BTreeSet<Place>,
     weight: usize,
+    /// How many references have been handed out, and how many when it last outgrew its limit.
+    clock: u64,
+    outgrown: u64,
 }
+
+/// A name in a folder.
+type Place = (NodeId, Vec<u8>);
 
 /// Stands for one object in one mount. Inode numbers derive from it, so they outlast the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -49,7 +60,9 @@ struct Slot {
     key: Key,
     references: u64,
     names: Names,
-    told: Option<Version>,
+    told: Option<Stat>,
+    /// The clock at its last reference.
+    found: u64,
 }
 
 impl Key {
@@ -76,10 +89,15 @@ impl Names {
 
 impl Table {
     pub(super) fn new() -> Self {
-        let root = Slot::new(Node::Frame(Path::root()), Key([0; 2]), Path::root());
-        let slots = HashMap::from([(NodeId::ROOT, root)]);
-        let mut table = Self { slots, by_key: HashMap::new(), by_name: BTreeMap::new(), weight: 0 };
-        table.bind(NodeId::ROOT, Path::root());
+        Self::rooted(Node::Frame(Path::root()), Key([0; 2]), Path::root())
+    }
+
+    /// One whose root is `node`, at `path`.
+    pub(super) fn rooted(node: Node, key: Key, path: Path) -> Self {
+        let slots = HashMap::from([(NodeId::ROOT, Slot::new(node, key, path.clone()))]);
+        let (by_key, by_name, absent, weight, clock, outgrown) = Default::default();
+        let mut table = Self { slots, by_key, by_name, absent, weight, clock, outgrown };
+        table.bind(NodeId::ROOT, path);
         table
     }
 
@@ -98,6 +116,75 @@ impl Table {
 
     pub(super) fn names(&self, id: NodeId) -> Result<Names> {
         self.slots.get(&id).map(|slot| slot.names.clone()).ok_or(Error::Stale)
+    }
+
+    pub(super) fn latest(&self, id: NodeId) -> Option<&Path> {
+        Some(self.slots.get(&id)?.names.latest())
+    }
+
+    /// Whether `path` is the name by which a node was last found.
+    pub(super) fn is_named(&self, id: NodeId, path: &Path) -> bool {
+        self.slots.get(&id).is_some_and(|slot| slot.names.current.first() == Some(path))
+    }
+
+    pub(super) fn told(&self, id: NodeId) -> Option<Stat> {
+        self.slots.get(&id)?.told
+    }
+
+    pub(super) fn untell(&mut self, id: NodeId) {
+        self.slots.get_mut(&id).into_iter().for_each(|slot| slot.told = None);
+    }
+
+    pub(super) fn folders(&self) -> Vec<NodeId> {
+        self.slots
+            .keys()
+            .copied()
+            .filter(|id| self.item(*id).is_some_and(Item::is_folder))
+            .collect()
+    }
+
+    /// Every name that is known or missing, or those beneath `top`.
+    pub(super) fn places(&self, top: Option<&Path>) -> Vec<Place> {
+        let named = match top {
+            Some(top) => self.subtree(top),
+            None => self.by_name.iter().map(|(path, id)| (path.clone(), *id)).collect(),
+        };
+        let missing = named.iter().flat_map(|(_, id)| self.absent_in(*id)).cloned();
+        let paths = named.iter().map(|(path, _)| path).filter(|path| Some(*path) != top);
+        paths.filter_map(|path| self.place(path)).chain(missing).collect()
+    }
+
+    /// Notes that a kernel will keep `path` as missing, unless it keeps too many.
+    pub(super) fn note_absent(&mut self, folder: NodeId, name: &[u8], path: &Path) -> bool {
+        self.unbind(path);
+        let has_room = self.absent.len() < MAX_ABSENT;
+        self.absent.extend(has_room.then(|| (folder, name.into())));
+        has_room
+    }
+
+    pub(super) fn note_present(&mut self, folder: NodeId, name: &[u8]) {
+        if !self.absent.is_empty() {
+            self.absent.remove(&(folder, name.into()));
+        }
+    }
+
+    pub(super) fn is_absent(&self, folder: NodeId, name: &[u8]) -> bool {
+        self.absent.contains(&(folder, name.into()))
+    }
+
+    /// Whether it has over `most` nodes, and has not said so lately.
+    pub(super) fn outgrows(&mut self, most: usize) -> bool {
+        let is_due = self.slots.len() > most && self.clock - self.outgrown > most as u64 / 8;
+        self.outgrown = if is_due { self.clock } else { self.outgrown };
+        is_due
+    }
+
+    /// The names of the `count` idle files that were looked up longest ago.
+    pub(super) fn oldest_files(&self, count: usize) -> Vec<Place> {
+        let mut idle: Vec<_> = self.slots.values().filter(|slot| slot.is_idle_file()).collect();
+        idle.sort_unstable_by_key(|slot| slot.found);
+        let paths = idle.iter().take(count).flat_map(|slot| &slot.names.current);
+        paths.filter_map(|path| self.place(path)).collect()
     }
 
     pub(super) fn named(&self, path: &Path) -> Option<NodeId> {
@@ -161,8 +248,15 @@ impl Table {
             slot.node = fresh;
         }
         slot.references = slot.references.saturating_add(1);
-        slot.told = Some(Version::of(stat));
+        self.clock += 1;
+        (slot.told, slot.found) = (Some(*stat), self.clock);
         let node = slot.node.clone();
+        // The host has moved a folder, and a kernel takes all that it knows of it along.
+        if let Some(old) = slot.names.current.first().filter(|_| stat.form == Form::Folder).cloned()
+            && !(path.is_within(&old) || old.is_within(&path))
+        {
+            self.rename(&old, &path, false);
+        }
         let room = if stat.form == Form::Folder { 1 } else { MAX_NAMES };
         self.bind(id, path);
         if let Some(oldest) = self.slots.get(&id).and_then(|slot| slot.names.current.get(room)) {
@@ -173,8 +267,8 @@ impl Table {
 
     /// Notes which version's attributes were handed out, and returns whether that is news.
     pub(super) fn tell(&mut self, id: NodeId, stat: &Stat) -> bool {
-        let version = Version::of(stat);
-        self.slots.get_mut(&id).is_some_and(|slot| slot.told.replace(version) != Some(version))
+        let differs = |old: Stat| Version::of(&old) != Version::of(stat);
+        self.slots.get_mut(&id).is_some_and(|slot| slot.told.replace(*stat).is_none_or(differs))
     }
 
     pub(super) fn forget(&mut self, id: NodeId, count: u64) -> Option<Node> {
@@ -222,12 +316,25 @@ impl Table {
         }
     }
 
-    fn take_subtree(&mut self, top: &Path) -> Vec<(Path, NodeId)> {
+    fn place(&self, path: &Path) -> Option<Place> {
+        let (parent, name) = path.split()?;
+        Some((self.named(&parent)?, name.into()))
+    }
+
+    fn absent_in(&self, folder: NodeId) -> impl Iterator<Item = &Place> {
+        self.absent.range((folder, Vec::new())..).take_while(move |(own, _)| *own == folder)
+    }
+
+    pub(super) fn subtree(&self, top: &Path) -> Vec<(Path, NodeId)> {
         // `0` is the byte after `/`.
         let [first, end] = [b"/", b"0"].map(|last| [top.as_bytes(), last].concat());
         let beneath = (Bound::Included(first.as_slice()), Bound::Excluded(end.as_slice()));
         let found = self.by_name.range::<[u8], _>(beneath).chain(self.by_name.get_key_value(top));
-        let taken: Vec<_> = found.map(|(path, id)| (path.clone(), *id)).collect();
+        found.map(|(path, id)| (path.clone(), *id)).collect()
+    }
+
+    fn take_subtree(&mut self, top: &Path) -> Vec<(Path, NodeId)> {
+        let taken = self.subtree(top);
         for (path, _) in &taken {
             self.unbind(path);
         }
@@ -269,6 +376,9 @@ impl Table {
         for name in &slot.names.current {
             self.unbind(name);
         }
+        for place in self.absent_in(id).cloned().collect::<Vec<_>>() {
+            self.absent.remove(&place);
+        }
         if self.by_key.get(&slot.key) == Some(&id) {
             self.by_key.remove(&slot.key);
         }
@@ -279,8 +389,7 @@ impl Table {
     /// stale, it looks the name up again, so those can go without its consent.
     fn make_room(&mut self) -> Result<()> {
         if self.weight >= MAX_WEIGHT {
-            let idle = |slot: &Slot| matches!(&slot.node, Node::Item(item) if item.is_idle_file());
-            let ids = self.slots.iter().filter(|(_, slot)| idle(slot)).map(|(id, _)| *id);
+            let ids = self.slots.iter().filter(|(_, slot)| slot.is_idle_file()).map(|(id, _)| *id);
             for id in ids.collect::<Vec<_>>() {
                 self.evict(id);
             }
@@ -301,6 +410,10 @@ impl Table {
 impl Slot {
     fn new(node: Node, key: Key, former: Path) -> Self {
         let names = Names { current: Vec::new(), former, removed: false };
-        Self { node, key, references: 0, names, told: None }
+        Self { node, key, references: 0, names, told: None, found: 0 }
+    }
+
+    fn is_idle_file(&self) -> bool {
+        matches!(&self.node, Node::Item(item) if item.is_idle_file())
     }
 }

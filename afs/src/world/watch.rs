@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use super::item::Item;
 use super::table::Table;
 use super::{Node, NodeId, World};
 use crate::Path;
@@ -47,6 +49,10 @@ impl World {
         }
     }
 
+    pub(super) fn present_watchers(&self) -> Vec<Arc<dyn Watcher>> {
+        self.watchers.lock().present.clone()
+    }
+
     /// The world keeps track of the pages of one kernel only.
     pub(super) fn has_one_watcher(&self) -> bool {
         self.watchers.lock().joined <= 1
@@ -63,6 +69,13 @@ impl World {
     }
 
     fn invalidate(&self, every_node: bool) {
+        self.shortcuts().iter().for_each(|shortcut| shortcut.invalidate(every_node));
+        let mounts: Vec<_> = self.layout.read().mounts.values().cloned().collect();
+        for mount in mounts.iter().filter(|mount| mount.is_covered.load(Ordering::SeqCst)) {
+            mount.is_covered.store(self.shown(&mount.path, true).is_some(), Ordering::SeqCst);
+        }
+        // Its listings may have more names than they should, or fewer.
+        let is_listed = |item: &Item| self.is_shortcut() && item.is_folder();
         let known = self.table.lock().all();
         let (mut nodes, mut paths) = (Vec::new(), HashSet::new());
         for (id, node, names) in known {
@@ -76,7 +89,7 @@ impl World {
                     // A kernel drops no name while a request in its folder is unanswered.
                     item.mount.shelf.iter().for_each(|shelf| shelf.line().hurry());
                 }
-            } else if every_node && matches!(node, Node::Item(_)) {
+            } else if matches!(&node, Node::Item(item) if every_node || is_listed(item)) {
                 nodes.push(id);
             }
             paths.extend(lost.into_iter().cloned());
@@ -84,8 +97,7 @@ impl World {
         let tops = paths.iter().filter_map(Path::split).filter(|(up, _)| !paths.contains(up));
         let names: Vec<_> =
             tops.filter_map(|(up, name)| Some((self.table.lock().named(&up)?, name))).collect();
-        let watchers = self.watchers.lock().present.clone();
-        for watcher in watchers {
+        for watcher in self.present_watchers() {
             // Pages first: dropping a name has to wait for whoever is busy in its folder.
             nodes.iter().for_each(|node| watcher.drop_node(*node));
             names.iter().for_each(|(parent, name)| watcher.drop_name(*parent, name));

@@ -108,8 +108,12 @@ impl World {
         if item.is_record() {
             return self.release_record(id, &item, access);
         }
+        self.close_item(&item, access);
+    }
+
+    pub(super) fn close_item(&self, item: &Arc<Item>, access: Access) {
         if access == Access::Write {
-            self.finish(&item, &mut item.change.lock(), None);
+            self.finish(item, &mut item.change.lock(), None);
         }
         let mut usage = item.usage.lock();
         usage.let_go(access);
@@ -132,6 +136,7 @@ impl World {
         if outcome.is_err() {
             // A mapping's pages keep the bytes that were refused.
             item.usage.lock().cached = None;
+            self.spoil(id);
         }
         outcome
     }
@@ -153,21 +158,29 @@ impl World {
             return Err(Error::Stale);
         }
         if let Some(size) = size {
+            // This is how a shortcut learns that the file was opened to be written anew.
+            if size == 0 {
+                self.let_go_for(&item, Access::Write);
+            }
             self.apply(&file(Node::Item(item.clone()))?, &spot, Edit::Resize(size))?;
-            if !by_handle {
+            if !(by_handle || size == 0 && self.is_shortcut()) {
                 self.finish(&item, &mut item.change.lock(), None);
             }
         }
+        let mut after = None;
         if sets_more {
             let _turn = item.change.lock();
-            self.once(&setting(&spot.path, item.form.kind()), None, || {
+            after = Some(self.once(&setting(&spot.path, item.form.kind()), None, || {
                 let before = spot.object.stat()?;
                 set_attributes(&*spot.object, item.form, settings)?;
-                item.mount.carry(&before, &spot.object.stat()?);
-                Ok(())
-            })?;
+                let after = spot.object.stat()?;
+                item.mount.carry(&before, &after);
+                self.follow(&item, &before, &after);
+                item.usage.lock().note_times(&before, &after);
+                Ok(after)
+            })?);
         }
-        let stat = spot.object.stat()?;
+        let stat = after.map_or_else(|| spot.object.stat(), Ok)?;
         self.table.lock().tell(id, &stat);
         Ok(Attributes { node: id, stat, lasting: true })
     }
@@ -195,7 +208,9 @@ impl World {
     ) -> Result<()> {
         let mut usage = item.usage.lock();
         let most = if usage.writers > 0 { Access::Write } else { access };
-        usage.pin.as_ref().map_or(object, |pin| &pin.object).hold(most)?;
+        if !item.is_folder() {
+            usage.pin.as_ref().map_or(object, |pin| &pin.object).hold(most)?;
+        }
         if usage.pin.is_none() {
             usage.pin = self.pins.take(object, limit);
         }
@@ -205,6 +220,10 @@ impl World {
 
     /// Makes one step of a file's change, which it begins if need be.
     fn apply(&self, item: &Arc<Item>, spot: &Spot, edit: Edit<'_>) -> Result<()> {
+        // It may have been opened just now by its old name, and the bytes would be lost unnoticed.
+        if spot.standing == Standing::Replaced && self.is_shortcut() {
+            return Err(Error::Stale);
+        }
         let mut turn = item.change.lock();
         let before = spot.object.stat()?;
         let cost = cost(edit, before.size)?;
@@ -224,6 +243,13 @@ impl World {
         if let Some(open) = turn.as_mut().filter(|_| outcome.is_ok() || !untouched) {
             open.bytes = open.bytes.saturating_add(cost);
             open.written = Instant::now();
+        }
+        if let Some(after) = &after {
+            self.follow(item, &before, after);
+            item.usage.lock().note_edit(&before, after);
+        }
+        if outcome.is_ok() {
+            self.linger(item, &spot.object, Access::Write);
         }
         match after {
             Some(after) if after.size == 0 => item.mount.see(&after),

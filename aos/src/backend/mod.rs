@@ -128,6 +128,11 @@ pub(crate) trait Sandbox: Send {
     /// ends.
     fn show_tools(&mut self, tools: &[Tool]) -> Result<(), Refusal>;
 
+    /// What mounts more connections in its world, if the host's kernel is its own.
+    fn coverer(&self) -> Option<Coverer> {
+        None
+    }
+
     /// How many processes the kernel has killed for passing the memory limit.
     fn memory_kills(&self) -> u64;
 
@@ -148,6 +153,10 @@ pub(crate) trait Sandbox: Send {
     /// Ends every process in the sandbox, and does not wait.
     fn kill(&mut self);
 }
+
+/// Mounts a new FUSE connection over each of some folders in a sandbox, and gives those that it
+/// could, not yet initialised. It does not keep the sandbox alive.
+pub(crate) type Coverer = Box<dyn Fn(&[PathBuf]) -> Vec<Option<OwnedFd>> + Send + Sync>;
 
 fn forgetful() -> Refusal {
     Refusal {

@@ -15,7 +15,7 @@ use super::port::{self, Forwarder};
 use super::run::{Run, Viewer};
 use super::{Keeper, hello, wire};
 use crate::backend::Author;
-use crate::control::{Reply, Request, Status, Uplink};
+use crate::control::{Reply, Request, Status, Steer, Uplink};
 use crate::mail::Mailbox;
 use crate::{Context, Error, ErrorKind, Result, spare};
 
@@ -186,7 +186,8 @@ impl Client {
 
     /// Passes a run's output out and its input in, until it ends or the client lets go.
     async fn view(&mut self, keeper: &Keeper, run: &Arc<Run>, mut viewer: Viewer) {
-        let _busy = keeper.session(&run.facts.about.session).presence.engage();
+        let session = keeper.session(&run.facts.about.session);
+        let _busy = session.presence.engage();
         let Self { receiver, sender } = self;
         let outward = async {
             while let Some(reply) = viewer.next().await
@@ -195,6 +196,9 @@ impl Client {
         };
         let inward = async {
             while let Ok(steer) = receiver.next().await {
+                if let (Steer::Input(_), Some(sandbox)) = (&steer, session.sandbox()) {
+                    sandbox.view.door.catch_up().await;
+                }
                 run.steer(steer);
             }
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::control::Uplink;
-use crate::log::{History, Indexed};
+use crate::log::History;
 use crate::{Result, Store, witnesses};
 
 /// The longest that an entry waits for its witnesses, while they answer.
@@ -15,8 +15,8 @@ pub(super) const INTERVAL: Duration = Duration::from_secs(60);
 pub(super) struct Courier {
     /// How the last sandbox that started reaches the network.
     pub uplink: Mutex<Uplink>,
-    /// The index, and the length of the log when every witness last cosigned.
-    shown: Mutex<(Indexed, u64)>,
+    /// The length of the log when every witness last cosigned.
+    shown: Mutex<u64>,
 }
 
 impl Courier {
@@ -25,10 +25,10 @@ impl Courier {
         if witnesses::list(store)?.is_empty() {
             return Ok(());
         }
-        let (indexed, length) = &mut *self.shown.lock();
+        let length = &mut *self.shown.lock();
         let (history, uplink) = (History::open(store)?, self.uplink.lock().clone());
         if history.length() > *length {
-            let round = witnesses::round(history, &uplink, indexed)?;
+            let round = witnesses::round(history, &uplink)?;
             if round.failures.is_empty() {
                 *length = round.history.length();
             }

@@ -7,6 +7,7 @@ mod client;
 mod courier;
 mod desk;
 mod guest;
+mod indexer;
 mod job;
 mod memory;
 pub(crate) mod net;
@@ -27,12 +28,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use arc_guest::protocol;
+use arc_spec::State;
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use self::courier::Courier;
+use self::indexer::Indexer;
 pub use self::memory::Memory;
 use self::sandbox::Sandbox;
 use self::session::Session;
@@ -56,6 +59,7 @@ struct Keeper {
     worlds: Worlds,
     network: Arc<Network>,
     courier: Courier,
+    indexer: Mutex<Indexer>,
     sessions: Mutex<BTreeMap<String, Arc<Session>>>,
     /// The sandboxes that others have started, at any depth, and the folder of their disks.
     children: Mutex<Vec<Weak<Session>>>,
@@ -93,6 +97,7 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
         me: me.clone(),
         worlds: Worlds::new(store.clone(), monitor.clone(), network.clone()),
         network,
+        indexer: Indexer::new(store.clone(), monitor.read(State::size)).into(),
         store,
         monitor,
         courier: Courier::default(),
@@ -115,8 +120,10 @@ pub fn serve(store: Store, listener: UnixListener, lock: File) -> Result<()> {
     let sealed = keeper.monitor.seal().and(caught_up);
     drop((lock, context));
     runtime.shutdown_background();
-    // With the lock gone, a slow witness holds up nobody.
-    served.and(sealed).and_then(|()| keeper.courier.deliver(&keeper.store))
+    // With the lock gone, neither a slow witness nor the index holds up anybody.
+    let delivered = served.and(sealed).and_then(|()| keeper.courier.deliver(&keeper.store));
+    keeper.indexer.lock().finish(keeper.monitor.read(State::size));
+    delivered
 }
 
 impl Keeper {
@@ -228,6 +235,7 @@ impl Keeper {
             let _ = self
                 .blocking(|keeper| keeper.monitor.catch_up(false).and(keeper.monitor.seal()))
                 .await;
+            self.indexer.lock().offer(self.monitor.read(State::size), self.monitor.is_tidy());
         }
     }
 

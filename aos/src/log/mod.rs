@@ -3,6 +3,7 @@
 //! `log.jsonl` is the truth, and only grows by whole lines. So anyone may read it while the keeper
 //! writes, and needs no lock.
 
+mod index;
 mod lines;
 mod mirror;
 mod proving;
@@ -14,9 +15,10 @@ use std::fs::File;
 use arc_spec::checkpoint::{self, Checkpoint};
 use arc_spec::{Invalid, State};
 
+pub use self::index::{Index, rank};
+pub(crate) use self::index::{catch_up, is_worth_indexing};
 pub use self::lines::Lines;
 pub use self::mirror::Mirror;
-pub use self::proving::Indexed;
 pub(crate) use self::seal::Seal;
 use self::seal::{Position, Stored};
 pub(crate) use self::writer::Writer;

@@ -21,6 +21,8 @@ pub(crate) struct Writer {
     sealed: u64,
     /// Set once the file can no longer be trusted to hold what `state` says.
     broken: Option<Error>,
+    /// For the next entries, since asking the kernel for each would show.
+    salts: Vec<[u8; 16]>,
 }
 
 /// The first line of a new computer's log, and its first lease, to `host`. Bundles of it are
@@ -98,7 +100,11 @@ impl Writer {
     /// after the next seal.
     pub(crate) fn append(&mut self, entry: Entry, now: Time) -> Result<u64> {
         self.check_sound()?;
-        let entry = self.state.place(entry, now, ambient::random()?);
+        if self.salts.is_empty() {
+            self.salts = ambient::random::<512>()?.as_chunks().0.into();
+        }
+        let salt = self.salts.pop().map_or_else(ambient::random, Ok)?;
+        let entry = self.state.place(entry, now, salt);
         let seq = entry.seq;
         let mut line = entry.to_line().map_err(Error::input)?;
         let step = self.state.check(entry).map_err(Error::input)?;
@@ -156,8 +162,8 @@ impl Writer {
             .open(store.log())
             .cannot("write", store.log().display())?;
         let (key, sealed) = (store.host_key()?, state.size());
-        let writer =
-            Self { store, file: Arc::new(file), key, state, position, sealed, broken: None };
+        let (file, salts) = (Arc::new(file), Vec::new());
+        let writer = Self { store, file, key, state, position, sealed, broken: None, salts };
         writer.drop_partial_line()?;
         Ok(writer)
     }

@@ -123,7 +123,10 @@ impl Books {
                 .headroom(grant, meter, now)
                 .map_or(0, |left| left.min(price.guess[meter]));
         }
-        entry.reserved = self.reservation(grant, Cost::default(), allowed, now);
+        // A new file would otherwise take a second entry for its first byte.
+        let likely = allowed.combine(Cost::of(Meter::Write, price.least[Meter::Write]), u64::max);
+        let likely = if entry.action == Action::FileWrite { likely } else { allowed };
+        entry.reserved = self.reservation(grant, Cost::default(), likely, now);
         let seq = self.record(entry, now).map_err(|_| Stop::Unrecorded)?;
         self.allowed.insert(seq, allowed);
         Ok((seq, grant))

@@ -1,9 +1,9 @@
 //! The monitor as one world's [`Gate`]: it knows who is asking, and speaks the log's words.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
-use arc_afs::{Act, Change, Gate, Kind, Path, Reach, Reading, Refusal, Settlement, Ticket};
+use arc_afs::{Act, Change, Gate, Kind, Path, Reach, Reading, Refusal, Settlement, Ticket, World};
 use arc_spec::{
     Action, Cost, Denial, Did, Digest, Entry, FileKind, GrantId, Meter, Mount, Mounted, Outcome,
     State, Subject, WorldPath,
@@ -25,13 +25,15 @@ pub(crate) struct Door {
     /// The runs that are live behind this door.
     runs: Mutex<Vec<String>>,
     last_use: Mutex<Option<Instant>>,
+    /// The world that it is the gate of.
+    pub(crate) world: OnceLock<Weak<World>>,
 }
 
 impl Door {
     /// The door of `session`'s sandbox, or of another way in.
     pub(crate) fn new(monitor: Arc<Monitor>, session: &str, via: Option<&'static str>) -> Self {
-        let (runs, last_use) = Default::default();
-        Self { monitor, session: session.into(), via, agent: None, runs, last_use }
+        let (runs, last_use, world) = Default::default();
+        Self { monitor, session: session.into(), via, agent: None, runs, last_use, world }
     }
 
     pub(crate) fn session(&self) -> &str {
@@ -71,6 +73,22 @@ impl Door {
 
     pub(crate) fn touch(&self) {
         *self.last_use.lock() = Some(Instant::now());
+    }
+
+    /// Settles the files that have been written, before a request or a call.
+    pub(crate) async fn conclude(&self) {
+        let world = self.world.get().and_then(Weak::upgrade);
+        if let Some(world) = world.filter(|world| !world.is_concluded()) {
+            let _ = tokio::task::spawn_blocking(move || world.conclude()).await;
+        }
+    }
+
+    /// Shows the host's edits, before the sandbox gets input that may tell of them.
+    pub(crate) async fn catch_up(&self) {
+        let world = self.world.get().and_then(Weak::upgrade);
+        if let Some(world) = world.filter(|world| !world.is_caught_up()) {
+            let _ = tokio::task::spawn_blocking(move || world.catch_up()).await;
+        }
     }
 
     /// The start of an entry about something that was done behind this door.

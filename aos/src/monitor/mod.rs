@@ -171,6 +171,11 @@ impl Monitor {
         self.books.lock().catch_up(last)
     }
 
+    /// Whether nothing has happened since the last seal.
+    pub(crate) fn is_tidy(&self) -> bool {
+        !self.books.lock().is_untidy()
+    }
+
     /// Waits until there is something to catch up on, or to seal.
     pub(crate) async fn untidy(&self) {
         while !self.books.lock().is_untidy() {

@@ -36,6 +36,7 @@ struct Candidate<'a> {
 
 pub(super) async fn admit(border: &Border, request: &mut Request) -> Result<Exchange, Refusal> {
     let (_counted, mut candidate) = (border.admitting.clone(), Candidate::new(border, request)?);
+    border.door.conclude().await;
     loop {
         if let Some(exchange) = candidate.advance().await? {
             border

@@ -35,7 +35,6 @@ use self::repeats::Repeats;
 pub(crate) use self::upstream::{Upstream, origin as site_of};
 use crate::control::Uplink;
 use crate::keeper::net::{Outside, Stream};
-use crate::log::Indexed;
 use crate::monitor::{Door, Monitor};
 use crate::secrets::Secret;
 use crate::{Context, Error, Result, Store, files};
@@ -55,8 +54,6 @@ pub(crate) struct Network {
     /// The approvals that were used last. Holding it also keeps a stored request from being tidied
     /// away before its question is in the log.
     asking: Mutex<VecDeque<u64>>,
-    /// For the proofs in credentials.
-    indexed: Mutex<Indexed>,
 }
 
 /// One world's way out, and its sandbox's.
@@ -91,7 +88,6 @@ impl Network {
             prices: Mutex::default(),
             authority: Mutex::default(),
             asking: Mutex::default(),
-            indexed: Mutex::default(),
         }
     }
 

@@ -1,11 +1,11 @@
 //! `arc sign`: the computer puts its name to a file, in its log and in a credential.
 
-use arc_spec::proof::Header;
+use arc_spec::proof::{self, Header};
 use arc_spec::{Action, Entry, Text, work};
 
 use super::Border;
 use super::command::Failure;
-use crate::log::{History, Lines};
+use crate::log::History;
 use crate::{Error, Result};
 
 const MAX_NAME: usize = 255;
@@ -24,22 +24,16 @@ pub(super) fn sign(border: &Border, words: &[Vec<u8>]) -> Result<String, Failure
 
 fn credential(border: &Border, entry: Entry) -> Result<String> {
     let network = &border.network;
-    let mut indexed = network.indexed.lock();
-    let mut lines = Lines::open(&network.store, network.monitor.length())?;
     let seq = border.door.put(entry)?;
     let history = History::open(&network.store)?;
-    let (entry, line) = loop {
-        let line = lines.next_line()?.ok_or_else(|| Error::failed("the log is cut short"))?;
-        if let Some(entry) = Entry::parse(line).ok().filter(|entry| entry.seq == seq) {
-            break (entry, format!("{}\n", String::from_utf8_lossy(line)));
-        }
-    };
-    let (index, key) = (indexed.of(&history)?, network.store.host_key()?);
+    let (index, key) = (history.index()?, network.store.host_key()?);
+    let (entry, line) =
+        (index.entry(seq)?, format!("{}\n", String::from_utf8_lossy(&index.line(seq)?)));
     let proof = [
         Header::new(history.state(), Some(1), Vec::new()).to_line(),
-        index.opening(history.checkpoint()?.into()).map_err(Error::failed)?,
+        proof::opening(&index.lineage()?, history.checkpoint()?.into()).map_err(Error::failed)?,
         line,
-        index.audit(seq).map_err(Error::failed)?,
+        proof::audit(&index, seq).map_err(Error::failed)?,
     ];
     Ok(format!("{}\n", work::sign(&entry, &proof.concat(), &key).map_err(Error::failed)?))
 }

@@ -4,6 +4,7 @@ mod about;
 mod glance;
 mod history;
 mod layers;
+mod shortcuts;
 mod shown;
 mod tools;
 
@@ -16,7 +17,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use arc_afs::layers::Archive;
 use arc_afs::{Document, Folder, World};
-use arc_spec::{Mount, Mounted, Reach, SourceKind, Text, WorldPath};
+use arc_spec::{GrantId, Held, Mount, Mounted, Reach, SourceKind, Text, WorldPath};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -26,6 +27,7 @@ pub use self::glance::Glance;
 pub use self::layers::{NO_RUN, Staged};
 pub use self::shown::Shown;
 pub(crate) use self::tools::{CallError, MAX_TOOL_BYTES};
+use crate::backend::Coverer;
 use crate::control::Uplink;
 use crate::keeper::child::Children;
 use crate::monitor::{Door, Monitor};
@@ -56,8 +58,11 @@ pub(crate) struct View {
     store: Store,
     archive: Arc<Archive>,
     runtime: Handle,
-    /// Held while mounts are attached and detached, which may wait for a slow source.
-    refreshing: Mutex<()>,
+    /// What mounts its shortcuts, and for which user.
+    coverer: OnceLock<(Coverer, u32)>,
+    /// The grants that could be used at the last refresh. It is held while mounts are attached and
+    /// detached, which may wait for a slow source.
+    refreshing: Mutex<Vec<GrantId>>,
     attached: Mutex<BTreeMap<WorldPath, Attached>>,
 }
 
@@ -104,6 +109,7 @@ impl Worlds {
     /// The same for whoever is behind `door`.
     pub(crate) fn behind(&self, door: Arc<Door>, uplink: Uplink) -> Arc<View> {
         let world = World::new(door.clone());
+        door.world.get_or_init(|| Arc::downgrade(&world));
         let history = history::History::new(self.store.clone(), door.clone());
         let postscript = about::Postscript::default();
         let documents: [Arc<dyn Document>; DOCUMENTS.len()] = [
@@ -127,6 +133,7 @@ impl Worlds {
             children: OnceLock::new(),
             archive: self.archive.clone(),
             runtime: Handle::current(),
+            coverer: OnceLock::new(),
             refreshing: Mutex::default(),
             attached: Mutex::default(),
         });
@@ -150,7 +157,11 @@ impl Worlds {
 impl View {
     /// Attaches and detaches, and says which sources cannot be opened. Those stay absent.
     pub(crate) fn refresh(&self) -> Vec<Error> {
-        let _alone = self.refreshing.lock();
+        let mut usable = self.refreshing.lock();
+        let before = std::mem::replace(
+            &mut *usable,
+            self.door.read(|state, subject| state.usable(subject).map(Held::id).collect()),
+        );
         let mut wanted: BTreeMap<WorldPath, (Mount, Text)> = self.door.read(|state, subject| {
             let has_files =
                 |mount: &Mount| !mount.is_site() || sources::http::base(mount).is_some();
@@ -186,7 +197,11 @@ impl View {
             Some(Error { cause, ..error })
         };
         let missing = wanted.into_iter().filter_map(attach).collect();
-        self.world.widened();
+        if usable.iter().any(|grant| !before.contains(grant)) {
+            self.world.widened();
+        }
+        self.world.catch_up();
+        self.take_shortcuts();
         missing
     }
 

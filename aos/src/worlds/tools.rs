@@ -64,6 +64,7 @@ impl View {
         if let Some((source, tool)) = self.source_of(path).filter(|_| self.door.may_request(path)) {
             return source.call(&tool, input).await.map_err(CallError::Failed);
         }
+        self.door.conclude().await;
         let approval = self.border.consent(path, &input).await.map_err(CallError::Failed)?;
         let calling =
             self.door.begin_call(path, &input, approval).await.map_err(CallError::Refused)?;

@@ -44,6 +44,7 @@ pub(crate) fn serve() -> io::Result<()> {
             result => result.map(drop),
         },
         Request::Change(plan) => change(&plan, &descriptors, &socket),
+        Request::Cover(places, in_image) => cover(&places, in_image, &descriptors, &socket),
         Request::Try(trial, identity) => attempt(trial, identity, &socket),
     };
     result.or_else(|fault| setup::send(&socket, &Report::Failed(fault), &[]))
@@ -78,16 +79,10 @@ enum Role {
 
 /// Stays outside the sandbox's PID namespace, so that nothing in there can see or signal it.
 fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<(), Fault> {
-    let join = |index: usize, kind| {
-        let namespace = namespaces.get(index).ok_or(rustix::io::Errno::BADF);
-        namespace
-            .and_then(|fd| thread::move_into_link_name_space(fd.as_fd(), Some(kind)))
-            .at(Stage::Namespaces, "enter the sandbox")
-    };
-    join(0, LinkNameSpaceType::User)?;
+    join(namespaces.first(), LinkNameSpaceType::User)?;
     sys::unshare(UnshareFlags::NEWNS).at(Stage::Namespaces, "make a mount namespace")?;
     let sources = host::take(&plan.add, &plan.covers, plan.in_image)?;
-    join(1, LinkNameSpaceType::Mount)?;
+    join(namespaces.get(1), LinkNameSpaceType::Mount)?;
     become_agent(setup::agent_id(plan.in_image))?;
     if plan.hosted {
         rustix::process::chroot(GUEST_ROOT).at(Stage::Root, "enter the guest's root")?;
@@ -103,6 +98,33 @@ fn change(plan: &Change, namespaces: &[OwnedFd], socket: &UnixStream) -> Result<
     }
     editor.finish()()?;
     report(socket, &Report::Done(String::new()))
+}
+
+fn cover(
+    places: &[RawPath],
+    in_image: bool,
+    namespaces: &[OwnedFd],
+    socket: &UnixStream,
+) -> Result<(), Fault> {
+    join(namespaces.first(), LinkNameSpaceType::User)?;
+    let connections: Result<Vec<_>, _> = places.iter().map(|_| root::open_fuse()).collect();
+    join(namespaces.get(1), LinkNameSpaceType::Mount)?;
+    let agent = setup::agent_id(in_image);
+    become_agent(agent)?;
+    for (place, fuse) in places.iter().zip(connections?) {
+        // Its grant may have just ended.
+        let handed = root::mount_world(&fuse, place.get(), agent).is_ok().then_some(fuse.as_fd());
+        setup::send(socket, &Report::Done(String::new()), handed.as_slice())
+            .at(Stage::Fuse, "hand a connection over")?;
+    }
+    Ok(())
+}
+
+fn join(namespace: Option<&OwnedFd>, kind: LinkNameSpaceType) -> Result<(), Fault> {
+    namespace
+        .ok_or(rustix::io::Errno::BADF)
+        .and_then(|fd| thread::move_into_link_name_space(fd.as_fd(), Some(kind)))
+        .at(Stage::Namespaces, "enter the sandbox")
 }
 
 fn attempt(trial: Trial, identity: Identity, socket: &UnixStream) -> Result<(), Fault> {

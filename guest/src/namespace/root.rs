@@ -90,13 +90,17 @@ pub(super) fn open_fuse() -> Result<OwnedFd, Fault> {
         .at(Stage::Fuse, "open /dev/fuse")
 }
 
-pub(super) fn mount_world(fuse: &OwnedFd, place: &str, agent: u32) -> Result<(), Fault> {
+pub(super) fn mount_world(
+    fuse: &OwnedFd,
+    place: impl AsRef<Path>,
+    agent: u32,
+) -> Result<(), Fault> {
     let options = format!(
         "fd={},rootmode=40000,default_permissions,user_id={agent},group_id={agent}",
         fuse.as_raw_fd()
     );
     let options = CString::new(options).at(Stage::Fuse, "mount FUSE")?;
-    mount("arc", place, "fuse", PLAIN | MountFlags::NOATIME, options.as_c_str())
+    mount("arc", place.as_ref(), "fuse", PLAIN | MountFlags::NOATIME, options.as_c_str())
         .at(Stage::Fuse, "mount FUSE in a user namespace")
 }
 

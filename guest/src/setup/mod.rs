@@ -50,6 +50,9 @@ pub enum Request {
     Boot(Box<Boot>),
     /// Change what a sandbox shows. Carries its user namespace and its mount namespace.
     Change(Change),
+    /// Mount a new FUSE connection over each of these folders of the world, in a root that is an
+    /// image or not. Carries the same two. Each gets a [`Report::Done`], with its connection if it has one.
+    Cover(Vec<RawPath>, bool),
     /// Try one feature of the kernel.
     Try(Trial, Identity),
 }

@@ -26,6 +26,8 @@ struct Matchers {
     hidden: Gitignore,
     /// Matches the folders that an anchored pattern passes through.
     pinned: Gitignore,
+    /// For each pattern that hides, some text that all its matches have.
+    marks: Vec<String>,
 }
 
 impl Hide {
@@ -51,7 +53,10 @@ impl Hide {
         if self.is_empty() || relative.is_empty() {
             return false;
         }
-        let Ok(Matchers { hidden, .. }) = self.matchers() else { return true };
+        let Ok(Matchers { hidden, marks, .. }) = self.matchers() else { return true };
+        if !marks.iter().any(|mark| relative.contains(mark)) {
+            return false;
+        }
         // As in git, no `!` pattern brings back what is beneath a hidden folder.
         relative
             .match_indices('/')
@@ -106,6 +111,13 @@ impl PartialEq for Hide {
     }
 }
 
+/// The longest text that stands for itself in a pattern, unless that takes more to tell.
+fn mark(pattern: &str) -> String {
+    let is_plain = !pattern.contains(['[', '{', '\\']);
+    let parts = pattern.trim_end().split(['*', '?', '/']).filter(|_| is_plain);
+    parts.max_by_key(|part| part.len()).unwrap_or_default().into()
+}
+
 fn compile(patterns: &[String]) -> Result<Matchers, Invalid> {
     ensure!(patterns.len() <= MAX_PATTERNS, "a grant hides more than {MAX_PATTERNS} patterns");
     ensure!(
@@ -136,7 +148,9 @@ fn compile(patterns: &[String]) -> Result<Matchers, Invalid> {
             pinned.add_line(None, &folder).map_err(invalid)?;
         }
     }
+    let marks = patterns.iter().filter(|it| !it.starts_with('!')).map(|it| mark(it)).collect();
     Ok(Matchers {
+        marks,
         hidden: hidden.build().map_err(Invalid::new)?,
         pinned: pinned.build().map_err(Invalid::new)?,
     })

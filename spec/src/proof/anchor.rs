@@ -49,12 +49,16 @@ pub struct Lineage {
 }
 
 impl Lineage {
-    /// Takes the next line.
-    pub fn push(&mut self, line: &[u8]) -> Result<(), Invalid> {
+    /// Whether it takes anything from this line.
+    pub fn needs(line: &[u8]) -> bool {
         // In an entry's one spelling, the action is the fifth field, and nothing before it is escaped.
         let action = line.split(|byte| *byte == b'"').nth(17).unwrap_or_default();
-        if !matches!(action, b"computer.create" | b"lease.start" | b"owner.rotate" | b"did.update")
-        {
+        matches!(action, b"computer.create" | b"lease.start" | b"owner.rotate" | b"did.update")
+    }
+
+    /// Takes the next line, or the next that it needs.
+    pub fn push(&mut self, line: &[u8]) -> Result<(), Invalid> {
+        if !Self::needs(line) {
             return Ok(());
         }
         let entry = Entry::parse(line)?;

@@ -10,14 +10,7 @@ use super::{
     Anchor, Anchored, Epoch, Error, Expect, Head, Header, INCLUSION, Lineage, Reading, Verified,
 };
 use crate::checkpoint::Checkpoint;
-use crate::{Digest, Entry, Hashes, Invalid, ensure};
-
-/// What proofs are made from, gathered from the lines of a log. It holds 64 bytes for each.
-#[derive(Default)]
-pub struct Index {
-    hashes: Hashes,
-    lineage: Lineage,
-}
+use crate::{Digest, Entry, Invalid, Subtrees, ensure};
 
 /// The second line.
 #[derive(Serialize, Deserialize)]
@@ -33,33 +26,15 @@ struct Audit {
     audit: Vec<Digest>,
 }
 
-impl Index {
-    /// Takes the next line of a valid log.
-    pub fn push(&mut self, line: &[u8]) -> Result<(), Invalid> {
-        self.hashes.push(line);
-        self.lineage.push(line)
-    }
+/// The line after the header, given the signed head of the log that `lineage` is of.
+pub fn opening(lineage: &Lineage, head: Head) -> Result<String, Invalid> {
+    Ok(to_line(&Opening { anchor: lineage.anchor()?, head }) + "\n")
+}
 
-    /// The tree of those lines.
-    pub fn hashes(&self) -> &Hashes {
-        &self.hashes
-    }
-
-    /// What they say of keys and leases.
-    pub fn lineage(&self) -> &Lineage {
-        &self.lineage
-    }
-
-    /// The line after the header, given the signed head of all that were pushed.
-    pub fn opening(&self, head: Head) -> Result<String, Invalid> {
-        Ok(to_line(&Opening { anchor: self.lineage.anchor()?, head }) + "\n")
-    }
-
-    /// The line after the entry `seq`.
-    pub fn audit(&self, seq: u64) -> Result<String, Invalid> {
-        let audit = self.hashes.inclusion(seq)?.into_iter().map(Digest).collect();
-        Ok(to_line(&Audit { audit }) + "\n")
-    }
+/// The line after the entry `seq`.
+pub fn audit(tree: &impl Subtrees, seq: u64) -> Result<String, Invalid> {
+    let audit = tree.inclusion(seq)?.into_iter().map(Digest).collect();
+    Ok(to_line(&Audit { audit }) + "\n")
 }
 
 /// Checks what follows the header, up to the payloads.

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::anchor::{Anchor, Anchored, Lineage};
 pub use self::history::trailer;
-pub use self::inclusion::Index;
+pub use self::inclusion::{audit, opening};
 use self::lines::{Lines, on_line, read_exact, to_line};
 pub use self::payloads::{MAX_PAYLOAD, MAX_PAYLOADS, payload};
 use crate::checkpoint::Checkpoint;

@@ -53,7 +53,7 @@ impl State {
     /// What is hibernated stays open.
     pub fn loose_ends(&self, reason: &str) -> Vec<Entry> {
         let failed = |entry| Entry { reason: Some(reason.into()), ..entry };
-        let changes = self.pending.values().map(|Change { latest, .. }| {
+        let changes = self.pending.values().map(|change| &change.latest).map(|latest| {
             let net =
                 latest.net.clone().map(|net| Box::new(Net { unknown: net.is_effect(), ..*net }));
             failed(Entry { cost: latest.reserved, net, ..latest.sequel(Outcome::Failed) })
@@ -221,7 +221,7 @@ impl State {
             }
             Some(began) => {
                 let Change { latest: pending, budgeted } =
-                    self.pending.get(&began).ok_or_else(|| {
+                    self.pending.get(&began).map(Box::as_ref).ok_or_else(|| {
                         Invalid::new(format!("entry {began} is not an unsettled change"))
                     })?;
                 let same = |a: &Entry, b: &Entry| {
@@ -270,8 +270,10 @@ impl State {
                 Some(change) => change.budgeted,
                 None => Meter::ALL.into_iter().filter(is_budgeted).collect(),
             };
-            self.pending
-                .insert(entry.began.unwrap_or(entry.seq), Change { latest: entry, budgeted });
+            self.pending.insert(
+                entry.began.unwrap_or(entry.seq),
+                Box::new(Change { latest: entry, budgeted }),
+            );
         }
     }
 

@@ -47,7 +47,7 @@ pub struct State {
     grants: Vec<Held>,
     revoked: Vec<Held>,
     /// The unsettled changes, by the `seq` of their first entry.
-    pending: BTreeMap<u64, Change>,
+    pending: BTreeMap<u64, Box<Change>>,
     /// The runs and sandboxes which have not ended.
     running: Vec<Running>,
     /// The sub-agents that are up.
@@ -91,6 +91,13 @@ enum Effect {
     Ask,
     Answer(Digest, bool),
     Settle(u64),
+}
+
+impl Step {
+    /// The entry.
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
 }
 
 impl State {

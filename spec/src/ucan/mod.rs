@@ -2,6 +2,7 @@
 
 mod policy;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -163,8 +164,20 @@ fn encode(value: &impl Serialize) -> Result<Vec<u8>, Invalid> {
 
 impl fmt::Display for TokenId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hash = Multihash::wrap(SHA2_256, &self.0).map_err(|_| fmt::Error)?;
-        Cid::new_v1(DAG_CBOR, hash).fmt(f)
+        thread_local! {
+            /// Entry after entry names the same grant.
+            static LAST: RefCell<Option<(TokenId, String)>> = const { RefCell::new(None) };
+        }
+        let text = match LAST.take() {
+            Some((id, text)) if id == *self => text,
+            _ => {
+                let hash = Multihash::wrap(SHA2_256, &self.0).map_err(|_| fmt::Error)?;
+                Cid::new_v1(DAG_CBOR, hash).to_string()
+            }
+        };
+        let written = f.pad(&text);
+        LAST.set(Some((*self, text)));
+        written
     }
 }
 

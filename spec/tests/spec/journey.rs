@@ -1,7 +1,7 @@
 //! A history of three epochs and two owner's keys, and the proofs that are drawn from it.
 
 use arc_spec::checkpoint::{self, Checkpoint};
-use arc_spec::proof::{self, Expect, Head, Header, Index};
+use arc_spec::proof::{self, Expect, Head, Header, Lineage};
 use arc_spec::webvh::{self, Version};
 use arc_spec::witness::WitnessKey;
 use arc_spec::{Action, Digest, Entry, Lease, Order, Outcome, Text, work};
@@ -96,8 +96,12 @@ impl Journey {
 
     /// A proof of the last entry alone. If `is_full`, it is cosigned and discloses the file.
     pub(crate) fn inclusion(&self, is_full: bool) -> String {
-        let (mut index, Host { state, lines, .. }) = (Index::default(), &self.host);
-        lines.iter().for_each(|line| index.push(line.as_bytes()).unwrap());
+        let Host { state, lines, .. } = &self.host;
+        let (mut lineage, mut tree) = (Lineage::default(), arc_spec::Hashes::default());
+        for line in lines {
+            lineage.push(line.as_bytes()).unwrap();
+            tree.push(line.as_bytes());
+        }
         let mut head = Head::from(self.host.checkpoint());
         let payloads: Vec<&[u8]> = [FILE].into_iter().filter(|_| is_full).collect();
         if is_full {
@@ -110,9 +114,9 @@ impl Journey {
         let hashes = payloads.iter().map(|bytes| Digest::of(bytes)).collect();
         let start = [
             Header::new(state, Some(1), hashes).to_line(),
-            index.opening(head).unwrap(),
+            proof::opening(&lineage, head).unwrap(),
             format!("{}\n", lines.last().unwrap()),
-            index.audit(state.size() - 1).unwrap(),
+            proof::audit(&tree, state.size() - 1).unwrap(),
         ];
         start.into_iter().chain(payloads.into_iter().flat_map(proof::payload)).collect()
     }

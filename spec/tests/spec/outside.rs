@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use arc_spec::ucan::{Delegation, Policy, Token};
-use arc_spec::{Did, Hashes, Invalid, SecretKey, Time, Tree, credential, webvh};
+use arc_spec::{Did, Hashes, Invalid, SecretKey, Subtrees, Time, Tree, credential, webvh};
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use ipld_core::ipld::Ipld;
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! A paired browser: the history of its vectors, and all that its key cannot do.
 
-use arc_spec::proof::{Expect, Head, Header, Index};
+use arc_spec::proof::{Expect, Head, Header, Lineage, audit, opening};
 use arc_spec::webvh::{self, Version};
 use arc_spec::why::Inquiry;
 use arc_spec::{Action, Allow, Entry, Lease, Order, Outcome, Pairing, SignedOrder, Terms};
@@ -155,18 +155,20 @@ fn pairings_are_of_keys_and_bounded() {
 #[test]
 fn why_names_the_browser_and_its_yes_can_be_proved_alone() {
     let Sample { host, approved: (yes, used), .. } = Sample::new();
-    let (mut inquiry, mut index) = (Inquiry::new(used), Index::default());
+    let (mut inquiry, mut lineage) = (Inquiry::new(used), Lineage::default());
+    let mut tree = arc_spec::Hashes::default();
     for line in &host.lines {
         inquiry.replay(line.as_bytes()).unwrap();
-        index.push(line.as_bytes()).unwrap();
+        lineage.push(line.as_bytes()).unwrap();
+        tree.push(line.as_bytes());
     }
     let approval = inquiry.finish().unwrap().approval.unwrap();
     assert_eq!((approval.seq, approval.browser), (yes, Some(key(BROWSER).did())));
 
     let proof = Header::new(&host.state, Some(1), Vec::new()).to_line()
-        + &index.opening(Head::from(host.checkpoint())).unwrap()
+        + &opening(&lineage, Head::from(host.checkpoint())).unwrap()
         + &host.lines[usize::try_from(yes).unwrap()]
         + "\n"
-        + &index.audit(yes).unwrap();
+        + &audit(&tree, yes).unwrap();
     assert_eq!(verify(proof, &Expect::default()).unwrap().entries, 1);
 }

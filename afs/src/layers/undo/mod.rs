@@ -6,9 +6,11 @@ mod revert;
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::fs::inotify::WatchFlags;
 
 pub use self::archive::Archive;
 pub use self::record::{Record, SPACE};
@@ -141,6 +143,10 @@ impl Provider for Undoable {
     fn space(&self) -> io::Result<Space> {
         self.0.host.space()
     }
+
+    fn is_watchable(&self) -> bool {
+        self.0.host.is_watchable()
+    }
 }
 
 /// How much of an object a change can lose.
@@ -213,6 +219,10 @@ impl Object for Watched {
         self.change(Loss::Bytes, || self.object.edit(edit))
     }
 
+    fn hash_written(&self, size: u64) -> Option<[u8; 32]> {
+        self.object.hash_written(size)
+    }
+
     fn set_mode(&self, mode: u32) -> io::Result<()> {
         self.change(Loss::Mode, || self.object.set_mode(mode))
     }
@@ -231,6 +241,10 @@ impl Object for Watched {
 
     fn list(&self, after: u64, visit: &mut Visitor<'_>) -> io::Result<()> {
         self.object.list(after, visit)
+    }
+
+    fn watch(&self, inotify: BorrowedFd<'_>, events: WatchFlags) -> io::Result<Option<i32>> {
+        self.object.watch(inotify, events)
     }
 }
 

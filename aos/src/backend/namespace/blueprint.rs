@@ -84,7 +84,7 @@ impl Blueprint {
         else {
             return Err(advice::no_sandbox());
         };
-        let namespaces = [user, mounts];
+        let namespaces = [user, mounts].into();
         let running = Running { init, namespaces, cgroups, private, tools, in_image, hosted };
         Ok(Started { running, socket: launch.into_channel(), world: handed.next() })
     }

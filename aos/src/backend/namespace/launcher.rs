@@ -57,6 +57,11 @@ impl Launch {
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Answer, Refusal> {
         setup::send(&self.socket, request, descriptors).map_err(|error| advice::lost(&error))?;
+        self.listen()
+    }
+
+    /// The next answer to the request.
+    pub(super) fn listen(&mut self) -> Result<Answer, Refusal> {
         let mut forked = None;
         loop {
             match setup::receive(&self.socket).map_err(|error| advice::lost(&error))? {

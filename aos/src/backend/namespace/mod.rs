@@ -16,14 +16,15 @@ mod view;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use arc_guest::setup::{Change, Occupant, Request};
+use arc_guest::setup::{Change, Occupant, RawPath, Request};
 
 use self::blueprint::Blueprint;
 use self::cgroup::Cgroups;
 use self::launcher::{Child, Launch};
 use self::view::Shown;
-use super::{Backend, Booted, Outfit, Plan, Probe, Refusal, Sandbox, Tool};
+use super::{Backend, Booted, Coverer, Outfit, Plan, Probe, Refusal, Sandbox, Tool};
 
 pub(super) struct Namespace;
 
@@ -51,7 +52,7 @@ struct Running {
     /// The kernel ends every process in a PID namespace with its first.
     init: Child,
     /// The user namespace and the mount namespace.
-    namespaces: [OwnedFd; 2],
+    namespaces: Arc<[OwnedFd; 2]>,
     cgroups: Cgroups,
     private: Vec<PathBuf>,
     tools: Vec<Shown>,
@@ -70,6 +71,19 @@ impl Sandbox for Running {
             self.kill();
         }
         result
+    }
+
+    fn coverer(&self) -> Option<Coverer> {
+        let (namespaces, in_image) = (Arc::downgrade(&self.namespaces), self.in_image);
+        let cover = move |places: &[PathBuf]| {
+            let (namespaces, mut launch) = (namespaces.upgrade()?, Launch::start().ok()?);
+            let request = Request::Cover(places.iter().map(RawPath::new).collect(), in_image);
+            let first = launch.ask(&request, &namespaces.each_ref().map(AsFd::as_fd));
+            let rest = std::iter::repeat_with(|| launch.listen());
+            let answers = [first].into_iter().chain(rest).take(places.len()).map_while(Result::ok);
+            Some(answers.map(|mut answer| answer.descriptors.pop()).collect())
+        };
+        Some(Box::new(move |places| cover(places).unwrap_or_default()))
     }
 
     fn memory_kills(&self) -> u64 {

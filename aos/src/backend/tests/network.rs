@@ -104,8 +104,10 @@ fn arc_carries_words_to_the_keeper_and_cannot_be_changed() {
         let script = r#"PATH=/usr/bin:/bin bash -lc 'arc "" "a b" "$(printf "\377")"'"#;
         let slot = guest.start(shell(script));
         let FromNet::Call(id) = guest.hear() else { panic!("no call") };
-        let FromNet::Stream(_, Segment::Data(frame)) = guest.hear() else { panic!("no words") };
-        let FromCaller::Words(words) = protocol::decode(&frame[4..]).unwrap() else { panic!() };
+        let FromNet::Stream(_, Segment::Data(frames)) = guest.hear() else { panic!("no words") };
+        let mut frames = &frames[..];
+        assert!(matches!(protocol::read(&mut frames), Ok(Some(FromCaller::Leader(1..)))));
+        let Ok(Some(FromCaller::Words(words))) = protocol::read(&mut frames) else { panic!() };
         assert_eq!(words, [&b""[..], b"a b", b"\xff"]);
         let print = |stream, text: &[u8]| ToCaller::Output(stream, text.to_vec().into());
         for answer in [print(Stream::Out, b"out"), print(Stream::Err, b"err"), ToCaller::Exit(4)] {

@@ -75,6 +75,7 @@ impl Call<'_> {
             }
             tokio::select! { biased; gone = self.ear.silence() => return Err(gone), _ = changes.changed() => {} }
         };
+        self.sandbox.view.door.catch_up().await;
         let Message { id, sender, time, attempts, mut text, .. } = message;
         if as_json {
             let all = json!({"id": id, "sender": sender, "time": time, "attempt": attempts, "text": text});

@@ -161,6 +161,7 @@ impl Ingredients {
         let home = Home { whole: plan.home, part: plan.part_of_home };
         let children = Children::new(keeper, like, view.door.clone(), Some(home));
         view.children.get_or_init(|| children.clone());
+        view.allow_shortcuts(sandbox.coverer(), plan.outfit.agent_id());
         let remote = serve(&view, world, plan.outfit.agent_id(), earlier, guest.clone());
         let remote = remote.cannot("serve", "the world")?;
         let border = view.border.clone();

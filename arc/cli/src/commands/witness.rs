@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::net::TcpListener;
 
-use arc_aos::log::Indexed;
 use arc_aos::witnesses::{self, Round, Witness};
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::Computer;
@@ -48,7 +47,7 @@ pub(super) fn cosigned(context: &Context, computer: &Computer) -> Result<Round> 
 
 fn round(context: &Context, computer: &Computer) -> Result<Round> {
     let uplink = crate::context::uplink(&context.host.cwd);
-    witnesses::round(computer.history(launcher)?, &uplink, &mut Indexed::default())
+    witnesses::round(computer.history(launcher)?, &uplink)
 }
 
 fn serve(context: &Context, mut args: witness::Witness) -> Result<()> {

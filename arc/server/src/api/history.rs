@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use arc_aos::log::Indexed;
 use arc_aos::witnesses::{self, Round};
 use arc_aos::{Error, Result};
 use arc_owner::{Computer, reports};
@@ -113,7 +112,7 @@ pub(super) async fn proof(
 
 fn cosigned(app: &App, computer: &Computer) -> Result<Round> {
     let (history, uplink) = (computer.history(app.launcher())?, &app.config.operator.uplink);
-    let round = witnesses::round(history, uplink, &mut Indexed::default())?;
+    let round = witnesses::round(history, uplink)?;
     round.failures.iter().for_each(|(_, error)| (app.config.warn)(error));
     Ok(round)
 }

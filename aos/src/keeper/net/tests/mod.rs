@@ -138,6 +138,7 @@ impl Scene {
                 let (printed, ended) = runs.remove(&slot).unwrap();
                 let _ = ended.send((status, String::from_utf8_lossy(&printed).trim_end().into()));
             }
+            FromGuest::Started(..) => {}
             other => panic!("{other:?}"),
         }
         true

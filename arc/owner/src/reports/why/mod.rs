@@ -54,9 +54,10 @@ pub fn for_agent(history: &History, session: &str, subject: &str) -> Result<Opti
     let agent = &history.state().identity().did;
     let shown =
         |entry: &Entry| entry.action.is_in_world() && visit::may_know(entry, agent, session);
-    let Some(seq) = record::among(history, subject.as_ref(), shown)? else { return Ok(None) };
-    let mut answer = record::in_log(history, seq.to_string().as_ref())?;
+    let Some(mut answer) = record::among(history, subject.as_ref(), shown)? else {
+        return Ok(None);
+    };
     // A server may have been given what its caller cannot see.
     record::keep_own(history, &mut answer.why, agent)?;
-    Ok(shown(&answer.why.entry).then(|| describe(&answer, |_| None)))
+    Ok(Some(describe(&answer, |_| None)))
 }

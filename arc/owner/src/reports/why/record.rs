@@ -1,16 +1,16 @@
 //! Finds an entry and its account, in a computer's log or in a proof.
 
 use std::collections::{BTreeSet, HashMap};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
-use arc_aos::log::History;
+use arc_aos::log::{History, Index, rank};
 use arc_aos::{Context as _, Error, ErrorKind, Result};
 use arc_spec::proof::{self, Expect, Item, Verified};
-use arc_spec::why::{Account, Inquiry, Why};
-use arc_spec::{Action, Did, Digest, Entry, Outcome, WorldPath};
+use arc_spec::why::{Account, Why};
+use arc_spec::{Did, Digest, Entry, Subtrees, WorldPath};
 
 use crate::words;
 
@@ -39,59 +39,38 @@ struct Search {
 
 /// All the entries that the account of `seq` comes from.
 pub fn basis(history: &History, seq: u64) -> Result<BTreeSet<u64>> {
-    let mut basis = in_log(history, seq.to_string().as_ref())?.why.basis;
+    let (index, subject) = (history.index()?, OsString::from(seq.to_string()));
+    let found = find(&index, &subject, |_| true)?.ok_or_else(|| unknown(&subject))?;
+    let mut basis = index.whole_why(found)?.basis;
     basis.insert(seq);
     Ok(basis)
 }
 
-/// Verifies the whole history, up to the head that its checkpoint vouches for.
+/// The answer from a history that was verified as it was indexed.
 pub fn in_log(history: &History, subject: &OsStr) -> Result<Answer> {
-    let mut search = Search::new(subject)?;
-    history
-        .each_line(|line| Entry::parse(line).map(|entry| search.note(&entry)).map_err(broken))?;
-    let (mut inquiry, mut head) = (Inquiry::new(search.found(subject)?), None);
-    history.each_line(|line| {
-        inquiry.replay(line).map(|state| head = Some(state.head())).map_err(broken)
-    })?;
-    let state = history.state();
-    if head != Some(state.head()) {
-        return Err(broken("it does not end at its signed head"));
-    }
-    let (why, owner) = (inquiry.finish().ok_or_else(|| unknown(subject))?, &state.identity().owner);
-    Ok(Answer { why, owner: owner.clone(), scope: proof::HISTORY, entries: state.size() })
+    among(history, subject, |_| true)?.ok_or_else(|| unknown(subject))
 }
 
-/// The entry that `subject` means, if the log had only those that are `shown`.
+/// The same, if the log had only the entries that are `shown`.
 pub(super) fn among(
     history: &History,
     subject: &OsStr,
     shown: impl Fn(&Entry) -> bool,
-) -> Result<Option<u64>> {
-    let mut search = Search { best: None, ..Search::new(subject)? };
-    history.each_line(|line| {
-        let entry = Entry::parse(line).map_err(broken)?;
-        if shown(&entry) {
-            search.best =
-                search.best.max(search.number.filter(|seq| *seq == entry.seq).map(|seq| (0, seq)));
-            search.note(&entry);
-        }
-        Ok(())
-    })?;
-    Ok(search.best.map(|(_, seq)| seq))
+) -> Result<Option<Answer>> {
+    let (index, state) = (history.index()?, history.state());
+    let Some(seq) = find(&index, subject, shown)? else { return Ok(None) };
+    let (why, owner) = (index.why(seq)?, state.identity().owner.clone());
+    Ok(Some(Answer { why, owner, scope: proof::HISTORY, entries: state.size() }))
 }
 
 /// Leaves only the inputs and the requests that are `agent`'s own.
 pub(super) fn keep_own(history: &History, why: &mut Why, agent: &Did) -> Result<()> {
     let (inputs, outputs) = (&mut why.activity.inputs.items, &mut why.activity.outputs.items);
     let seqs = inputs.iter().map(|input| input.seq).chain(outputs.iter().map(|sent| sent.seq));
-    let mut own: BTreeSet<u64> = seqs.collect();
-    history.each_line(|line| {
-        let entry = Entry::parse(line).map_err(broken)?;
-        if entry.actor != *agent {
-            own.remove(&entry.seq);
-        }
-        Ok(())
-    })?;
+    let (index, mut own) = (history.index()?, BTreeSet::new());
+    for seq in seqs.collect::<BTreeSet<_>>() {
+        own.extend((index.entry(seq)?.actor == *agent).then_some(seq));
+    }
     inputs.retain(|input| own.contains(&input.seq));
     outputs.retain(|sent| own.contains(&sent.seq));
     Ok(())
@@ -134,23 +113,29 @@ impl Search {
     }
 
     fn note(&mut self, entry: &Entry) {
-        let rank = match entry.action {
-            _ if entry.outcome == Outcome::Denied || !entry.action.is_in_world() => 1,
-            Action::FileRead | Action::FileList => 2,
-            Action::FileAttr => 3,
-            _ => 4,
-        };
         let is_about = if self.path.is_some() {
             entry.path == self.path || entry.to == self.path
         } else {
             entry.began == self.number
         };
-        self.best = self.best.max(is_about.then_some((rank, entry.seq)));
+        self.best = self.best.max(is_about.then_some((rank(entry), entry.seq)));
     }
 
     fn found(&self, subject: &OsStr) -> Result<u64> {
         self.best.map(|(_, seq)| seq).ok_or_else(|| unknown(subject))
     }
+}
+
+/// What a [`Search`] would find among the entries that are `shown`.
+fn find(index: &Index<'_>, subject: &OsStr, shown: impl Fn(&Entry) -> bool) -> Result<Option<u64>> {
+    let found = match Search::new(subject)? {
+        Search { path: Some(path), .. } => index.about(&path, shown)?,
+        Search { number, .. } => {
+            let number = number.filter(|seq| *seq < index.size());
+            number.map(|seq| index.result_of(seq)).transpose()?.filter(shown)
+        }
+    };
+    Ok(found.map(|entry| entry.seq))
 }
 
 fn read(path: &Path, visit: impl FnMut(Item<'_>)) -> Result<Verified> {

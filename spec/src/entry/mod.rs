@@ -1,5 +1,7 @@
 //! One line of the log.
 
+mod plain;
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -380,6 +382,10 @@ impl Entry {
     /// Reads a line, without its newline. It takes only what [`Self::to_line`] writes.
     pub fn parse(line: &[u8]) -> Result<Self, Invalid> {
         ensure!(line.len() <= MAX_LINE, "the line is longer than {MAX_LINE} bytes");
+        plain::parse(line).map_or_else(|| Self::parse_any(line), Ok)
+    }
+
+    fn parse_any(line: &[u8]) -> Result<Self, Invalid> {
         let entry: Self = serde_json::from_slice(line)
             .map_err(|error| Invalid::new(format!("the line is not an entry: {error}")))?;
         // Two parsers can disagree on a repeated key, a carriage return or a time's last digits.
@@ -389,7 +395,8 @@ impl Entry {
 
     /// The line, without its newline.
     pub fn to_line(&self) -> Result<Vec<u8>, Invalid> {
-        let line = serde_json::to_vec(self).map_err(Invalid::new)?;
+        let mut line = Vec::with_capacity(640);
+        serde_json::to_writer(&mut line, self).map_err(Invalid::new)?;
         ensure!(line.len() <= MAX_LINE, "the entry would be longer than {MAX_LINE} bytes");
         Ok(line)
     }

@@ -4,25 +4,32 @@
 //! So does what its sub-agents had, since it hears from them and pays for them.
 //! A request that was still open counts whole, since a program acts on a reply as it streams in.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+mod activity;
+mod listed;
+mod stored;
 
-use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use serde::{Deserialize, Serialize};
+
+pub use self::activity::{Activity, Input, Output};
+pub use self::listed::Listed;
 use crate::{
-    Action, Cost, Did, Digest, Entry, Grant, GrantId, Invalid, Meter, Net, Order, Outcome, State,
-    Text, Time, Url, Usage, WorldPath,
+    Action, Did, Digest, Entry, Grant, GrantId, Invalid, Order, Outcome, State, Text, Time,
 };
 
-/// The most inputs, and the most requests, that are given one by one. The latest are kept.
-const MAX_LISTED: usize = 10_000;
 /// Entries that no replay has checked may name each other in a ring.
 const MAX_CHAIN: usize = 64;
 
 /// A reading of entries, in order, that looks out for one of them.
 ///
 /// It needs only the entries of [`Why::basis`], and checks none: [`Inquiry`] or a proof's verifier does.
+#[derive(Serialize, Deserialize)]
 pub struct Account {
+    #[serde(skip)]
     seq: u64,
+    /// What each has done, until it stops.
+    #[serde(with = "stored")]
     sandboxes: HashMap<Place, Activity>,
     /// The `sandbox.start` of each sub-agent that is up.
     births: HashMap<Did, Entry>,
@@ -32,12 +39,14 @@ pub struct Account {
     asked: HashMap<Digest, u64>,
     /// The owner's approvals, by the `seq` of the request that each answers.
     approvals: BTreeMap<u64, Approval>,
-    /// The chain of each change that is under way, since its grant may end before it does.
-    chains: BTreeMap<u64, Vec<(u64, Grant)>>,
+    /// The grant of each change that is under way, which is kept even if it ends first.
+    chains: BTreeMap<u64, Option<GrantId>>,
     /// The message that each session's agent has.
+    #[serde(with = "stored")]
     in_hand: HashMap<Option<String>, Asked>,
     /// The message behind each change that is under way, which may be answered before it settles.
     occasions: BTreeMap<u64, Asked>,
+    #[serde(skip)]
     answer: Option<Why>,
 }
 
@@ -78,7 +87,7 @@ pub struct Agent {
 }
 
 /// A message that an agent was given.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Asked {
     /// The `seq` of its arrival.
     pub message: u64,
@@ -91,7 +100,7 @@ pub struct Asked {
 }
 
 /// The owner's yes to one action.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Approval {
     /// The `seq` of the request.
     pub request: u64,
@@ -102,71 +111,6 @@ pub struct Approval {
     /// The paired browser that signed it, if the owner's own key did not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub browser: Option<Did>,
-}
-
-/// What one sandbox did.
-#[derive(Debug, Clone, Default)]
-pub struct Activity {
-    /// Its root.
-    pub image: Option<String>,
-    /// The starts of its runs that were live, and of the last one if none was.
-    pub runs: Vec<Entry>,
-    /// The calls to each model, and their tokens.
-    pub models: BTreeMap<String, (u64, Usage)>,
-    /// What it read, oldest first.
-    pub inputs: Listed<Input>,
-    /// What it sent, oldest first.
-    pub outputs: Listed<Output>,
-    /// What it spent.
-    pub cost: Cost,
-    last_run: Option<Entry>,
-    /// The entries that changed any of this.
-    basis: Vec<u64>,
-    /// The starts of the sub-agents whose actions are among them.
-    births: BTreeSet<u64>,
-    /// The paths of its requests that have no result yet, by the `seq` of their first entries.
-    open: BTreeMap<u64, WorldPath>,
-}
-
-/// The latest of some things, and how many earlier ones are left out.
-#[derive(Debug, Clone)]
-pub struct Listed<T> {
-    /// Oldest first.
-    pub items: VecDeque<T>,
-    /// How many came before them.
-    pub omitted: u64,
-}
-
-/// A file that was read, or a reply.
-#[derive(Debug, Clone, Serialize)]
-pub struct Input {
-    /// Its entry.
-    pub seq: u64,
-    /// Where it is in the world.
-    pub path: WorldPath,
-    /// Its hash, unless it is very large or has not ended.
-    pub content: Option<Digest>,
-    /// Its size.
-    pub bytes: u64,
-}
-
-/// A request that left, or may have, or a call to a tool.
-#[derive(Debug, Clone, Serialize)]
-pub struct Output {
-    /// Its first entry.
-    pub seq: u64,
-    /// Its method.
-    pub method: String,
-    /// Its URL.
-    pub url: String,
-    /// Its host.
-    pub host: String,
-    /// The hash of its line and headers.
-    pub head: Option<Digest>,
-    /// The hash of its body.
-    pub content: Option<Digest>,
-    /// The size of its body.
-    pub bytes: u64,
 }
 
 /// A session, the way into it, and the sub-agent whose sandbox it is.
@@ -180,19 +124,36 @@ impl Inquiry {
 
     /// Checks the next line of the log, as a verifier would, and takes note of it.
     pub fn replay(&mut self, line: &[u8]) -> Result<&State, Invalid> {
+        self.replay_and(line, |_| ())
+    }
+
+    /// The same, after showing its entry to `look`.
+    pub fn replay_and(
+        &mut self,
+        line: &[u8],
+        look: impl FnOnce(&Entry),
+    ) -> Result<&State, Invalid> {
         let entry = Entry::parse(line)?;
+        look(&entry);
+        let is_end = matches!(entry.action, Action::RunEnd | Action::SandboxStop);
         let state = match &mut self.state {
             Some(state) => {
-                let step = state.check(entry.clone())?;
+                let step = state.check(entry)?;
+                self.account.note(step.entry(), line);
                 state.commit(step, line);
                 state
             }
-            none => none.insert(State::begin(line)?),
+            none => {
+                let state = none.insert(State::begin(line)?);
+                self.account.note(&entry, line);
+                state
+            }
         };
-        self.account.note(&entry, line);
-        if matches!(entry.action, Action::RunEnd | Action::SandboxStop) {
+        if is_end {
             // Kept, a run's or a sub-agent's grants would make this grow with every run.
-            self.account.grants.retain(|id, _| state.held(*id).is_some());
+            let chains = self.account.chains.values().flat_map(|id| self.account.chain(*id));
+            let in_use: HashSet<_> = chains.map(|(_, grant)| grant.id()).collect();
+            self.account.grants.retain(|id, _| state.held(*id).is_some() || in_use.contains(id));
         }
         Ok(state)
     }
@@ -233,7 +194,7 @@ impl Account {
         let earlier = entry.began.and_then(|began| self.chains.remove(&began));
         // A replay checks the `grant` of these alone. On any other entry it is the host's word.
         let was_allowed = entry.action.is_in_world() && entry.outcome != Outcome::Denied;
-        let chain = earlier.unwrap_or_else(|| self.chain(entry.grant.filter(|_| was_allowed)));
+        let grant = earlier.unwrap_or(entry.grant.filter(|_| was_allowed));
         if entry.parent.is_some() {
             self.births.insert(entry.actor.clone(), entry.clone());
         }
@@ -248,9 +209,13 @@ impl Account {
         }
         let here = place(entry, &entry.actor, entry.via.clone());
         let mut nowhere = Activity::default();
-        let activity = match &entry.session {
-            Some(_) if entry.order.is_none() => self.sandboxes.entry(here.clone()).or_default(),
-            _ => &mut nowhere,
+        let is_deed = entry.action.is_in_world()
+            || matches!(entry.action, Action::SandboxStart | Action::RunStart);
+        let activity = match self.sandboxes.get_mut(&here) {
+            _ if entry.session.is_none() || entry.order.is_some() => &mut nowhere,
+            Some(activity) => activity,
+            None if is_deed => self.sandboxes.entry(here.clone()).or_default(),
+            None => &mut nowhere,
         };
         activity.add(entry);
         if let Some((descent, seqs)) = descent {
@@ -261,7 +226,7 @@ impl Account {
                 activity.runs.extend(activity.last_run.take().filter(is_behind));
             }
             let approval = entry.approval.and_then(|request| self.approvals.get(&request).cloned());
-            let (mut basis, chain): (BTreeSet<u64>, _) = chain.into_iter().unzip();
+            let (mut basis, chain): (BTreeSet<u64>, _) = self.chain(grant).into_iter().unzip();
             basis.extend(approval.iter().flat_map(|approval| [approval.request, approval.seq]));
             basis.extend(activity.runs.iter().map(|start| start.seq).chain([entry.seq]));
             basis.extend(seqs.iter().chain(&activity.births));
@@ -270,12 +235,20 @@ impl Account {
             self.answer = Some(Why { entry, chain, descent, approval, asked_by, activity, basis });
         } else if entry.outcome == Outcome::Pending {
             let began = entry.began.unwrap_or(entry.seq);
-            self.chains.insert(began, chain);
+            self.chains.insert(began, grant);
             self.occasions.extend(asked_by.map(|asked| (began, asked)));
+        } else if let Some(request) = entry.approval {
+            self.approvals.remove(&request);
         }
-        if entry.action == Action::SandboxStop && self.births.remove(&entry.actor).is_some() {
+        if entry.action == Action::SandboxStop {
+            self.births.remove(&entry.actor);
             self.sandboxes.remove(&here);
         }
+    }
+
+    /// Whether no later entry can add to the answer.
+    pub fn is_complete(&self) -> bool {
+        self.answer.as_ref().is_some_and(|why| why.activity.open.is_empty())
     }
 
     /// The answer, if the entry has come by.
@@ -299,6 +272,7 @@ impl Account {
                 let approval = |request| Approval { request, seq, time, browser };
                 self.approvals.extend(self.asked.remove(hash).map(|seq| (seq, approval(seq))));
             }
+            (Some(Order::Deny(hash)), _) => _ = self.asked.remove(hash),
             _ if entry.action == Action::ApprovalRequest => {
                 self.asked.insert(Digest::of(line), entry.seq);
             }
@@ -361,129 +335,4 @@ impl Account {
 
 fn place(entry: &Entry, actor: &Did, via: Option<String>) -> Place {
     (entry.session.clone(), via, Some(actor.clone()).filter(|actor| actor.scid().is_none()))
-}
-
-impl Activity {
-    /// The command behind the entry: that of the latest of its runs.
-    pub fn command(&self) -> Option<&[Text]> {
-        self.runs.last()?.command.as_deref()
-    }
-
-    fn add(&mut self, entry: &Entry) {
-        self.cost = self.cost.plus(entry.cost);
-        match (entry.action, entry.outcome, &entry.net) {
-            (_, Outcome::Denied, _) => {}
-            (Action::SandboxStart, ..) => {
-                *self = Self { image: entry.image.clone(), ..Self::default() }
-            }
-            (Action::RunStart, ..) => self.runs.push(entry.clone()),
-            (Action::RunEnd, ..) => {
-                self.last_run = self.runs.extract_if(.., |start| start.run == entry.run).last()
-            }
-            (Action::FileRead, ..) => self.read(entry, entry.content),
-            (Action::ToolCall, ..) => self.call(entry),
-            (Action::NetRequest, _, Some(net)) => self.exchange(entry, net),
-            _ => {}
-        }
-        let counts = matches!(
-            entry.action,
-            Action::SandboxStart | Action::FileRead | Action::NetRequest | Action::ToolCall
-        );
-        if entry.outcome != Outcome::Denied && (counts || !entry.cost.is_zero()) {
-            self.basis.push(entry.seq);
-        }
-    }
-
-    /// A request counts as having left from its first entry on, unless its result says otherwise.
-    fn exchange(&mut self, entry: &Entry, net: &Net) {
-        let Some(began) = entry.began else {
-            let host = net.url.parse().map(|url: Url| url.host).unwrap_or_default();
-            self.open.extend(entry.path.clone().map(|path| (entry.seq, path)));
-            return self.outputs.push(Output {
-                seq: entry.seq,
-                method: net.method.clone(),
-                url: net.url.clone(),
-                host,
-                head: net.head,
-                content: None,
-                bytes: 0,
-            });
-        };
-        if entry.outcome == Outcome::Pending {
-            return;
-        }
-        self.open.remove(&began);
-        if let Ok(index) = self.outputs.items.binary_search_by_key(&began, |output| output.seq) {
-            let output = &mut self.outputs.items[index];
-            (output.content, output.bytes) = (net.sent, entry.cost[Meter::Write]);
-            if entry.cost[Meter::Calls] == 0 {
-                self.outputs.items.remove(index);
-            }
-        }
-        if net.received.is_some() {
-            self.read(entry, net.received);
-        }
-        if let Some(usage) = &net.usage {
-            let (calls, sum) =
-                self.models.entry(usage.model.clone().unwrap_or_default()).or_default();
-            *calls += 1;
-            *sum = Usage {
-                model: usage.model.clone(),
-                input: sum.input.saturating_add(usage.input),
-                output: sum.output.saturating_add(usage.output),
-                cache_read: sum.cache_read.saturating_add(usage.cache_read),
-                cache_write: sum.cache_write.saturating_add(usage.cache_write),
-                estimated: sum.estimated || usage.estimated,
-            };
-        }
-    }
-
-    /// What a tool is given has left, since arc cannot tell what the tool does with it.
-    fn call(&mut self, entry: &Entry) {
-        if let Some(path) = entry.path.as_ref().filter(|_| entry.began.is_none()) {
-            self.outputs.push(Output {
-                seq: entry.seq,
-                method: "CALL".into(),
-                url: format!("tool:{path}"),
-                host: path.to_string(),
-                head: None,
-                content: entry.content,
-                bytes: 0,
-            });
-        }
-        let Some(began) = entry.began.filter(|_| entry.outcome != Outcome::Pending) else { return };
-        if let Ok(index) = self.outputs.items.binary_search_by_key(&began, |output| output.seq) {
-            self.outputs.items[index].bytes = entry.cost[Meter::Write];
-        }
-        if entry.content.is_some() {
-            self.read(entry, entry.content);
-        }
-    }
-
-    fn read(&mut self, entry: &Entry, content: Option<Digest>) {
-        if let Some(path) = entry.path.clone() {
-            self.inputs.push(Input {
-                seq: entry.seq,
-                path,
-                content,
-                bytes: entry.cost[Meter::Read],
-            });
-        }
-    }
-}
-
-impl<T> Listed<T> {
-    fn push(&mut self, item: T) {
-        if self.items.len() == MAX_LISTED {
-            self.items.pop_front();
-            self.omitted += 1;
-        }
-        self.items.push_back(item);
-    }
-}
-
-impl<T> Default for Listed<T> {
-    fn default() -> Self {
-        Self { items: VecDeque::new(), omitted: 0 }
-    }
 }
