@@ -1,12 +1,21 @@
 //! Builds the release binary, and times it beside its peers: `cargo run -p arc-bench [NAME]...`.
+//!
+//! It prints a table, and writes the same figures to `bench.json` in the build folder.
+//! `ARC_BENCH_BINARY` names another `arc` to time, such as an earlier one.
 #![allow(clippy::print_stdout)]
 
+mod files;
 mod gateway;
+mod history;
 mod moving;
+mod processes;
+mod report;
 mod rows;
+mod scale;
 mod serve;
 mod spawn;
 mod startup;
+mod turns;
 mod vm;
 
 use std::path::{Path, PathBuf};
@@ -14,9 +23,14 @@ use std::process::{Command, Stdio};
 
 use tempfile::TempDir;
 
+use self::report::Report;
+
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 7] = [
+const BENCHMARKS: [(&str, Benchmark); 10] = [
+    ("files", files::run),
+    ("history", history::run),
+    ("scale", scale::run),
     ("startup", startup::run),
     ("spawn", spawn::run),
     ("rows", rows::run),
@@ -27,7 +41,8 @@ const BENCHMARKS: [(&str, Benchmark); 7] = [
 ];
 
 /// The release binary, with a home and a project folder of its own.
-struct Lab {
+struct Lab<'a> {
+    report: &'a Report,
     arc: PathBuf,
     /// Cargo's build folder.
     target: PathBuf,
@@ -41,21 +56,29 @@ fn main() {
     }
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {names:?}");
-    let build = ["build", "--release", "--bin", "arc", "--bin", "arc-bench"];
-    let built = Command::new(env!("CARGO")).args(build).status();
-    assert!(built.unwrap().success());
+    let other = std::env::var_os("ARC_BENCH_BINARY").map(|it| std::fs::canonicalize(it).unwrap());
+    if other.is_none() {
+        let build = ["build", "--release", "--bin", "arc", "--bin", "arc-bench"];
+        assert!(Command::new(env!("CARGO")).args(build).status().unwrap().success());
+    }
     let target = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    let arc = other.unwrap_or(target.join("release/arc"));
+    let report = &Report::default();
     for (name, run) in BENCHMARKS {
         if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
             // Beside the build, since a temporary folder may be in memory, where a sync is free.
             let folder = tempfile::tempdir_in(&target).unwrap();
             std::fs::create_dir(folder.path().join("project")).unwrap();
-            run(&Lab { arc: target.join("release/arc"), target: target.clone(), folder });
+            report.begin(name);
+            run(&Lab { report, arc: arc.clone(), target: target.clone(), folder });
         }
     }
+    let json = target.join("bench.json");
+    std::fs::write(&json, format!("{:#}\n", report.json())).unwrap();
+    println!("\nThe same figures are in {}", json.display());
 }
 
-impl Lab {
+impl Lab<'_> {
     /// A program with a cleared environment, and arguments that are split at spaces.
     fn command(&self, program: impl AsRef<Path>, arguments: &str) -> Command {
         let (mut command, home) = (Command::new(program.as_ref()), self.folder.path());
@@ -69,6 +92,13 @@ impl Lab {
             .env("HOME", home)
             .env("ARC_HOME", home.join("arc"));
         command
+    }
+
+    /// Runs a script on the host, with `arc` on its path.
+    fn script(&self, script: &str) {
+        let path = format!("{}:/usr/local/bin:/usr/bin:/bin", self.arc.parent().unwrap().display());
+        let done = self.command("bash", "-ec").arg(script).env("PATH", path).output().unwrap();
+        assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
     }
 
     /// Runs a program to its end, which must be a success.

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::Lab;
+use crate::report::Row;
 
 const ROUNDS: usize = 5;
 const MIB: u64 = 1 << 20;
@@ -26,7 +27,9 @@ const RESTIC: &str = r#"m restic backup --quiet "$DISK""#;
 
 /// One set of files, on the disk of the computer `c` in a home of its own.
 struct Site<'a> {
-    lab: &'a Lab,
+    lab: &'a Lab<'a>,
+    /// How much is on the disk.
+    title: String,
     folder: PathBuf,
     peers: &'a Path,
     rounds: usize,
@@ -41,13 +44,12 @@ pub(crate) fn run(lab: &Lab) {
     for (copies, rounds) in [(1, ROUNDS), (10, 1)] {
         let folder = lab.folder.path().join("site");
         fs::create_dir(&folder).unwrap();
-        let site = Site { lab, folder, peers: &peers, rounds };
+        let mut site = Site { lab, title: String::new(), folder, peers: &peers, rounds };
         site.shell("arc create c; ARC_HOME=next arc host card >card", 0);
         site.shell("age-keygen -pq -o key; age-keygen -y key >recipient; restic init", 0);
         let bytes = site.fill(&files, copies);
         let (count, mib) = (files.len() * usize::from(copies), bytes / MIB);
-        let title = format!("{mib} MiB, {count} files, {rounds} turns");
-        println!("\n{title:<36}{:>9}{:>17}{:>10}{:>11}", "median", "range", "memory", "arc's time");
+        site.title = format!("{mib} MiB in {count} files");
         site.measure();
         fs::remove_dir_all(site.folder).unwrap();
     }
@@ -60,18 +62,16 @@ impl Site<'_> {
             &[
                 ("arc export", "rm -f c.arc", "m arc export c -o c.arc"),
                 ("tar | zstd | age", clear, PACK),
-                ("  and a sync", clear, synced),
+                ("that, and a sync", clear, synced),
             ],
             self.rounds,
             Some(1.0),
         );
-        let size = |name| fs::metadata(self.folder.join(name)).unwrap().len() / MIB;
-        println!("  arc wrote {} MiB, and the peers {} MiB", size("c.arc"), size("peer.age"));
 
         let snapshot = "m arc snapshot c";
         self.take_turns(&[("arc snapshot, first", "", snapshot), ("restic", "", RESTIC)], 1, None);
         let change = r#"echo "$OUT" >>"$DISK/0/changed""#;
-        let cases = [("arc snapshot, one change", change, snapshot), ("restic", change, RESTIC)];
+        let cases = [("arc snapshot, 1 change", change, snapshot), ("restic", change, RESTIC)];
         self.take_turns(&cases, self.rounds, Some(0.2));
 
         // Every turn keeps its folder: ext4 is slow to make files where many were just deleted.
@@ -84,7 +84,7 @@ impl Site<'_> {
             &[
                 ("arc import", r#"cp -a next "$OUT""#, "ARC_HOME=$OUT m arc import c.arc"),
                 ("age | zstd | tar", empty, UNPACK),
-                ("  and a sync", empty, synced),
+                ("that, and a sync", empty, synced),
             ],
             self.rounds,
             Some(1.2),
@@ -92,7 +92,7 @@ impl Site<'_> {
         self.shell(&format!(r#"diff -r "$DISK" out-0/{DISK}; diff -r "$DISK" out-1"#), 0);
     }
 
-    /// Prints a row for each case. The first is arc's, and the second is what `target` is a multiple of.
+    /// Reports a row for each case. The first is arc's, and the second is what `target` is a multiple of.
     fn take_turns(&self, cases: &[Case<'_>], rounds: usize, target: Option<f64>) {
         let mut figures = vec![(Vec::new(), 0.0_f64); cases.len()];
         for turn in 0..rounds * cases.len() {
@@ -106,21 +106,11 @@ impl Site<'_> {
             let memory = fs::read_to_string(self.folder.join("memory")).unwrap();
             *peak = peak.max(memory.lines().map(|kib| kib.parse::<f64>().unwrap() / 1024.0).sum());
         }
-        figures.iter_mut().for_each(|(times, _)| times.sort_by(f64::total_cmp));
-        let word = |is_met| if is_met { "met" } else { "MISSED" };
-        for (index, ((name, ..), (times, peak))) in cases.iter().zip(&figures).enumerate() {
-            let (median, range) =
-                (times[rounds / 2], format!("{:.2} to {:.2}", times[0], times[rounds - 1]));
-            let ratio = figures[0].0[rounds / 2] / median;
-            let verdict = match target.filter(|_| rounds > 1) {
-                _ if index == 0 => {
-                    format!("{:11}  under {MAX_MEMORY} MiB, {}", "", word(*peak < MAX_MEMORY))
-                }
-                Some(target) => format!("{ratio:>11.2}  {target:.1}, {}", word(ratio <= target)),
-                None => format!("{ratio:>11.2}"),
-            };
-            println!("{name:<36}{median:>7.3} s{range:>17}{peak:>6.0} MiB{verdict}");
-        }
+        let row = |case: usize| Row::new(&self.title, cases[case].0, "s", &figures[case].0);
+        (1..cases.len()).for_each(|peer| drop(self.lab.report.add(row(peer))));
+        self.lab.report.add(row(0).beside(&row(1)).at_most(target.filter(|_| rounds > 1)));
+        let peak = Row::new(&self.title, "its peak memory", "MiB", &[figures[0].1]);
+        self.lab.report.add(peak.at_most(MAX_MEMORY));
     }
 
     /// Each copy has its own number added to every byte. It then compresses much as the real

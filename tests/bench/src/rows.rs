@@ -7,14 +7,15 @@ mod server;
 
 use self::server::{PASSWORD, Server, VERSIONS};
 use crate::Lab;
+use crate::report::Row;
 
 const ROUNDS: usize = 900;
 /// Differences under a quarter are noise.
 const TARGET: f64 = 1.25;
 const TABLES: [(&str, usize); 2] = [("thousand", 1000), ("million", 1_000_000)];
-/// Prints the median microseconds for each table. The stride is coprime to both sizes.
+/// Prints the microseconds of each read, for each table. The stride is coprime to both sizes.
 const READER: &str = "
-import json, statistics, sys, time
+import json, sys, time
 folder, rounds, *sizes = sys.argv[1:]
 samples = {size: [] for size in sizes}
 for turn in range(int(rounds)):
@@ -26,7 +27,7 @@ for turn in range(int(rounds)):
             row = file.read()
         samples[size].append((time.perf_counter() - start) * 1e6)
         assert json.loads(row)['id'] == key
-print(json.dumps([statistics.median(own) for own in samples.values()]))";
+print(json.dumps(list(samples.values())))";
 
 pub(crate) fn run(lab: &Lab) {
     let fill = |(name, count)| {
@@ -45,22 +46,15 @@ pub(crate) fn run(lab: &Lab) {
     lab.run(&lab.arc, "mount c /SQLite sqlite:shop.db");
     lab.run(&lab.arc, &format!("mount c /PostgreSQL {} --secret PGPASSWORD", server.url()));
 
-    println!(
-        "{:<12}{:>14}{:>14}{:>8}  target",
-        format!("{ROUNDS} rows"),
-        "a thousand",
-        "a million",
-        "ratio"
-    );
     for database in ["SQLite", "PostgreSQL"] {
         let mut reader = lab.command(&lab.arc, "run c -- python3 -c");
         reader.args([READER, &format!("/world/{database}"), &ROUNDS.to_string()]);
         let output =
             reader.args(TABLES.map(|(name, count)| format!("{name}={count}"))).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        let [small, large]: [f64; 2] = serde_json::from_slice(&output.stdout).unwrap();
-        let (ratio, verdict) =
-            (large / small, if large / small <= TARGET { "met" } else { "MISSED" });
-        println!("{database:<12}{small:>11.0} µs{large:>11.0} µs{ratio:>8.2}  {TARGET}, {verdict}");
+        let [small, large]: [Vec<f64>; 2] = serde_json::from_slice(&output.stdout).unwrap();
+        let work = format!("a row of {database}");
+        let small = lab.report.add(Row::new(&work, "a thousand", "µs", &small));
+        lab.report.add(Row::new(&work, "a million", "µs", &large).beside(&small).at_most(TARGET));
     }
 }

@@ -7,10 +7,11 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Stdio};
-use std::time::{Duration, Instant};
 
 use crate::Lab;
-use crate::startup::{self, BUBBLEWRAP};
+use crate::processes::{family, keepers, mebibytes, memory, until, until_no_keeper};
+use crate::report::Row;
+use crate::startup::{BUBBLEWRAP, ROUNDS};
 
 const COMPUTERS: usize = 1000;
 
@@ -47,10 +48,8 @@ fn asleep(lab: &Lab, server: &Server, names: &[String]) {
     until("no keeper is left", || {
         keepers(lab).is_empty() && family(server.process.id()).len() == 1
     });
-    let status = fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let [now, peak] = ["VmRSS:", "VmHWM:"].map(|field| mebibytes(&status, field));
-    println!("{} asleep: no process but the server", names.len());
-    println!("  its RSS: {now:.1} MiB, and {peak:.1} MiB at most  {}", verdict(peak, 100.0));
+    let (work, peak) = (format!("{} asleep", names.len()), memory(server.process.id(), "VmHWM:"));
+    lab.report.add(Row::new(&work, "the server's peak", "MiB", &[peak]).at_most(100.0));
 }
 
 /// The computers take turns, and each is seen to have no keeper before its own.
@@ -61,15 +60,19 @@ fn replies(lab: &Lab, server: &Server, names: &[String]) {
         ("POST, with wait", Way::Http, Some(5.0)),
     ];
     let mut names = names.iter().cycle();
-    let rest = || until("no keeper is left", || keepers(lab).is_empty());
-    startup::compare_after(cases, rest, |way| match (way, names.next().unwrap()) {
-        (Way::Bubblewrap, _) => lab.run(Path::new("bwrap"), BUBBLEWRAP),
-        (Way::Command, name) => {
-            let done = lab.command(&lab.arc, &format!("send {name} ping --wait")).output();
-            assert_eq!(done.unwrap().stdout.trim_ascii(), b"ping");
-        }
-        (Way::Http, name) => server.ask(name),
-    });
+    lab.compare(
+        ("message to reply, stopped", ROUNDS),
+        cases,
+        || until_no_keeper(lab),
+        |way| match (way, names.next().unwrap()) {
+            (Way::Bubblewrap, _) => lab.run(Path::new("bwrap"), BUBBLEWRAP),
+            (Way::Command, name) => {
+                let done = lab.command(&lab.arc, &format!("send {name} ping --wait")).output();
+                assert_eq!(done.unwrap().stdout.trim_ascii(), b"ping");
+            }
+            (Way::Http, name) => server.ask(name),
+        },
+    );
 }
 
 /// Each has a keeper, and a sandbox in which a shell waits in `arc recv`.
@@ -89,10 +92,9 @@ fn awake(lab: &Lab, server: &Server, names: &[String]) {
     let rollups: Vec<String> = rollups.collect();
     let each =
         |field| rollups.iter().map(|it| mebibytes(it, field)).sum::<f64>() / names.len() as f64;
-    let (pss, rss) = (each("Pss:"), each("Rss:"));
-    println!("{} awake: {} processes", names.len(), rollups.len());
-    println!("  PSS for each computer: {pss:.1} MiB  {}", verdict(pss, 15.0));
-    println!("  RSS, which counts shared pages again for each: {rss:.1} MiB");
+    let work = format!("{} awake", names.len());
+    lab.report.add(Row::new(&work, "PSS of each", "MiB", &[each("Pss:")]).at_most(15.0));
+    lab.report.add(Row::new(&work, "RSS of each", "MiB", &[each("Rss:")]));
     names.iter().for_each(|name| lab.run(&lab.arc, &format!("stop {name}")));
 }
 
@@ -126,42 +128,5 @@ impl Drop for Server {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
-    }
-}
-
-/// The keepers of the lab's home, whoever started them.
-fn keepers(lab: &Lab) -> Vec<u32> {
-    let start = format!("arc\0--keeper\0{}\0", lab.folder.path().join("arc").display());
-    let pids = fs::read_dir("/proc").unwrap().flatten();
-    let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_keeper = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.starts_with(start.as_bytes()))
-    };
-    pids.filter(is_keeper).collect()
-}
-
-/// A process and all that descend from it.
-fn family(pid: u32) -> Vec<u32> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String =
-        threads.flat_map(|it| fs::read_to_string(it.path().join("children"))).collect();
-    let children = lists.split_whitespace().flat_map(|child| family(child.parse().unwrap()));
-    children.chain([pid]).collect()
-}
-
-fn mebibytes(text: &str, field: &str) -> f64 {
-    let line = text.lines().find_map(|line| line.strip_prefix(field)).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0
-}
-
-fn verdict(figure: f64, target: f64) -> String {
-    format!("target {target}, {}", if figure < target { "met" } else { "MISSED" })
-}
-
-fn until(what: &str, holds: impl Fn() -> bool) {
-    let began = Instant::now();
-    while !holds() {
-        assert!(began.elapsed() < Duration::from_secs(60), "it never came true that {what}");
-        std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -5,11 +5,13 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Stdio};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::Lab;
+use crate::report::Row;
+use crate::turns::timed;
 
 const ROUNDS: usize = 15;
 const QEMU: &str = "qemu-system-x86_64";
@@ -63,17 +65,10 @@ pub(crate) fn run(lab: &Lab) {
     }
     arc("stop warm");
 
-    samples.iter_mut().for_each(|samples| samples.sort_by(f64::total_cmp));
-    let title = format!("{ROUNDS} rounds, {accel}");
-    println!("{title:<25}{:>10}{:>18}{:>8}  target", "median", "10th to 90th", "ratio");
-    for ((name, peer, target, _), own) in cases.iter().zip(&samples) {
-        let [low, median, high] = [1, 5, 9].map(|tenth| own[ROUNDS * tenth / 10]);
-        let ratio = median / samples[*peer][ROUNDS / 2];
-        let verdict = target.map_or(String::new(), |target| {
-            format!("{target:.1}, {}", if ratio <= target { "met" } else { "MISSED" })
-        });
-        let spread = format!("{low:.0} to {high:.0}");
-        println!("{name:<25}{median:>7.0} ms{spread:>18}{ratio:>8.2}  {verdict}");
+    let work = format!("a machine, under {accel}");
+    let row = |case: usize| Row::new(&work, cases[case].0, "ms", &samples[case]);
+    for (case, (_, peer, target, _)) in cases.iter().enumerate() {
+        lab.report.add(target.map_or(row(case), |it| row(case).beside(&row(*peer)).at_most(it)));
     }
 }
 
@@ -137,12 +132,6 @@ impl Drop for Bare {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
-}
-
-/// The milliseconds that it takes, and its result.
-fn timed<T>(action: impl FnOnce() -> T) -> (f64, T) {
-    let (start, result) = (Instant::now(), action());
-    (start.elapsed().as_secs_f64() * 1000.0, result)
 }
 
 /// The [`COPIED`] options of the QEMU that runs this lab's kernel.

@@ -12,6 +12,7 @@ use rustls::crypto::CryptoProvider;
 
 use self::stage::{Stage, WAYS, Way};
 use crate::Lab;
+use crate::report::Row;
 
 const HOST: &str = "bench.test";
 /// The variable that holds the key, or in a sandbox its placeholder.
@@ -19,29 +20,32 @@ const KEY_NAME: &str = "BENCH_KEY";
 const KEY: &str = "sk-made-up-for-the-benchmark-0123456789";
 const DOWNLOAD: u64 = 2 << 30;
 const ROUNDS: usize = 5;
+const NAMES: [&str; 3] = ["direct", "mitmproxy", "arc"];
 const CROWD: usize = 16;
 
 pub(crate) fn run(lab: &Lab) {
     let stage = Stage::set(lab);
-    println!("{:<34}{:>10}{:>11}{:>10}  target", "", "direct", "mitmproxy", "arc");
+    let rows = |work: &str, unit, figures: &[Vec<f64>; 3]| {
+        let [direct, mitmproxy, arc] =
+            [0, 1, 2].map(|way| Row::new(work, NAMES[way], unit, &figures[way]));
+        lab.report.add(direct);
+        arc.beside(&lab.report.add(mitmproxy))
+    };
     for clients in [CROWD, 1] {
-        let rates = take_turns(&stage, ROUNDS, &format!("requests {clients}"))
-            .map(|rates| percentile(&rates, 50));
-        let ratio = rates[2] / rates[1];
-        let target = format!("5 times mitmproxy: {ratio:.1}, {}", verdict(ratio >= 5.0));
-        row(&format!("requests a second, {clients} at once"), rates, &target);
+        let rates = take_turns(&stage, ROUNDS, &format!("requests {clients}"));
+        lab.report
+            .add(rows(&format!("requests, {clients} at once"), "a second", &rates).at_least(5.0));
     }
     let delays = take_turns(&stage, ROUNDS, "events");
-    for (name, rank) in [("median", 50), ("99th percentile", 99)] {
-        let delays = delays.each_ref().map(|delays| percentile(delays, rank));
-        let added = delays[2] - delays[0];
-        let target = format!("adds under 1000: {added:.0}, {}", verdict(added < 1000.0));
-        row(&format!("event delay, {name}, µs"), delays, &target);
+    lab.report.add(rows("an event's delay", "µs", &delays));
+    for (work, rank) in [("added to the median", 50), ("added to the 99th percentile", 99)] {
+        let added = percentile(&delays[2], rank) - percentile(&delays[0], rank);
+        lab.report.add(Row::new(work, "arc", "µs", &[added]).at_most(1000.0));
     }
-    row("2 GiB download, MiB/s", take_turns(&stage, 1, "download").map(|speeds| speeds[0]), "");
-    let [mitmproxy, arc] = [Way::Mitmproxy, Way::Arc].map(|way| stage.peak_memory(way));
-    let target = format!("under 64, {}", verdict(arc < 64.0));
-    row("peak memory, MiB", [0.0, mitmproxy, arc], &target);
+    lab.report.add(rows("a 2 GiB download", "MiB/s", &take_turns(&stage, 1, "download")));
+    let memory = |name, way| Row::new("peak memory", name, "MiB", &[stage.peak_memory(way)]);
+    lab.report.add(memory("mitmproxy", Way::Mitmproxy));
+    lab.report.add(memory("arc", Way::Arc).at_most(64.0));
 }
 
 /// Acts as the upstream or the client, if the benchmark started this process to be one.
@@ -68,14 +72,6 @@ fn take_turns(stage: &Stage<'_>, rounds: usize, task: &str) -> [Vec<f64>; 3] {
 
 fn percentile(sorted: &[f64], rank: usize) -> f64 {
     sorted[sorted.len() * rank / 100]
-}
-
-fn row(name: &str, [direct, mitmproxy, arc]: [f64; 3], target: &str) {
-    println!("{name:<34}{direct:>10.0}{mitmproxy:>11.0}{arc:>10.0}  {target}");
-}
-
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "MISSED" }
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is the one backend here")]

@@ -23,7 +23,7 @@ pub(super) enum Way {
 }
 
 pub(super) struct Stage<'a> {
-    lab: &'a Lab,
+    lab: &'a Lab<'a>,
     /// This program, optimised, alone in a folder that the sandbox is shown.
     player: PathBuf,
     upstream: Server,
