@@ -13,7 +13,11 @@ if [ ! -e "$tools/vm/kernel/vmlinux" ]; then
     ARC_HOME=$tools/vm "$arc" backend setup qemu >/dev/null || [ -z "${CI:-}" ]
 fi
 
-cargo test --workspace --locked
+# These tests often wait, so what later ones need is built meanwhile. They report any failure.
+suites() { cargo install --quiet --locked --root "$tools" pjdfstest@0.2.2 fsx@0.3.2; }
+(renice -n 19 $BASHPID && page/build.sh && suites) >/dev/null 2>&1 &
+cargo test --workspace --locked || { kill $! 2>/dev/null; exit 1; }
+wait $! || true
 
 echo "Other implementations, on a proof from this build"
 lab=$(mktemp -d)
@@ -50,8 +54,8 @@ tests/e2b/run.sh "$arc"
 
 if [ "$(id -u)" -eq 0 ]; then
     echo "pjdfstest and fsx, in a world"
-    cargo install --quiet --locked --root "$tools" pjdfstest@0.2.2 fsx@0.3.2
-    PATH=$tools/bin:$PATH tests/conformance/files.sh "$arc"
+    suites
+    PATH=$tools/bin:$PATH tests/conformance/files.sh "$arc" 10000
 else
     echo "NOT TESTED: pjdfstest and fsx need root" >&2
     [ -z "${CI:-}" ]

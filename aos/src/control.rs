@@ -19,10 +19,11 @@ use crate::Error;
 use crate::backend::{Author, Limits, Outfit, Tool};
 use crate::mail::{Letter, Message};
 use crate::secrets::Secret;
+use crate::vault::VaultKey;
 use crate::visit::{Task, Yield};
 
 /// Raised whenever a message changes.
-pub(crate) const VERSION: u32 = 4;
+pub(crate) const VERSION: u32 = 5;
 
 /// What a sandbox is made from, should one be needed.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -175,6 +176,8 @@ pub struct Status {
     pub agentless: Vec<String>,
     /// What each of them is doing.
     pub activity: BTreeMap<String, Activity>,
+    /// The vaults whose keys it has.
+    pub vaults: Vec<String>,
     /// Their runs, oldest first, with the latest detached ones that have ended.
     pub runs: Vec<RunStatus>,
 }
@@ -266,6 +269,12 @@ pub(crate) enum Request {
     /// Waits until no other client is signing orders, and keeps them waiting until the next request
     /// has been obeyed. Orders are numbered, so only one client can sign at a time.
     Turn,
+    /// Hands over keys of vaults. It gets no reply, and another request follows.
+    Unlock(Vec<VaultKey>),
+    /// Makes a one-time key, for a release that comes within a minute.
+    Offer,
+    /// Forgets the key of one vault, or of all.
+    Lock(Option<String>),
     Obey(Orders),
     Summon(Box<Summons>),
     /// Stores a message, and then wakes its session if so told.
@@ -351,6 +360,8 @@ pub(crate) enum Reply {
     /// The run of the computer's command, if that had to be started.
     Summoned(Option<String>),
     Posted(Box<Message>),
+    /// The recipient of a one-time key.
+    Offered(String),
     /// The `seq` of a note.
     Noted(u64),
     /// The host's port that is forwarded.

@@ -20,6 +20,8 @@ pub mod secrets;
 mod sources;
 pub mod spare;
 mod store;
+pub mod tether;
+pub mod vault;
 pub mod visit;
 pub mod witnesses;
 pub mod words;
@@ -28,7 +30,7 @@ mod worlds;
 pub use error::{Context, Error, ErrorKind, Result};
 pub use outside::{BUILT_IN_PRICES, check_prices};
 pub use sources::{
-    Bucket, PostgresUrl, ServerCommand, Volume, check_sqlite, copy_notes, reaches_host,
+    Bucket, PostgresUrl, ServerCommand, Volume, check_sqlite, copy_notes, copy_vaults, reaches_host,
 };
 pub use store::Store;
 pub use worlds::{

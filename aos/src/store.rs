@@ -107,6 +107,11 @@ impl Store {
         self.folder().join("memory").join(Self::NOTES)
     }
 
+    /// The folder of its vaults, which exists if it has any.
+    pub fn vaults(&self) -> PathBuf {
+        self.folder().join("vaults")
+    }
+
     /// Where a request that waits for approval is, whole.
     pub fn asked(&self, content: Digest) -> PathBuf {
         self.folder().join("asked").join(content.to_string())

@@ -2,13 +2,17 @@
 //!
 //! A [`Store`] holds snapshots of trees by their hash (`spec/store.md`). A [`bundle`] is one
 //! encrypted stream of named parts (`spec/bundle.md`), and a [`backup`] is a bundle's contents
-//! sent in pieces (`spec/backup.md`). All read and write trees with the same code, so they keep the
-//! same things. Every call blocks.
+//! sent in pieces (`spec/backup.md`). A [`replica`] keeps a folder that is in use in a bucket
+//! (`spec/fleet.md`). All read and write trees with the same code, so they keep the same things.
+//! Every call blocks.
 
 pub mod backup;
 pub mod bundle;
 mod error;
+pub mod replica;
+mod s3;
 mod store;
+mod transfers;
 mod tree;
 
 pub use error::{Error, Result};

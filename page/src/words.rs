@@ -101,6 +101,13 @@ fn order(order: &Order) -> Option<String> {
         Order::Grant(grant) => format!("{} · {}", terms(grant.terms()), grant.id()),
         Order::Revoke(id) => id.to_string(),
         Order::Pair(key) | Order::Unpair(key) => key.to_string(),
+        Order::Vault(vault) => {
+            format!("{}, for {}", vault.name, count(vault.trust.len() as u64, "TPM"))
+        }
+        Order::Release(release) => {
+            let ground = if release.offer.evidence.is_some() { "a quote" } else { "no evidence" };
+            format!("{}, on {ground}", release.vault)
+        }
         Order::Settle { began, happened } => {
             format!("entry {began} {}", if *happened { "took effect" } else { "had no effect" })
         }

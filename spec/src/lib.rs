@@ -26,6 +26,7 @@ mod text;
 mod time;
 mod tree;
 pub mod ucan;
+pub mod vault;
 pub mod webvh;
 pub mod why;
 pub mod witness;

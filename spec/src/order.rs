@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::vault::{Release, Vault};
 use crate::{
     Did, Digest, Grant, GrantId, Invalid, Loan, PublicKey, SecretKey, Site, SourceKind, Text, Tool,
     Tree, WorldPath, ensure,
@@ -60,6 +61,10 @@ pub enum Order {
     Pair(Did),
     /// Ends that.
     Unpair(Did),
+    /// Makes a vault, or says anew which hosts may open it.
+    Vault(Vault),
+    /// Gives the keeper a vault's key.
+    Release(Release),
 }
 
 /// A host's right to write the log from a given point on.

@@ -21,9 +21,11 @@ pub enum SourceKind {
     Volume,
     /// Objects in a bucket.
     S3,
+    /// Encrypted files that belong to the computer.
+    Vault,
 }
 
-const PREFIXES: [(&str, SourceKind); 9] = [
+const PREFIXES: [(&str, SourceKind); 10] = [
     ("/", SourceKind::Host),
     ("sqlite:", SourceKind::Sqlite),
     ("postgres://", SourceKind::Postgres),
@@ -33,6 +35,7 @@ const PREFIXES: [(&str, SourceKind); 9] = [
     ("memory:", SourceKind::Memory),
     ("volume:", SourceKind::Volume),
     ("s3://", SourceKind::S3),
+    (crate::vault::SCHEME, SourceKind::Vault),
 ];
 
 impl SourceKind {

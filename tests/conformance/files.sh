@@ -2,7 +2,7 @@
 # Runs pjdfstest and fsx in a granted folder of `arc world`, and then of a sandbox, whose kernel
 # caches more. It verifies the history that they leave.
 #
-# Usage, as root: tests/conformance/files.sh ARC
+# Usage, as root: tests/conformance/files.sh ARC [OPERATIONS]
 # The two suites come from `cargo install --locked pjdfstest@0.2.2 fsx@0.3.2`, and are on PATH.
 set -eu
 
@@ -11,7 +11,8 @@ fail() {
     exit 1
 }
 
-[ $# -eq 1 ] || fail "usage: files.sh ARC"
+[ $# -ge 1 ] || fail "usage: files.sh ARC [OPERATIONS]"
+operations=${2:-100000}
 [ "$(id -u)" -eq 0 ] || fail "pjdfstest changes users, so this needs root"
 for program in pjdfstest fsx; do
     command -v "$program" >/dev/null || fail "$program is not on PATH"
@@ -68,7 +69,7 @@ sed -n 's/^# //p' "$here/pjdfstest.expected" | while read -r rule; do
     grep -qxF "### $rule" "$here/../../docs/files.md" || fail "docs/files.md has no rule '$rule'"
 done
 
-cleared fsx -N 100000 -S 1 -f "$here/fsx.toml" -P "$work" world/w/fsx || fail "fsx found a fault"
+cleared fsx -N "$operations" -S 1 -f "$here/fsx.toml" -P "$work" world/w/fsx || fail "fsx found a fault"
 
 unmount
 
@@ -84,7 +85,7 @@ inside ./pjdfstest -c pjdfstest.toml -p /world/w/inside >pjdfstest.log 2>&1 || t
 grep '^Summary' pjdfstest.log || fail "pjdfstest did not finish in a sandbox: $(tail -n 20 pjdfstest.log)"
 awk '$2 == "FAILED" { print $1 }' pjdfstest.log | sort | comm -23 - expected >unexpected
 [ ! -s unexpected ] || fail "in a sandbox, pjdfstest also fails: $(cat unexpected)"
-inside ./fsx -N 100000 -S 2 -f fsx.toml -P /tmp ../inside/fsx || fail "fsx found a fault in a sandbox"
+inside ./fsx -N "$operations" -S 2 -f fsx.toml -P /tmp ../inside/fsx || fail "fsx found a fault in a sandbox"
 
 cleared "$arc" prove c -o proof
 cleared "$arc" verify proof

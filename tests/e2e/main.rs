@@ -1,5 +1,6 @@
 //! The `arc` binary, used as a person would: real sandboxes, mounts and terminals, and a cleared
 //! environment.
+#![allow(clippy::print_stdout, reason = "the harness shows it on request, or on a failure")]
 
 mod backends;
 mod backups;
@@ -13,6 +14,7 @@ mod costs;
 mod crashes;
 mod databases;
 mod files;
+mod fleet;
 mod grants;
 mod history;
 mod identity;
@@ -44,6 +46,7 @@ mod terminal;
 mod toolchains;
 mod tools;
 mod undo;
+mod vaults;
 mod vm;
 mod volumes;
 mod witnesses;

@@ -12,7 +12,8 @@ const IDENTITIES: &str = r#"{"identities": [{"name": "test", "actions": ["Admin"
 const SERVICES: [&str; 4] = ["s3", "master", "volume", "filer"];
 
 pub(crate) struct Server {
-    child: Child,
+    pub child: Child,
+    ip: &'static str,
     /// Two for each service, the second for gRPC, and last the one for TLS.
     ports: [u16; 9],
 }
@@ -35,26 +36,44 @@ impl Server {
         weed.arg(format!("-s3.port.https={}", ports[8])).current_dir(lab.path("s3"));
         let log = fs::File::create(lab.path("s3/log")).unwrap();
         let child = weed.stdout(Stdio::null()).stderr(log).spawn().unwrap();
-        let mut server = Self { child, ports };
-        let make = "curl -sf -m 20 --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret -X PUT $AWS_ENDPOINT_URL/shelf";
+        Some(Self { child, ip: "127.0.0.1", ports }.with_bucket(lab))
+    }
+
+    /// Starts MinIO, which settles conditional writes that race at once, where SeaweedFS takes seconds.
+    /// `ip` is of loopback, or in a network namespace of the test's own.
+    pub(crate) fn strict(lab: &Lab, ip: &'static str) -> Option<Self> {
+        let mut minio = lab.command(from_conda("minio", "minio")?);
+        let port = TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap().port();
+        minio.args(["server", "--quiet", "--address", &format!("{ip}:{port}"), "s3/data"]);
+        minio.envs([("MINIO_ROOT_USER", "made-up"), ("MINIO_ROOT_PASSWORD", "made-up-secret")]);
+        minio.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off")]);
+        lab.write("s3/log", "");
+        let log = fs::File::create(lab.path("s3/log")).unwrap();
+        let child = minio.stdout(Stdio::null()).stderr(log).spawn().unwrap();
+        Some(Self { child, ip, ports: [port; 9] }.with_bucket(lab))
+    }
+
+    fn with_bucket(self, lab: &Lab) -> Self {
+        let mut server = self;
+        let make = "curl -sf -m 20 --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD -X PUT $AWS_ENDPOINT_URL/shelf";
         eventually("the S3 server makes a bucket", || {
             std::thread::sleep(std::time::Duration::from_millis(200));
             assert!(server.child.try_wait().unwrap().is_none(), "{}", lab.read("s3/log"));
             server.host(lab, make).status == 0
         });
-        Some(server)
+        server
     }
 
     /// Its http URL.
     pub(crate) fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.ports[0])
+        format!("http://{}:{}", self.ip, self.ports[0])
     }
 
     /// Runs a script with the variables that name this server. `$TLS` is its https URL.
     pub(crate) fn host(&self, lab: &Lab, script: &str) -> Done {
-        let [http, .., https] = self.ports;
+        let (url, [.., https]) = (self.url(), self.ports);
         lab.host(&format!(
-            "export AWS_ENDPOINT_URL=http://127.0.0.1:{http} AWS_ACCESS_KEY_ID=made-up AWS_SECRET_ACCESS_KEY=made-up-secret
+            "export AWS_ENDPOINT_URL={url} AWS_ACCESS_KEY_ID=made-up AWS_SECRET_ACCESS_KEY=made-up-secret
             TLS=https://127.0.0.1:{https}; {script}"
         ))
     }

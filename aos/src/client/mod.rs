@@ -4,6 +4,7 @@ mod attached;
 mod launch;
 mod mail;
 mod relay;
+mod vaults;
 
 use std::io::{self, BufReader, Write};
 use std::net::Shutdown;

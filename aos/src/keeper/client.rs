@@ -60,9 +60,17 @@ impl Client {
 
     async fn serve(&mut self, keeper: &Arc<Keeper>) -> Result<Option<Reply>> {
         let (mut request, mut turn) = (self.request().await?, None);
-        if let Request::Turn = request {
-            turn = Some(keeper.turn.lock().await);
-            self.tell(&Reply::Done).await;
+        loop {
+            match request {
+                Request::Turn if turn.is_none() => {
+                    turn = Some(keeper.turn.lock().await);
+                    self.tell(&Reply::Done).await;
+                }
+                Request::Unlock(keys) => {
+                    keys.into_iter().for_each(|key| keeper.worlds.keyring.add(key, false))
+                }
+                _ => break,
+            }
             request = self.request().await?;
         }
         if let Some(session) = request.uses() {
@@ -71,12 +79,17 @@ impl Client {
         match request {
             Request::Status => return Ok(Some(Reply::Status(status(keeper)))),
             Request::Obey(orders) => {
-                keeper.monitor.obey(decode(&orders)?, None)?;
+                let orders = decode(&orders)?;
+                let released = keeper.expect(&orders)?;
+                keeper.monitor.obey(orders, None)?;
                 drop(turn);
                 keeper.enforce().await;
                 keeper.network.forget_answered();
                 keeper.blocking(|keeper| keeper.monitor.seal()).await?;
+                keeper.open_vaults(released).await;
             }
+            Request::Offer => return Ok(Some(Reply::Offered(keeper.offer_key()))),
+            Request::Lock(only) => keeper.close_vaults(only.as_deref()).await?,
             Request::Summon(summons) => {
                 let session = keeper.session(&summons.machine.session);
                 return Ok(Some(Reply::Summoned(session.summon(keeper, *summons, self).await?)));
@@ -109,6 +122,9 @@ impl Client {
                 let asleep = keeper.monitor.read(|state| state.asleep().to_vec());
                 for name in asleep.iter().filter(|name| only.iter().all(|only| only == *name)) {
                     keeper.session(name).stop_asleep(keeper, name).await?;
+                }
+                if only.is_none() {
+                    keeper.close_vaults(None).await?;
                 }
             }
             Request::Pause(name) => keeper.session(&name).pause(keeper, &name).await?,
@@ -179,7 +195,7 @@ impl Client {
                 keeper.enforce().await;
                 return Ok(Some(noted));
             }
-            Request::Turn | Request::Author(_) => return Err(out_of_place()),
+            Request::Turn | Request::Unlock(_) | Request::Author(_) => return Err(out_of_place()),
         }
         Ok(Some(Reply::Done))
     }
@@ -285,6 +301,7 @@ fn status(keeper: &Keeper) -> Status {
     Status {
         activity: activity.collect(),
         agentless,
+        vaults: keeper.open_vault_names(),
         pid: std::process::id(),
         sessions: sandboxes.iter().map(|sandbox| sandbox.session().into()).collect(),
         paused: paused.map(|sandbox| sandbox.session().into()).collect(),

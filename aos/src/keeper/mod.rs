@@ -1,5 +1,5 @@
 //! The one process of an awake computer. It holds the sandboxes, serves their worlds, alone writes
-//! the log, and exits as soon as it has no client and no sandbox.
+//! the log, and exits as soon as it has no client, no sandbox and no key that was released to it.
 
 mod calls;
 pub(crate) mod child;
@@ -16,6 +16,7 @@ mod run;
 mod sandbox;
 mod session;
 mod supervisor;
+mod vaults;
 mod visits;
 mod wire;
 
@@ -49,6 +50,8 @@ use crate::{Context, Error, Result, Store, ambient, bell};
 const SEAL_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the wait for an expiry looks at the clock, which may have been set or suspended.
 const CLOCK_CHECK: Duration = Duration::from_secs(10);
+/// How often a keeper on a node asks whether that still has its computer.
+const RENEWAL: Duration = Duration::from_millis(500);
 /// How long runs have to end when the keeper itself is told to.
 const QUIT_GRACE: Duration = Duration::from_secs(2);
 
@@ -138,6 +141,9 @@ impl Keeper {
         tokio::spawn(self.clone().seal_in_batches());
         tokio::spawn(self.clone().end_expired_grants());
         tokio::spawn(self.clone().visit_witnesses());
+        if self.monitor.is_tethered() {
+            tokio::spawn(self.clone().renew_hold());
+        }
         let mut clients = JoinSet::new();
         loop {
             let finished = tokio::select! {
@@ -160,6 +166,7 @@ impl Keeper {
             if clients.is_empty()
                 && self.sandboxes().is_empty()
                 && Arc::strong_count(&self.chores) == 1
+                && (!self.worlds.keyring.is_needed() || *self.quitting.borrow())
             {
                 return Ok(finished);
             }
@@ -236,6 +243,13 @@ impl Keeper {
                 .blocking(|keeper| keeper.monitor.catch_up(false).and(keeper.monitor.seal()))
                 .await;
             self.indexer.lock().offer(self.monitor.read(State::size), self.monitor.is_tidy());
+        }
+    }
+
+    async fn renew_hold(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(RENEWAL).await;
+            self.blocking(|keeper| keeper.monitor.renew()).await;
         }
     }
 

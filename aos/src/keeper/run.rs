@@ -334,7 +334,9 @@ impl Run {
 
 impl Flow {
     fn tell(&self, reply: Reply) {
-        self.viewer.iter().next().map(|viewer| viewer.send(reply));
+        if let Some(viewer) = &self.viewer {
+            let _ = viewer.send(reply);
+        }
     }
 
     fn keep(&mut self, stream: Stream, bytes: &[u8]) {

@@ -23,6 +23,7 @@ pub(crate) use self::seal::Seal;
 use self::seal::{Position, Stored};
 pub(crate) use self::writer::Writer;
 pub use self::writer::{append, beginning, create};
+use crate::tether::Tether;
 use crate::{Context, Error, ErrorKind, Result, Store};
 
 /// A log, as far as it went when it was opened.
@@ -124,7 +125,18 @@ impl History {
         }
         // A signed entry that a power cut then took back would make this host look like a cheat.
         self.file.sync_data().cannot("sync", self.store.log().display())?;
+        Tether::of(self.store.home()).map_or(Ok(()), |tether| self.commit(&tether))?;
         checkpoint::sign(&self.state, &self.store.host_key()?).map_err(no_lease)
+    }
+
+    /// So would one that was lost with its node.
+    fn commit(&self, tether: &Tether) -> Result<()> {
+        tether.commit(&self.store)?;
+        // The node may have lost the computer since this was opened, and then taken it anew.
+        let log = File::open(self.store.log()).cannot("open", self.store.log().display())?;
+        let is_same = self.position.fits(&log, &self.state);
+        let changed = || Error::new(ErrorKind::Busy, "it has changed nodes").fix("try again");
+        is_same.then_some(()).ok_or_else(changed)
     }
 
     /// Reads its lines, from the first.

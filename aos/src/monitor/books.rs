@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_spec::{
-    Action, Cost, Denial, Entry, GrantId, Meter, Outcome, Request, State, Subject, Time, WorldPath,
+    Action, Cost, Denial, Digest, Entry, GrantId, Meter, Outcome, Request, SourceKind, State,
+    Subject, Time, WorldPath,
 };
 use tokio::sync::{Notify, watch};
 
@@ -26,6 +28,8 @@ pub(super) struct Books {
     stirred: Arc<Notify>,
     /// Told whenever what was allowed may have stopped being so, or the owner has answered.
     pub narrowed: watch::Sender<()>,
+    /// On a node of a fleet, when another node may take the computer.
+    pub held_until: Option<Instant>,
 }
 
 /// What an action will cost.
@@ -57,6 +61,7 @@ impl Books {
             tally: Tally::default(),
             stirred,
             narrowed: watch::Sender::new(()),
+            held_until: None,
         }
     }
 
@@ -112,6 +117,7 @@ impl Books {
             self.mark(&entry, top, now).map_err(|_| Stop::Unrecorded)?;
         }
         entry.grant = Some(grant);
+        entry.content = self.recordable(&entry, entry.content);
         if entry.outcome != Outcome::Pending {
             let seq = self.record(Entry { cost: price.sure, ..entry }, now);
             return seq.map(|seq| (seq, grant)).map_err(|_| Stop::Unrecorded);
@@ -136,6 +142,9 @@ impl Books {
     pub(super) fn extend(&mut self, began: u64, meter: Meter, bytes: u64) -> Result<(), Stop> {
         let now = self.now();
         self.pay_owed(now).map_err(|_| Stop::Unrecorded)?;
+        if self.held_until.is_some_and(|until| until < Instant::now()) {
+            return Err(Stop::Unrecorded);
+        }
         let allowed = self.allowed.get(&began).ok_or(Stop::Denied(Denial::NotGranted))?;
         let allowed = allowed.combine(Cost::of(meter, bytes), u64::max);
         let decide = |state: &State| {
@@ -164,6 +173,14 @@ impl Books {
             cost[meter] = cost[meter].min(allowed[meter]);
         }
         Some(Entry { cost, ..self.state().pending(began)?.sequel(outcome) })
+    }
+
+    /// `content`, unless `entry` is about a vault, where a hash would confirm a guess at a file.
+    pub(super) fn recordable(&self, entry: &Entry, content: Option<Digest>) -> Option<Digest> {
+        let state = self.state();
+        let grant = entry.grant.filter(|_| !state.vaults().is_empty());
+        let mounted = grant.and_then(|grant| state.mount_of(state.held(grant)?));
+        content.filter(|_| mounted.is_none_or(|it| it.mount.kind() != SourceKind::Vault))
     }
 
     /// Marks the computer, durably, because of what `cause` is about to see of the mount at `top`.

@@ -26,7 +26,7 @@ impl Door {
         let price = Price { sure: cost, least: cost, ..Price::default() };
         let (began, _) = self.monitor.books.lock().admit(entry, price)?;
         let calling = Calling { door: self.clone(), began, cost };
-        self.monitor.durable(began).await.map_err(|_| Stop::Unrecorded)?;
+        self.monitor.secure(began).await.map_err(|_| Stop::Unrecorded)?;
         Ok(calling)
     }
 

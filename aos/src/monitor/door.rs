@@ -6,7 +6,7 @@ use std::time::Instant;
 use arc_afs::{Act, Change, Gate, Kind, Path, Reach, Reading, Refusal, Settlement, Ticket, World};
 use arc_spec::{
     Action, Cost, Denial, Did, Digest, Entry, FileKind, GrantId, Meter, Mount, Mounted, Outcome,
-    State, Subject, WorldPath,
+    SourceKind, State, Subject, WorldPath,
 };
 use parking_lot::Mutex;
 
@@ -259,11 +259,22 @@ impl Gate for Door {
             self.refuse(Entry { to, ..entry }, Denial::ReadOnly);
             return Err(Refusal::ReadOnly);
         }
-        self.admit(
-            Entry { outcome: Outcome::Pending, to, ..entry },
-            Cost::of(Meter::Write, change.bytes),
-        )
-        .map(|(seq, _)| Ticket(seq))
+        let entry = Entry { outcome: Outcome::Pending, to, ..entry };
+        let (seq, grant) = self.admit(entry, Cost::of(Meter::Write, change.bytes))?;
+        // A change to a node's own folder does not go back if the node is lost.
+        let is_on_host = |state: &State| {
+            let mounted = state.held(grant).and_then(|held| state.mount_of(held));
+            mounted.is_some_and(|mounted| mounted.mount.kind() == SourceKind::Host)
+        };
+        if self.monitor.is_tethered()
+            && self.monitor.read(is_on_host)
+            && let Err(error) = self.monitor.commit()
+        {
+            let failure = Some(error.cause);
+            self.settle(Ticket(seq), Settlement { bytes: 0, content: None, failure });
+            return Err(Refusal::Unrecorded);
+        }
+        Ok(Ticket(seq))
     }
 
     fn extend(&self, ticket: &Ticket, bytes: u64) -> bool {
@@ -279,8 +290,9 @@ impl Gate for Door {
         let outcome = if failure.is_some() { Outcome::Failed } else { Outcome::Ok };
         let mut books = self.monitor.books.lock();
         if let Some(entry) = books.close(ticket.0, outcome, Cost::of(Meter::Write, bytes)) {
+            let content = books.recordable(&entry, content.map(Digest));
             // If there is no room, the entry is owed, and that stops every later action.
-            let _ = books.report(Entry { content: content.map(Digest), reason: failure, ..entry });
+            let _ = books.report(Entry { content, reason: failure, ..entry });
         }
     }
 }

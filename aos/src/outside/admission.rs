@@ -42,7 +42,7 @@ pub(super) async fn admit(border: &Border, request: &mut Request) -> Result<Exch
             border
                 .network
                 .monitor
-                .durable(exchange.began())
+                .secure(exchange.began())
                 .await
                 .map_err(|_| Reason::Unrecorded.refusal(&candidate.net))?;
             return Ok(exchange);

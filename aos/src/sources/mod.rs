@@ -9,6 +9,7 @@ mod reach;
 mod s3;
 mod sqlite;
 mod tables;
+mod vault;
 mod volume;
 
 use std::sync::Arc;
@@ -24,11 +25,13 @@ pub use self::postgres::PostgresUrl;
 pub use self::reach::reaches_host;
 pub use self::s3::Bucket;
 pub use self::sqlite::check_sqlite;
+pub use self::vault::copy_vaults;
 pub use self::volume::Volume;
 use crate::backend::COMMANDS;
 use crate::keeper::child::Children;
 use crate::monitor::Door;
 use crate::outside::Border;
+use crate::vault::Keyring;
 use crate::{Error, Result, Store};
 
 /// One mount's source, as one world has it. Its paths start at the mount's top.
@@ -58,6 +61,7 @@ pub(crate) struct Opening {
     pub border: Arc<Border>,
     /// Where it can start a sandbox, unless this way in has none.
     pub children: Option<Arc<Children>>,
+    pub keyring: Arc<Keyring>,
     /// The keeper's one thread, which nothing may block.
     pub runtime: Handle,
 }
@@ -70,6 +74,7 @@ pub(crate) fn open(opening: Opening) -> Result<Arc<dyn Source>> {
         SourceKind::Memory => memory::open(opening),
         SourceKind::Volume => volume::open(opening),
         SourceKind::S3 => s3::open(opening),
+        SourceKind::Vault => vault::open(opening),
         SourceKind::Site => http::open(opening),
         SourceKind::Host => Err(Error::failed("it is no such source")),
     }
@@ -83,6 +88,7 @@ pub(crate) fn guide(mount: &Mount) -> Option<&'static str> {
         SourceKind::Memory => Some(memory::GUIDE),
         SourceKind::Volume => Some(volume::GUIDE),
         SourceKind::S3 => Some(s3::GUIDE),
+        SourceKind::Vault => Some(vault::GUIDE),
         SourceKind::Site => http::base(mount).map(|_| http::GUIDE),
         SourceKind::Host => None,
     }

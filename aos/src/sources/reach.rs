@@ -14,7 +14,9 @@ pub fn reaches_host(mount: &Mount) -> bool {
         _ if mount.options.connect_to.is_some() || !mount.options.tools.is_empty() => return true,
         SourceKind::Host | SourceKind::Sqlite => return true,
         // A program with no tools is the image's, and runs in a sandbox.
-        SourceKind::Memory | SourceKind::Volume | SourceKind::Mcp => return false,
+        SourceKind::Memory | SourceKind::Volume | SourceKind::Vault | SourceKind::Mcp => {
+            return false;
+        }
         SourceKind::Site => mount.site(),
         SourceKind::Postgres => source.parse().ok().map(|url: PostgresUrl| Site::At(url.server)),
         SourceKind::McpHttp => of_url(source.trim_start_matches("mcp+")),

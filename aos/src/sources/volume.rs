@@ -7,6 +7,7 @@ use std::sync::Arc;
 use arc_afs::{Folder, Provider};
 
 use super::{Opening, Source};
+use crate::tether::Tether;
 use crate::{Context, Error, Result, files};
 
 pub(super) const GUIDE: &str = "\
@@ -60,9 +61,19 @@ impl Volume {
         Self::shelf(home).join(&self.0)
     }
 
+    /// Refuses it on a node of a fleet.
+    pub fn check_in(&self, home: &Path) -> Result<()> {
+        if Tether::of(home).is_some() {
+            return Err(Error::input(format!("{self} would be on one node of the fleet alone"))
+                .fix("mount s3://BUCKET/PREFIX, or memory:"));
+        }
+        Ok(())
+    }
+
     /// Makes it at first use. Opening follows no link and no `..`, so nothing else of the home is
     /// beneath it.
     pub(crate) fn open(&self, home: &Path) -> Result<Folder> {
+        self.check_in(home)?;
         let folder = self.folder(home);
         files::make_folder(&folder)?;
         Folder::open(&folder, &[]).cannot("mount", self)

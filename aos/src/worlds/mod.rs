@@ -13,6 +13,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock, Weak};
 
 use arc_afs::layers::Archive;
@@ -33,6 +35,7 @@ use crate::keeper::child::Children;
 use crate::monitor::{Door, Monitor};
 use crate::outside::{Border, Network};
 use crate::sources::{self, Opening, Source};
+use crate::vault::Keyring;
 use crate::{Context, Error, Result, Store};
 
 /// Where a world describes itself.
@@ -40,6 +43,7 @@ const DOCUMENTS: [&str; 5] =
     ["/README.md", "/.self/did", "/.self/errors", "/.self/grants.json", "/.self/history.jsonl"];
 
 pub(crate) struct Worlds {
+    pub keyring: Arc<Keyring>,
     store: Store,
     monitor: Arc<Monitor>,
     network: Arc<Network>,
@@ -55,6 +59,9 @@ pub(crate) struct View {
     pub postscript: about::Postscript,
     /// Where its sources start sandboxes. It is set before any is attached, or never.
     pub children: OnceLock<Arc<Children>>,
+    /// Whether it has ever shown a vault.
+    pub has_had_vault: AtomicBool,
+    keyring: Arc<Keyring>,
     store: Store,
     archive: Arc<Archive>,
     runtime: Handle,
@@ -88,6 +95,7 @@ pub fn check_source(source: &Path, home: &Path) -> Result<()> {
 impl Worlds {
     pub(crate) fn new(store: Store, monitor: Arc<Monitor>, network: Arc<Network>) -> Self {
         Self {
+            keyring: Arc::default(),
             archive: Arc::new(store.archive()),
             store,
             monitor,
@@ -131,6 +139,8 @@ impl Worlds {
             postscript,
             store: self.store.clone(),
             children: OnceLock::new(),
+            has_had_vault: false.into(),
+            keyring: self.keyring.clone(),
             archive: self.archive.clone(),
             runtime: Handle::current(),
             coverer: OnceLock::new(),
@@ -179,12 +189,14 @@ impl View {
             });
             with_source.collect()
         });
+        let locked: Vec<_> = wanted.iter().filter(|(_, it)| self.is_locked(&it.0)).collect();
+        let locked: Vec<_> = locked.into_iter().map(|(path, _)| path.clone()).collect();
         let is_stale = |path: &WorldPath, old: &mut Attached| {
             let is_same = |(mount, bound): &(Mount, Text)| {
                 (&mount.options, bound, folder_id(bound))
                     == (&old.mount.options, &old.bound, old.folder)
             };
-            !wanted.get(path).is_some_and(is_same)
+            !wanted.get(path).is_some_and(is_same) || locked.contains(path)
         };
         let stale: Vec<_> = self.attached.lock().extract_if(.., is_stale).collect();
         for (path, _) in stale {
@@ -217,8 +229,10 @@ impl View {
                 door: self.door.clone(),
                 border: self.border.clone(),
                 children: self.children.get().cloned(),
+                keyring: self.keyring.clone(),
                 runtime: self.runtime.clone(),
             })?;
+            self.has_had_vault.fetch_or(mount.kind() == SourceKind::Vault, SeqCst);
             let files = source.files();
             files.as_shelf().into_iter().for_each(|shelf| self.door.guard(&mount, shelf));
             (files, Some(source))
@@ -228,6 +242,13 @@ impl View {
         let turns = Arc::new(Semaphore::new(tools::MAX_TURNS));
         self.attached.lock().insert(path, Attached { mount, bound, folder, source, turns });
         Ok(())
+    }
+
+    fn is_locked(&self, mount: &Mount) -> bool {
+        mount.kind() == SourceKind::Vault
+            && self.door.read(|state, _| {
+                state.vault(mount.source.as_str()).is_ok_and(|it| self.keyring.key_of(it).is_none())
+            })
     }
 
     /// The source that has `path`, and its own name for that.

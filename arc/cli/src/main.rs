@@ -45,7 +45,8 @@ fn main() -> ExitCode {
 
 fn dispatch(server: &Server, verb: &str, command: Command) -> Result<u8> {
     let host = remote::host(server, verb, &command)?;
-    let context = || remote::context(server, host.as_deref());
+    let fits_a_node = remote::fits_a_node(&command);
+    let context = || remote::context(server, host.as_deref(), fits_a_node);
     let done = match command {
         Command::Run(args) => return run::run(&context()?, args),
         Command::Batch(args) => return commands::batch::batch(&context()?, args),
@@ -75,6 +76,7 @@ fn dispatch(server: &Server, verb: &str, command: Command) -> Result<u8> {
         Command::Review(command) => commands::review::run(&context()?, command),
         Command::Secret(command) => secrets::secret(&context()?, command),
         Command::Volume(command) => commands::volumes::volume(&context()?, command),
+        Command::Vault(command) => commands::vaults::run(&context()?, command),
         Command::Presets(args) => presets::presets(&context()?, args),
         Command::Prices => presets::prices(),
         Command::Requests(args) => requests::list(&context()?, args),
@@ -101,6 +103,9 @@ fn dispatch(server: &Server, verb: &str, command: Command) -> Result<u8> {
         Command::Bind(args) => moving::bind(&context()?, args),
         Command::Renew(args) => moving::renew(&context()?, args),
         Command::Host(args::moving::Host::Card(_)) => moving::card(&context()?),
+        Command::Host(args::moving::Host::Tpm { pcr, .. }) => {
+            commands::vaults::tpm(&context()?, &pcr)
+        }
         Command::Serving(command) => commands::serving::run(&context()?, command),
         Command::Waking(command) => commands::waking::run(&context()?, command),
         Command::Pairing(command) => commands::pairing::run(&context()?, command),

@@ -126,10 +126,10 @@ impl Computer {
             return self.order_there(link, write);
         }
         let mut connection = Connection::open(&self.store, launcher)?;
-        match self
-            .signer(&mut connection)
-            .and_then(|mut signer| Ok((write(&mut signer)?, signer.finish())))
-        {
+        match self.signer(&mut connection).and_then(|mut signer| {
+            let value = write(&mut signer)?;
+            connection.unlock(signer.vault_keys()).map(|()| (value, signer.finish()))
+        }) {
             Ok((value, (orders, notices))) => connection.obey(&orders).map(|()| (value, notices)),
             Err(error) => {
                 connection.close();

@@ -51,7 +51,7 @@ impl Computer {
             .map(|()| id)
     }
 
-    /// Gives `fork` the same lasting mounts, grants, secrets and notes. Its budgets start anew.
+    /// Gives `fork` the same lasting mounts, grants, secrets, notes and vaults. Its budgets start anew.
     pub fn share_grants(&self, fork: &Computer, launcher: Launcher) -> Result<Vec<Error>> {
         let history = self.history(launcher)?;
         let state = history.state();
@@ -63,9 +63,11 @@ impl Computer {
             Secrets::of(fork.store()).set(&name, secret)?;
         }
         arc_aos::copy_notes(self.store(), &fork.store().notes())?;
+        arc_aos::copy_vaults(self.store(), &fork.store().vaults())?;
         let (now, revoked) =
             (state.clock(ambient::now()), self.home().known(&state.identity().did)?.revoked);
         let copy = |signer: &mut Signer| {
+            state.vaults().iter().try_for_each(|it| signer.add(Order::Vault(it.clone()), None))?;
             for mounted in state.mounts().iter().filter(|mounted| mounted.mount.run.is_none()) {
                 let Some(source) = mounted.bound.clone() else { continue };
                 let mount = arc_spec::Mount { source, ..mounted.mount.clone() };

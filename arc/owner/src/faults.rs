@@ -3,6 +3,17 @@
 use arc_aos::{Error, ErrorKind};
 use arc_exports::Error as Fault;
 
+/// Turns such a failure into an [`Error`].
+pub(crate) trait Explained<T> {
+    fn explained(self) -> Result<T, Error>;
+}
+
+impl<T> Explained<T> for Result<T, Fault> {
+    fn explained(self) -> Result<T, Error> {
+        self.map_err(of_exports)
+    }
+}
+
 pub(crate) fn of_exports(fault: Fault) -> Error {
     let (kind, fix) = match fault {
         Fault::Io { path, error } => return Error::io("read or write", path.display(), error),

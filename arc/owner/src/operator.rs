@@ -34,6 +34,7 @@ pub struct Unattended;
 impl Operator {
     /// What the sandbox of one session of `computer` is made from.
     pub fn machine(&self, computer: &Computer, session: &str) -> Result<Machine> {
+        computer.home().catch_up_image(computer.settings(), &self.host)?;
         let mut machine = computer.settings().machine(session, computer.home(), &self.host)?;
         if let Some(tool) = computer.e2b_tool(session) {
             machine.tools.push(tool);
@@ -52,7 +53,7 @@ impl Operator {
         caller: &mut dyn Caller,
     ) -> Result<Attached> {
         let machine = self.machine(computer, session)?;
-        Connection::open(computer.store(), self.launcher)?.run(machine, job, &[], caller)
+        computer.connect(self.launcher)?.run(machine, job, &[], caller)
     }
 
     /// Starts or resumes a session and keeps it up, as `arc start` does. Returns the run of the
@@ -64,14 +65,14 @@ impl Operator {
         caller: &mut dyn Caller,
     ) -> Result<Option<String>> {
         let summons = Summons { keep: true, resumes: true, ..self.summons(computer, session)? };
-        Connection::open(computer.store(), self.launcher)?.summon(summons, caller)
+        computer.connect(self.launcher)?.summon(summons, caller)
     }
 
     /// Wakes a session for what waits in it. Its policy puts it to sleep again. Any number of these
     /// at once start one sandbox and one agent. A stopped session with no agent stays so.
     pub fn wake(&self, computer: &Computer, session: &str, caller: &mut dyn Caller) -> Result<()> {
         let summons = self.summons(computer, session)?;
-        Connection::open(computer.store(), self.launcher)?.summon(summons, caller).map(drop)
+        computer.connect(self.launcher)?.summon(summons, caller).map(drop)
     }
 
     /// Stores a message durably. Given a caller, it also wakes the session, and a failure to do
@@ -92,7 +93,7 @@ impl Operator {
                 None
             }
         });
-        Connection::open(computer.store(), self.launcher)?.post(letter, wake)
+        computer.connect(self.launcher)?.post(letter, wake)
     }
 
     /// A message once it is answered or failed, or as it stands after `timeout`. Given a caller, it
@@ -133,7 +134,7 @@ impl Operator {
     /// Wakes a session, and connects to a port in it.
     pub fn dial(&self, computer: &Computer, session: &str, port: Port) -> Result<UnixStream> {
         let summons = self.summons(computer, session)?;
-        Connection::open(computer.store(), self.launcher)?.dial(summons, port, &mut Unattended)
+        computer.connect(self.launcher)?.dial(summons, port, &mut Unattended)
     }
 
     fn summons(&self, computer: &Computer, session: &str) -> Result<Summons> {

@@ -151,7 +151,7 @@ impl Signer {
                 None,
             )?;
         }
-        Ok(signer)
+        signer.reseal().map(|()| signer)
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -167,6 +167,10 @@ impl Signer {
         Ok(())
     }
 
+    pub(crate) fn home(&self) -> &Home {
+        &self.home
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }
@@ -180,6 +184,9 @@ impl Signer {
     ) -> Result<Mount> {
         attachment.check()?;
         let Attachment { source, options, .. } = attachment;
+        if source.kind() == arc_spec::SourceKind::Vault {
+            self.have_vault(source.text().as_str())?;
+        }
         let mut mount = Mount {
             id: ambient::new_id()?,
             path,

@@ -135,7 +135,7 @@ impl Operator {
         let machine = Machine { policy: Policy::NEVER, ..self.machine(computer, name)? };
         computer.make_session(name, from.as_ref(), self.launcher)?;
         spare::mark(computer.store(), name, computer.recipe(from.as_ref())?)?;
-        Connection::open(computer.store(), self.launcher)?.start(machine, &mut Unattended)
+        computer.connect(self.launcher)?.start(machine, &mut Unattended)
     }
 }
 

@@ -132,9 +132,31 @@ impl Host {
         }
     }
 
+    /// The same with their key, and any certificates that they name. No profile is read, and no
+    /// metadata server asked.
+    pub fn keyed_s3(&self) -> Result<S3> {
+        let key = self.aws("ACCESS_KEY_ID").zip(self.aws("SECRET_ACCESS_KEY"));
+        let (key_id, secret) = key.ok_or_else(|| {
+            Error::input("there is no key for S3")
+                .fix("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
+        })?;
+        let roots = self.aws("CA_BUNDLE").or_else(|| self.text("SSL_CERT_FILE"));
+        Ok(S3 {
+            key_id,
+            secret: secret.into(),
+            token: self.aws("SESSION_TOKEN").map(Into::into),
+            roots: roots.map(|file| self.cwd.join(file)),
+            ..self.s3()
+        })
+    }
+
     /// The variable `AWS_<name>`.
     pub fn aws(&self, name: &str) -> Option<String> {
-        let (_, value) = self.vars.iter().find(|(own, _)| **own == *format!("AWS_{name}"))?;
+        self.text(&format!("AWS_{name}"))
+    }
+
+    fn text(&self, name: &str) -> Option<String> {
+        let (_, value) = self.vars.iter().find(|(own, _)| *own == name)?;
         value.to_str().filter(|value| !value.is_empty()).map(String::from)
     }
 }

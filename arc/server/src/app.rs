@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arc_aos::Error;
 use arc_aos::client::Launcher;
-use arc_owner::{Home, Operator};
+use arc_owner::{Computer, Home, Operator};
 use tokio::sync::watch;
 
+use crate::failure::{Answer, Failure};
 use crate::guard::Limits;
 use crate::listen::Transport;
 use crate::metrics::Traffic;
+use crate::node::Node;
 use crate::wake::{Scheduler, Waking};
 use crate::watcher::Watcher;
 
@@ -32,6 +34,8 @@ pub struct Config {
 pub(crate) struct Server {
     pub config: Config,
     pub scheduler: Scheduler,
+    /// Only in a fleet.
+    pub node: Option<Arc<Node>>,
     /// Where clients find it, with no final slash.
     pub url: String,
     pub watcher: Arc<Watcher>,
@@ -48,6 +52,12 @@ pub(crate) type App = Arc<Server>;
 impl Server {
     pub(crate) fn launcher(&self) -> Launcher {
         self.config.operator.launcher
+    }
+
+    /// In a fleet, puts a computer that has just come in the store. It blocks.
+    pub(crate) fn enrol(&self, computer: &Computer) -> Answer<()> {
+        let enrol = |node: &Arc<Node>| node.enrol(computer.store()).map_err(Failure::unavailable);
+        self.node.as_ref().map_or(Ok(()), enrol)
     }
 
     /// `error`, without where this host keeps its files.

@@ -87,9 +87,13 @@ impl Client {
 
     /// Where the computer `name` is, if this key may know of it at all.
     pub(crate) fn reach(&self, name: &str) -> Answer<Store> {
-        let store = Store::new(self.home.path(), name);
-        let is_own = words::name(name).is_ok() && self.reaches(name) && store.folder().exists();
-        is_own.then_some(store).ok_or_else(|| no_computer(name))
+        self.locate(name).filter(|store| store.folder().exists()).ok_or_else(|| no_computer(name))
+    }
+
+    /// The same, though it need not be here.
+    pub(crate) fn locate(&self, name: &str) -> Option<Store> {
+        (words::name(name).is_ok() && self.reaches(name))
+            .then(|| Store::new(self.home.path(), name))
     }
 
     /// What the log calls it, as a sender.
@@ -122,7 +126,7 @@ impl Client {
     fn proven(app: &App, id: &str, holds: impl FnOnce(&Digest) -> bool) -> Answer<Self> {
         let found = tokens::find(&app.config.home, id)?.filter(|stored| holds(&stored.hash));
         let Stored { token, hash } = found.ok_or_else(unknown)?;
-        let home = tokens::home_of(&app.config.home, &token.owner)?;
+        let home = app.config.home.home_of(&token.owner)?;
         Ok(Self { token, hash, home, app: app.clone() })
     }
 

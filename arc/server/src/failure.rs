@@ -38,6 +38,16 @@ impl Failure {
         }
     }
 
+    /// For what a fleet cannot do just now.
+    pub(crate) fn unavailable(error: Error) -> Self {
+        match error.kind {
+            ErrorKind::Input => error.into(),
+            _ => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, Error { kind: ErrorKind::Busy, ..error })
+            }
+        }
+    }
+
     /// Also for what is another owner's, which must look the same.
     pub(crate) fn not_found(what: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, Error::input(format!("there is no {what}")))

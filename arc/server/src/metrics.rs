@@ -21,6 +21,7 @@ use crate::api;
 use crate::app::{App, blocking};
 use crate::auth::Client;
 use crate::failure::Answer;
+use crate::node::Node;
 use crate::tokens::Scope;
 use crate::wake::Counts;
 
@@ -83,6 +84,7 @@ pub(crate) async fn scrape(State(app): State<App>, client: Client) -> Answer<imp
         // These are of every owner's sessions, so they are for the operator alone.
         if client.home(Scope::Read).is_ok_and(|home| home.path() == app.config.home.path()) {
             capacity(&mut registry, app.scheduler.counts());
+            app.node.iter().for_each(|node| of_node(&mut registry, node));
         }
         let mut text = String::new();
         encode(&mut text, &registry).map_err(Error::failed)?;
@@ -103,6 +105,15 @@ fn capacity(registry: &mut Registry, counts: Counts) {
     ] {
         registry.register(name, help, ConstCounter::new(count));
     }
+}
+
+fn of_node(registry: &mut Registry, node: &Node) {
+    registry.register("held", "Computers that this node has", ConstGauge::new(node.count() as u64));
+    let requests = Family::<Labels, Counter>::default();
+    for ((verb, of), count) in node.member.fleet.requests() {
+        requests.get_or_create(&vec![("verb", verb.into()), ("of", of)]).inc_by(count);
+    }
+    registry.register("store_requests", "Requests to the store", requests);
 }
 
 fn describe(registry: &mut Registry, computers: &[Shown]) {

@@ -1,5 +1,7 @@
 //! Every route, and the OpenAPI file that is made from them.
 
+use arc_aos::Error;
+use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, middleware};
 use serde_json::{Value, json};
@@ -9,9 +11,9 @@ use utoipa_axum::routes;
 
 use crate::app::{App, blocking};
 use crate::auth::Client;
-use crate::failure::Refusal;
+use crate::failure::{Answer, Failure, Refusal};
 use crate::tokens::Token;
-use crate::{api, console, e2b, guard, metrics, remote, wake};
+use crate::{api, console, e2b, guard, metrics, node, remote, wake};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -23,7 +25,9 @@ struct Root;
 pub(crate) fn all(app: &App) -> Router {
     Router::from(documented())
         .merge(console::pages())
-        .merge(e2b::routes())
+        .merge(e2b::routes(app))
+        .layer(middleware::from_fn(guard::check_reach))
+        .layer(middleware::from_fn_with_state(app.clone(), node::route))
         .layer(middleware::from_fn_with_state(app.clone(), guard::guard))
         .layer(middleware::from_fn(e2b::translate))
         .with_state(app.clone())
@@ -42,10 +46,16 @@ fn documented() -> OpenApiRouter<App> {
 }
 
 /// See that the server is up
+///
+/// A node of a fleet answers 503 while it cannot write to its store.
 #[utoipa::path(get, path = "/v1/health",
     responses((status = 200, description = "`status` and `version`", body = Object)))]
-async fn health() -> Json<Value> {
-    Json(json!({"status": "ok", "version": env!("CARGO_PKG_VERSION")}))
+async fn health(State(app): State<App>) -> Answer<Json<Value>> {
+    // Anyone may ask, so the store's own words are left out.
+    if app.node.as_ref().is_some_and(|node| node.member.check().is_err()) {
+        return Err(Failure::unavailable(Error::failed("this node cannot write to its store")));
+    }
+    Ok(Json(json!({"status": "ok", "version": env!("CARGO_PKG_VERSION")})))
 }
 
 /// Show what the request's own key may do

@@ -81,9 +81,15 @@ pub fn create(home: &Home, terms: Terms) -> Result<(Token, Zeroizing<String>)> {
     let token = Token { id, owner, scopes, computers, label, created, expires };
     // This also makes the home, for its user alone.
     home.host_key()?;
+    // Every node must have the same keys for an owner, before any is asked for them.
+    if let Some(tether) = home.tether() {
+        tether.share()?;
+        home.home_of(&token.owner)?.card()?;
+    }
     files::make_folder(&folder(home))?;
     let stored = Stored { token, hash };
-    files::save(&folder(home).join(&stored.token.id), &stored).map(|()| (stored.token, key))
+    files::save(&folder(home).join(&stored.token.id), &stored)?;
+    share(home).map(|()| (stored.token, key))
 }
 
 /// Every key, oldest first, with those that have expired.
@@ -100,9 +106,11 @@ pub fn list(home: &Home) -> Result<Vec<Token>> {
 pub fn remove(home: &Home, id: &str) -> Result<()> {
     // What was typed is not quoted, since it may be the key itself.
     let missing = || Error::input("there is no key with that ID").fix("see `arc token ls`");
+    share(home)?;
     let path = file(home, id).filter(|path| path.exists()).ok_or_else(missing)?;
     let synced = |()| std::fs::File::open(folder(home))?.sync_all();
-    std::fs::remove_file(&path).and_then(synced).cannot("remove", path.display())
+    std::fs::remove_file(&path).and_then(synced).cannot("remove", path.display())?;
+    share(home)
 }
 
 impl Scope {
@@ -143,19 +151,9 @@ pub(crate) fn file(home: &Home, id: &str) -> Option<PathBuf> {
     is_id.then(|| folder(home).join(id))
 }
 
-/// The home of `owner` on the host whose own is `home`.
-pub(crate) fn home_of(home: &Home, owner: &Did) -> Result<Home> {
-    if home.owner_did()?.as_ref() == Some(owner) {
-        return Ok(home.clone());
-    }
-    let name = format!("{:.32}", Digest::of(owner.as_str().as_bytes()).to_string());
-    Home::at(&home.path().join("owners").join(name))
-}
-
-/// Every home that the server has, its own first.
-pub(crate) fn homes(home: &Home) -> Vec<Home> {
-    let others = std::fs::read_dir(home.path().join("owners")).into_iter().flatten().flatten();
-    [home.clone()].into_iter().chain(others.filter_map(|one| Home::at(&one.path()).ok())).collect()
+/// On a node of a fleet, brings its keys and the store's in line.
+fn share(home: &Home) -> Result<()> {
+    home.tether().map_or(Ok(()), |tether| tether.share())
 }
 
 fn load(home: &Home, id: &str) -> Result<Option<Stored>> {

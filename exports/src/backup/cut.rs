@@ -8,9 +8,9 @@ use super::Target;
 use super::cache::{Draft, Known, Pack};
 use super::format::{Extent, MAX_EXTENTS, MAX_PACKS, Name, PACK};
 use super::format::{narrow, pack_path, random, shorten, too_large};
-use super::transfers::Transfers;
 use crate::bundle::{Lock, Sink, seal};
 use crate::error::{Error, Result};
+use crate::transfers::Transfers;
 
 /// The least, usual and most bytes in a chunk. A reader never learns where the cuts were.
 const CHUNK: (usize, usize, usize) = (32 << 10, 128 << 10, 512 << 10);

@@ -15,7 +15,7 @@ pub(super) const MAX_LABEL: usize = 512;
 pub(super) const MAX_BACKUPS: usize = 1 << 15;
 pub(super) const MAX_PACKS: usize = 1 << 19;
 pub(super) const MAX_EXTENTS: usize = 1 << 20;
-pub(super) const MAX_MAP: usize = MAX_PACKS * size_of::<Name>() + sealed(MAX_EXTENTS * EXTENT);
+pub(crate) const MAX_MAP: usize = MAX_PACKS * size_of::<Name>() + sealed(MAX_EXTENTS * EXTENT);
 
 const MAP_MAGIC: &[u8] = b"arcbmap1";
 const EXTENT: usize = 12;

@@ -5,19 +5,19 @@
 
 mod cache;
 mod cut;
-mod format;
+pub(crate) mod format;
 mod prune;
 mod read;
 mod target;
-mod transfers;
 mod write;
 
 use std::path::Path;
 
 use crate::error::Result;
+pub use crate::s3::S3;
 use format::{HEADS, Name, Place};
 pub use read::{Listed, Listing, list, restore};
-pub use target::{S3, Target};
+pub use target::Target;
 pub use write::Written;
 
 /// The backups of one thing from one host. A series touches no object of another.

@@ -10,9 +10,9 @@ use rustix::fs::{FallocateFlags, fallocate};
 use super::Target;
 use super::format::{Extent, HEADS, Head, MAX_BACKUPS, MAX_MAP, Map, Name, PACK, Place};
 use super::format::{in_object, pack_path, sealed};
-use super::transfers::Transfers;
 use crate::bundle::{self, Key, Unpacked, unseal};
 use crate::error::{At, Error, Result};
+use crate::transfers::Transfers;
 
 const MAX_HEAD: usize = 4096;
 const BLOCK: usize = 256 << 10;

@@ -134,6 +134,33 @@ impl Store {
         self.objects.folder.hook = Box::new(hook);
     }
 
+    /// The name, the file and the length of each pack.
+    pub(crate) fn packs(&self) -> impl Iterator<Item = (Id, PathBuf, u64)> {
+        let Objects { packs, folder, .. } = &self.objects;
+        packs.iter().map(|pack| (pack.name, folder.pack_path(pack.name), pack.bytes))
+    }
+
+    /// Adds a pack of another store, which counts after [`Self::resemble`].
+    pub(crate) fn add_pack(&self, name: Id, bytes: &[u8]) -> Result<()> {
+        let folder = &self.objects.folder;
+        let mut draft = folder.draft()?;
+        folder.append(&mut draft, bytes)?;
+        folder.publish(&draft, &folder.pack_path(name))
+    }
+
+    /// Leaves it with the packs that `keeps` names, and with these `roots`, which those hold.
+    pub(crate) fn resemble(&mut self, keeps: impl Fn(&Id) -> bool, roots: &[Root]) -> Result<()> {
+        let folder = &self.objects.folder;
+        folder.keep_roots(roots)?;
+        let mut others = folder.packs()?.into_iter().filter(|name| !keeps(name));
+        others.try_for_each(|name| folder.remove(&folder.pack_path(name)))?;
+        roots
+            .iter()
+            .filter(|root| !self.has(**root))
+            .try_for_each(|root| folder.add_root(*root))?;
+        self.objects.reload()
+    }
+
     fn require(&self, root: Root) -> Result<()> {
         if self.has(root) { Ok(()) } else { Err(Error::NoSnapshot(root)) }
     }

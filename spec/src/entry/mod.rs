@@ -200,6 +200,10 @@ named! {
         BrowserUnpair = "browser.unpair",
         /// The computer's DID log gets a line.
         DidUpdate = "did.update",
+        /// The owner makes a vault, or says which hosts may open it.
+        VaultSet = "vault.set",
+        /// The owner gives the keeper a vault's key.
+        VaultRelease = "vault.release",
         /// A new host supplies its end of a mount.
         MountBind = "mount.bind",
         /// A snapshot of a session's disk was taken.

@@ -13,7 +13,7 @@ impl Mounted {
     /// host opens none of those on the log's word.
     pub fn needs_binding(&self) -> bool {
         self.mount.options.connect_to.is_some()
-            || (self.mount.kind() != SourceKind::Memory
+            || (!matches!(self.mount.kind(), SourceKind::Memory | SourceKind::Vault)
                 && self.mount.site().is_none_or(|site| site.literal().is_some()))
     }
 }

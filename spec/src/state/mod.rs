@@ -12,6 +12,7 @@ mod outside;
 mod pairings;
 mod questions;
 mod sleep;
+mod vaults;
 
 use std::collections::BTreeMap;
 
@@ -25,6 +26,7 @@ pub use self::outside::{MAX_UNKNOWN, Mark};
 pub use self::pairings::Pairing;
 pub use self::questions::{MAX_QUESTIONS, Question};
 use crate::identity::Identity;
+use crate::vault::Vault;
 use crate::{
     Action, Did, Digest, Entry, Grant, GrantId, Invalid, Lease, Outcome, Text, Time, Tree, ensure,
 };
@@ -56,6 +58,8 @@ pub struct State {
     /// The sessions whose sandboxes are hibernated.
     #[serde(default)]
     asleep: Vec<String>,
+    #[serde(default)]
+    vaults: Vec<Vault>,
     mark: Option<Mark>,
     questions: Vec<Question>,
     /// The results of effects that are unknown and not settled.
@@ -91,6 +95,7 @@ enum Effect {
     Ask,
     Answer(Digest, bool),
     Settle(u64),
+    Vault(Vault),
 }
 
 impl Step {
@@ -131,6 +136,7 @@ impl State {
             running: Vec::new(),
             agents: Vec::new(),
             asleep: Vec::new(),
+            vaults: Vec::new(),
             mark: None,
             questions: Vec::new(),
             unknown: Vec::new(),
@@ -251,6 +257,7 @@ impl State {
             Effect::Mark(mark) => self.mark = mark,
             Effect::Ask => self.ask(entry),
             Effect::Answer(hash, approves) => self.answer(hash, approves),
+            Effect::Vault(vault) => self.set_vault(vault),
             Effect::Settle(began) => self.unknown.retain(|effect| effect.began != Some(began)),
         }
     }

@@ -117,6 +117,8 @@ impl State {
             Order::Unmark(seq) => self.check_unmark(*seq)?,
             Order::Pair(_) => self.check_pair(order, entry.time)?,
             Order::Unpair(key) => self.check_unpair(key)?,
+            Order::Vault(vault) => self.check_vault(vault)?,
+            Order::Release(release) => self.check_release(release)?,
         })
     }
 
@@ -201,6 +203,7 @@ impl State {
             serde_json::to_vec(mount).is_ok_and(|mount| mount.len() <= MAX_MOUNT),
             "a mount takes more than {MAX_MOUNT} bytes"
         );
+        self.check_vault_mount(mount)?;
         let new = Mounted::new(mount.clone(), entry.session.clone());
         let clash = self.mounts.iter().find(|old| old.clashes_with(&new));
         clash.map_or(Ok(new), |old| {
@@ -243,6 +246,8 @@ impl State {
             Order::Mirror(_) => (Action::DidUpdate, None, None),
             Order::Pair(_) => (Action::BrowserPair, None, None),
             Order::Unpair(_) => (Action::BrowserUnpair, None, None),
+            Order::Vault(_) => (Action::VaultSet, None, None),
+            Order::Release(_) => (Action::VaultRelease, None, None),
             Order::Approve(_) => (Action::RequestApprove, None, None),
             Order::Deny(_) => (Action::RequestDeny, None, None),
             Order::Settle { .. } => (Action::EffectSettle, None, None),

@@ -5,6 +5,7 @@
 #![allow(clippy::print_stdout)]
 
 mod files;
+mod fleet;
 mod gateway;
 mod history;
 mod moving;
@@ -13,6 +14,7 @@ mod report;
 mod rows;
 mod scale;
 mod serve;
+mod server;
 mod spawn;
 mod startup;
 mod turns;
@@ -27,7 +29,7 @@ use self::report::Report;
 
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 10] = [
+const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("files", files::run),
     ("history", history::run),
     ("scale", scale::run),
@@ -38,6 +40,7 @@ const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("moving", moving::run),
     ("vm", vm::run),
     ("serve", serve::run),
+    ("fleet", fleet::run),
 ];
 
 /// The release binary, with a home and a project folder of its own.
@@ -76,6 +79,15 @@ fn main() {
     let json = target.join("bench.json");
     std::fs::write(&json, format!("{:#}\n", report.json())).unwrap();
     println!("\nThe same figures are in {}", json.display());
+}
+
+/// Installs `packages` from conda-forge as the set `name`, and returns the folder of their programs.
+fn install(name: &str, packages: &str) -> PathBuf {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let script = format!(". tests/conda.sh && conda_tools {name} {packages}");
+    let installed = Command::new("bash").args(["-c", &script]).current_dir(&root).status();
+    assert!(installed.unwrap().success(), "cannot install {packages}");
+    root.join("target/tools").join(name).join("bin")
 }
 
 impl Lab<'_> {

@@ -4,7 +4,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Instant;
 
 use crate::Lab;
@@ -39,7 +38,7 @@ struct Site<'a> {
 type Case<'a> = (&'a str, &'a str, &'a str);
 
 pub(crate) fn run(lab: &Lab) {
-    let peers = install_peers();
+    let peers = crate::install("moving", PEERS);
     let files = choose_files();
     for (copies, rounds) in [(1, ROUNDS), (10, 1)] {
         let folder = lab.folder.path().join("site");
@@ -141,14 +140,6 @@ impl Site<'_> {
         let done = command.output().unwrap();
         assert!(done.status.success(), "{script}: {}", String::from_utf8_lossy(&done.stderr));
     }
-}
-
-fn install_peers() -> PathBuf {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let script = format!(". tests/conda.sh && conda_tools moving {PEERS}");
-    let installed = Command::new("bash").args(["-c", &script]).current_dir(&root).status();
-    assert!(installed.unwrap().success(), "cannot install {PEERS}");
-    root.join("target/tools/moving/bin")
 }
 
 fn choose_files() -> Vec<PathBuf> {

@@ -3,23 +3,15 @@
 //! `ARC_BENCH_COMPUTERS` gives another number of sleeping computers. A tenth as many are woken.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpStream;
 use std::path::Path;
-use std::process::{Child, Stdio};
 
 use crate::Lab;
 use crate::processes::{family, keepers, mebibytes, memory, until, until_no_keeper};
 use crate::report::Row;
+use crate::server::Server;
 use crate::startup::{BUBBLEWRAP, ROUNDS};
 
 const COMPUTERS: usize = 1000;
-
-struct Server {
-    process: Child,
-    address: String,
-    key: String,
-}
 
 enum Way {
     Bubblewrap,
@@ -36,7 +28,7 @@ pub(crate) fn run(lab: &Lab) {
         let mut add = lab.command(&lab.arc, &format!("trigger add {name} --at 365d"));
         assert!(add.output().unwrap().status.success());
     }
-    let server = Server::start(lab);
+    let server = Server::start(lab, lab.command(&lab.arc, "serve --listen 127.0.0.1:0"));
     asleep(lab, &server, &names);
     replies(lab, &server, &names);
     awake(lab, &server, &names[..count.div_ceil(10)]);
@@ -96,37 +88,4 @@ fn awake(lab: &Lab, server: &Server, names: &[String]) {
     lab.report.add(Row::new(&work, "PSS of each", "MiB", &[each("Pss:")]).at_most(15.0));
     lab.report.add(Row::new(&work, "RSS of each", "MiB", &[each("Rss:")]));
     names.iter().for_each(|name| lab.run(&lab.arc, &format!("stop {name}")));
-}
-
-impl Server {
-    fn start(lab: &Lab) -> Self {
-        let key = lab.command(&lab.arc, "token create").output().unwrap().stdout;
-        let mut serve = lab.command(&lab.arc, "serve --listen 127.0.0.1:0");
-        let mut process = serve.stdout(Stdio::piped()).spawn().unwrap();
-        let url = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        let address = url.trim_start_matches("http://").into();
-        Self { process, address, key: String::from_utf8(key).unwrap().trim().into() }
-    }
-
-    /// Sends a message on a new connection, and checks its reply.
-    fn ask(&self, name: &str) {
-        let (Self { address, key, .. }, body) = (self, r#"{"text": "ping", "wait": "60s"}"#);
-        let request = format!(
-            "POST /v1/computers/{name}/sessions/main/messages HTTP/1.1\r\nhost: {address}\r\n\
-            authorization: Bearer {key}\r\ncontent-type: application/json\r\n\
-            content-length: {}\r\nconnection: close\r\n\r\n{body}",
-            body.len()
-        );
-        let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-        stream.write_all(request.as_bytes()).unwrap();
-        stream.read_to_string(&mut answer).unwrap();
-        assert!(answer.contains(r#""reply":"ping""#), "{answer}");
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
 }

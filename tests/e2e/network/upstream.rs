@@ -12,7 +12,7 @@ pub(crate) struct Upstream {
 
 /// One request.
 #[derive(Debug, Clone)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     /// Its method and target.
     pub line: String,
     head: String,
@@ -25,8 +25,16 @@ impl Upstream {
         Self::new(|_, out| reply(out, 200, "", "ok"))
     }
 
-    pub(super) fn new(answer: impl Fn(&Seen, &mut TcpStream) + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    pub(crate) fn new(answer: impl Fn(&Seen, &mut TcpStream) + Send + Sync + 'static) -> Self {
+        Self::at("127.0.0.1", answer)
+    }
+
+    /// The same at an address in a network namespace of the test's own.
+    pub(crate) fn at(
+        ip: &str,
+        answer: impl Fn(&Seen, &mut TcpStream) + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((ip, 0)).unwrap();
         let upstream = Self { port: listener.local_addr().unwrap().port(), seen: Arc::default() };
         let (seen, answer) = (upstream.seen.clone(), Arc::new(answer));
         thread::spawn(move || {
@@ -49,7 +57,7 @@ impl Upstream {
         format!("--connect-to 127.0.0.1:{}", self.port)
     }
 
-    pub(super) fn seen(&self) -> Vec<Seen> {
+    pub(crate) fn seen(&self) -> Vec<Seen> {
         self.seen.lock().unwrap().clone()
     }
 
@@ -59,7 +67,7 @@ impl Upstream {
 }
 
 impl Seen {
-    pub(super) fn header(&self, name: &str) -> &str {
+    pub(crate) fn header(&self, name: &str) -> &str {
         let fields = self.head.lines().filter_map(|line| line.split_once(": "));
         fields
             .into_iter()
@@ -69,7 +77,7 @@ impl Seen {
 }
 
 /// Writes a whole reply. Each of `headers` ends with its line break.
-pub(super) fn reply(out: &mut TcpStream, status: u16, headers: &str, body: &str) {
+pub(crate) fn reply(out: &mut TcpStream, status: u16, headers: &str, body: &str) {
     let _ = out.write_all(
         format!("HTTP/1.1 {status} X\r\ncontent-length: {}\r\n{headers}\r\n{body}", body.len())
             .as_bytes(),
@@ -77,7 +85,7 @@ pub(super) fn reply(out: &mut TcpStream, status: u16, headers: &str, body: &str)
 }
 
 /// Starts a reply, and adds a line to it every few milliseconds until its reader has gone.
-pub(super) fn drip(out: &mut TcpStream) {
+pub(crate) fn drip(out: &mut TcpStream) {
     let mut written = out.write_all(b"HTTP/1.1 200 X\r\ntransfer-encoding: chunked\r\n\r\n");
     while written.is_ok() {
         written = out.write_all(b"5\r\ndrip\n\r\n");
@@ -92,6 +100,8 @@ fn read(reader: &mut BufReader<TcpStream>) -> Option<Seen> {
     }
     let mut request = Seen { line: head.split(" HTTP/").next()?.into(), head, body: String::new() };
     let length = request.header("content-length").parse().unwrap_or(0);
-    reader.take(length).read_to_string(&mut request.body).ok()?;
+    let mut body = Vec::new();
+    reader.take(length).read_to_end(&mut body).ok()?;
+    request.body = String::from_utf8_lossy(&body).into();
     Some(request)
 }

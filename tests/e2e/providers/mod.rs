@@ -63,6 +63,12 @@ const CHECKS: [fn(&Trial<'_>); 8] = [
 ];
 
 impl Sample<'_> {
+    /// What the log has for such a file. Of a vault's, even a hash would confirm a guess.
+    fn hash(&self, content: &str) -> Value {
+        let hash = blake3::hash(content.as_bytes()).to_string();
+        if self.source.starts_with("vault:") { Value::Null } else { hash.into() }
+    }
+
     /// Runs the suite in a lab that has a computer `c`.
     pub(crate) fn passes(&self, lab: &Lab) {
         for check in CHECKS {
@@ -122,7 +128,7 @@ fn reads_the_same_every_way(trial: &Trial<'_>) {
     let reads = trial.logged(action, "ok", path).split_off(before);
     assert!(!reads.is_empty() && reads.iter().all(|read| read["grant"] == grant), "{reads:#?}");
     if trial.sample.read_as.is_none() {
-        let hash = blake3::hash(content.out.as_bytes()).to_string();
+        let hash = trial.sample.hash(&content.out);
         assert_eq!(reads.len(), 1, "one version is one read: {reads:#?}");
         assert_eq!(reads[0]["content"], hash);
         assert_eq!(reads[0]["cost"]["read"], content.out.len());
@@ -143,7 +149,7 @@ fn writes_and_deletes(trial: &Trial<'_>) {
     let (made, name) = (trial.run(&made).ok(), path.rsplit('/').next().unwrap());
     assert!(made.contains("first") && made.lines().any(|line| line == name), "{made}");
     let written = trial.logged("file.write", "ok", path).pop().unwrap();
-    assert_eq!(written["content"], blake3::hash(content.as_bytes()).to_string());
+    assert_eq!(written["content"], trial.sample.hash(content));
     assert_eq!(written["cost"]["write"], content.len());
 
     // Each run has a world of its own, so what it reads has been through the source.

@@ -11,7 +11,7 @@ mod survival;
 mod waking;
 
 use std::io::{BufRead, BufReader, Read};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
@@ -27,9 +27,19 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn start(lab: &Lab, flags: &str) -> Self {
+        Self::with(lab, flags, |_| ())
+    }
+
+    pub(crate) fn with(lab: &Lab, flags: &str, amend: impl FnOnce(&mut Command)) -> Self {
         let key = lab.arc("token create").ok().trim().to_owned();
         let listen = if flags.contains("--listen") { "" } else { " --listen 127.0.0.1:0" };
         let mut command = lab.prepare(format!("serve{listen} {flags}").trim());
+        amend(&mut command);
+        Self::of(command, key)
+    }
+
+    /// Runs a command that serves.
+    pub(crate) fn of(mut command: Command, key: String) -> Self {
         let mut process = command.stdout(Stdio::piped()).spawn().unwrap();
         let url = BufReader::new(process.stdout.take().unwrap()).lines().next();
         Self { url: url.expect("the server did not start").unwrap(), key, process }

@@ -80,6 +80,10 @@ impl Session {
             return Err(Error::new(ErrorKind::Busy, format!("a client waits on run {}", run.id()))
                 .fix("let it end, or start such runs with --detach"));
         }
+        if sandbox.view.has_had_vault.load(std::sync::atomic::Ordering::SeqCst) {
+            let cause = "its memory may hold a vault's files, which must not reach the disk";
+            return Err(Error::new(ErrorKind::Busy, cause).fix("use `arc pause` or `arc stop`"));
+        }
         if sandbox.has_sub_agents() {
             return Err(Error::new(ErrorKind::Busy, "a sub-agent is running, and cannot be saved")
                 .fix("let it end, or use `arc pause`"));

@@ -17,6 +17,7 @@ pub(crate) mod review;
 pub(crate) mod runs;
 pub(crate) mod serving;
 pub(crate) mod sleep;
+pub(crate) mod vaults;
 pub(crate) mod volumes;
 pub(crate) mod waking;
 pub(crate) mod witness;
@@ -109,6 +110,9 @@ pub(crate) enum Command {
     /// List and delete volumes
     #[command(subcommand)]
     Volume(volumes::Volume),
+    /// List vaults, and say where they may open
+    #[command(subcommand)]
+    Vault(vaults::Vault),
     /// List the presets, or print one
     Presets(outside::Presets),
     /// Print the built-in price table

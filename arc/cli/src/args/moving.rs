@@ -149,4 +149,13 @@ pub(crate) struct Bind {
 pub(crate) enum Host {
     /// Print this host's public keys, for an owner to lease to
     Card(super::Json),
+    /// Print this machine's TPM and what it has measured, for `arc vault trust`
+    Tpm {
+        /// The registers that are to count
+        #[arg(long, value_name = "N", value_delimiter = ',', default_value = "0,2,4,7,8,9,11,12")]
+        #[arg(value_parser = clap::value_parser!(u8).range(..24))]
+        pcr: Vec<u8>,
+        #[command(flatten)]
+        json: super::Json,
+    },
 }

@@ -13,7 +13,7 @@ use super::{Json, parser};
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Serve the HTTP API and the console, and fire timers and webhooks, until interrupted
-    Serve(Serve),
+    Serve(Box<Serve>),
     /// Make, list and revoke API keys
     #[command(subcommand)]
     Token(Token),
@@ -40,9 +40,34 @@ pub(crate) struct Serve {
     pub rate: u32,
     #[command(flatten)]
     pub waking: super::waking::Waking,
+    #[command(flatten)]
+    pub fleet: Fleet,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Fleet {
+    /// Be a node of the fleet whose computers are in this s3://BUCKET/PREFIX
+    #[arg(long, value_name = "URL")]
+    pub store: Option<String>,
+    /// Take the fleet's keys from this copy of the folder `host` of its first node's home
+    #[arg(long, value_name = "DIR", requires = "store")]
+    pub host_keys: Option<PathBuf>,
+    /// Where other nodes reach this one, if not on a free port at the address of --listen
+    #[arg(long, value_name = "ADDR", requires = "store")]
+    pub peer: Option<SocketAddr>,
+    /// How long to keep a computer that has gone to sleep, before any node may take it
+    #[arg(long, value_name = "D", default_value = "30s", requires = "store")]
+    #[arg(value_parser = parser(words::duration))]
+    pub linger: Duration,
+    /// Start no sandbox, and leave each computer that must wake to another node
+    #[arg(long, requires = "store")]
+    pub front: bool,
+    /// Run this one computer, and end when it has gone to sleep, as a pod does
+    #[arg(long, value_name = "HOME/NAME", requires = "store", conflicts_with = "front")]
+    pub only: Option<String>,
 }
 
 #[derive(Subcommand)]

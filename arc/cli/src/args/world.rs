@@ -14,7 +14,7 @@ use super::{Session, parser};
 #[derive(Args)]
 pub(crate) struct Mount {
     /// The computer, the path, and a folder, a file, https://HOST/PREFIX, tcp://HOST:PORT, `web`,
-    /// sqlite:FILE, postgres://USER@HOST/DB, mcp:COMMAND, mcp+https://URL, memory:, volume:NAME or
+    /// sqlite:FILE, postgres://USER@HOST/DB, mcp:COMMAND, mcp+https://URL, memory:, vault:NAME, volume:NAME or
     /// s3://BUCKET/PREFIX
     #[arg(value_name = "NAME /PATH SOURCE", required_unless_present = "preset")]
     pub words: Vec<OsString>,

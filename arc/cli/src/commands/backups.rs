@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use arc_aos::{Error, Result};
-use arc_owner::moving::{Backup, Export, Place, S3};
+use arc_owner::moving::{Backup, Export, Place};
 use arc_owner::words;
 use serde_json::json;
 
@@ -16,7 +16,8 @@ pub(crate) fn back_up(context: &Context, args: args::Backup) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
     let how = Export { with_mounts: args.with_mounts, ..Export::default() };
     let packing = computer.packing(&how, launcher)?;
-    let place = Place::make(&args.to, &context.host.cwd, &context.home, || s3(context))?;
+    let place =
+        Place::make(&args.to, &context.host.cwd, &context.home, || context.host.keyed_s3())?;
     let made = computer.back_up(&place, args.with_mounts, launcher, progress::bytes("read"))?;
     output::say(format_args!(
         "sent {} of the {} that this backup takes; not in it: {}",
@@ -60,22 +61,5 @@ pub(crate) fn list(context: &Context, args: args::Backups) -> Result<()> {
 }
 
 pub(super) fn find(context: &Context, typed: &Path) -> Result<Place> {
-    Place::find(typed, &context.host.cwd, || s3(context))
-}
-
-/// The usual variables, and nothing else: no profile, and no metadata server.
-fn s3(context: &Context) -> Result<S3> {
-    let aws = |name| context.host.aws(name);
-    let (key_id, secret) = aws("ACCESS_KEY_ID").zip(aws("SECRET_ACCESS_KEY")).ok_or_else(|| {
-        Error::input("there is no key for S3")
-            .fix("set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
-    })?;
-    let roots = aws("CA_BUNDLE").or_else(|| std::env::var("SSL_CERT_FILE").ok());
-    Ok(S3 {
-        key_id,
-        secret: secret.into(),
-        token: aws("SESSION_TOKEN").map(Into::into),
-        roots: roots.filter(|file| !file.is_empty()).map(|file| context.host.cwd.join(file)),
-        ..context.host.s3()
-    })
+    Place::find(typed, &context.host.cwd, || context.host.keyed_s3())
 }

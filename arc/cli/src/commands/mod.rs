@@ -25,6 +25,7 @@ pub(crate) mod secrets;
 pub(crate) mod serving;
 pub(crate) mod sleep;
 pub(crate) mod snapshots;
+pub(crate) mod vaults;
 pub(crate) mod verify;
 pub(crate) mod volumes;
 pub(crate) mod waking;

@@ -64,19 +64,32 @@ pub(crate) fn host(server: &Server, verb: &str, command: &Command) -> Result<Opt
         | C::Messages(_)
         | C::Waking(_)
         | C::Pairing(_)
-        | C::Host(_)
+        | C::Vault(_)
+        | C::Host(crate::args::moving::Host::Card(_))
         | C::Serving(serving::Command::Sessions(_)) => Ok(url),
         _ => Err(Error::input(format!("`arc {verb}` cannot act on a server, and one is named"))
             .fix(format!("type it on the server, or for this machine use `arc --host '' {verb}`"))),
     }
 }
 
+/// Whether `command` may act on the home of a fleet's node, where only the server changes computers.
+pub(crate) fn fits_a_node(command: &Command) -> bool {
+    use Command as C;
+    use serving::Command::{Serve, Token};
+    matches!(command, C::Serving(Serve(_) | Token(_)) | C::Host(_) | C::Id(_) | C::Presets(_))
+}
+
 /// The user, on the server at `url` if there is one.
-pub(crate) fn context(server: &Server, url: Option<&str>) -> Result<Context> {
+pub(crate) fn context(server: &Server, url: Option<&str>, fits_a_node: bool) -> Result<Context> {
     let here = Context::new()?;
     match url {
         Some(url) => on(&here, url, &["ARC_TOKEN"], [&server.trust]),
-        None => Ok(here),
+        None if fits_a_node || here.home.tether().is_none() => Ok(here),
+        None => {
+            let url = arc_server::url(&here.home).unwrap_or("URL".into());
+            Err(Error::input("this home is a node of a fleet, whose computers are in its store")
+                .fix(format!("set ARC_HOST={url}, and ARC_TOKEN to a key from `arc token create`")))
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) fn world(context: &Context, args: World) -> Result<()> {
     let (computer, [folder]) = args::named(context, args.words, "world [NAME] DIR")?;
     let mountpoint = mountpoint(Path::new(&folder), context.home.path())?;
     let signals = interrupts()?;
-    let mut connection = Connection::open(computer.store(), keeper::launcher)?;
+    let mut connection = computer.connect(keeper::launcher)?;
     let uplink = uplink(&context.host.cwd);
     connection.mount_world(&args.session.session, &mountpoint, uplink, &mut User)?;
     output::say(format_args!(

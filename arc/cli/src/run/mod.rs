@@ -137,11 +137,12 @@ pub(crate) fn launch(
     job: Job,
     mounts: &[(Option<WorldPath>, Attachment)],
 ) -> Result<Attached> {
-    let mut connection = Connection::open(computer.store(), keeper::launcher)?;
+    let mut connection = computer.connect(keeper::launcher)?;
     let mut orders = Vec::new();
     if !mounts.is_empty() {
         let mut signer = computer.signer(&mut connection)?;
         mount_all(&mut signer, mounts, &machine.session, &job.id)?;
+        connection.unlock(signer.vault_keys())?;
         let notices;
         (orders, notices) = signer.finish();
         notices.iter().for_each(output::warn);
@@ -163,7 +164,7 @@ pub(crate) fn awake(context: &Context, computer: &Computer, id: &OsStr) -> Resul
     let (name, runs) = (computer.name(), computer.hibernated_runs(keeper::launcher)?);
     if let Some(run) = runs.into_iter().find(|run| run.run.starts_with(&*id.to_string_lossy())) {
         let machine = context.machine(computer, &args::Session { session: run.session })?;
-        Connection::open(computer.store(), keeper::launcher)?.start(machine, &mut User)?;
+        computer.connect(keeper::launcher)?.start(machine, &mut User)?;
     }
     let stopped = || {
         Error::input(format!("{name} is stopped, so it has no runs"))

@@ -2,6 +2,7 @@
 //! trusted with the machine, it lets nothing of theirs lead to the machine's own things.
 
 mod births;
+mod homes;
 mod mounts;
 mod runs;
 mod settings;
@@ -10,6 +11,7 @@ use arc_aos::secrets::Secret;
 use arc_aos::{Error, ErrorKind, Result, Store, reaches_host};
 use arc_spec::{Did, Mount, Mounted, State};
 
+pub use self::homes::{OWN, label};
 use crate::Home;
 use crate::secrets::token_site;
 use crate::source::host_path;

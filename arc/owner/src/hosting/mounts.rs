@@ -42,7 +42,7 @@ impl Computer {
             return Err(Error::input(format!("at most {MAX_ORDERS} orders can come at once")));
         }
         self.check_not_moved()?;
-        let mut connection = Connection::open(self.store(), launcher)?;
+        let mut connection = self.connect(launcher)?;
         connection.take_turn()?;
         let is_next = History::open(self.store()).and_then(|history| {
             let state = history.state();
@@ -125,6 +125,9 @@ impl Home {
         let source = &mount.source;
         if reaches_host(mount) {
             tenant.check_host(format_args!("that mount of {source}"))?;
+        }
+        if mount.kind() == SourceKind::Volume {
+            arc_aos::Volume::of(source.as_str())?.check_in(self.path())?;
         }
         if !matches!(mount.kind(), SourceKind::Host | SourceKind::Sqlite | SourceKind::Volume) {
             return Ok(Source::of(mount));

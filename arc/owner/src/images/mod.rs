@@ -91,6 +91,27 @@ impl Home {
         pulled.map_err(|fault| explain("use the image", reference, fault))
     }
 
+    /// On a node of a fleet, pulls the registry's image that another node pinned in `settings`.
+    pub(crate) fn catch_up_image(&self, settings: &Settings, host: &Host) -> Result<()> {
+        let is_lacking = |digest: &Digest| {
+            self.tether().is_some() && self.pinned_image(&settings.image, digest).is_err()
+        };
+        let Some(pinned) = settings.image_digest.filter(is_lacking) else { return Ok(()) };
+        let Ok(reference @ Reference::Remote(_)) = reference(&settings.image, "/".as_ref(), host)
+        else {
+            return Ok(());
+        };
+        // The name is an owner's, who must not reach what only the operator may.
+        let how = Adding {
+            pinned: Some(pinned),
+            named: false,
+            owner: host_owner()?,
+            progress: &mut drop,
+        };
+        let pulled = self.image_store().add(&reference, how, Some(&mut web::HostWeb::public(host)));
+        pulled.map(drop).map_err(|fault| explain("use the image", reference, fault))
+    }
+
     /// The image with this digest. `name` may be a bundle's, and is only quoted.
     pub(crate) fn pinned_image(&self, name: &str, digest: &Digest) -> Result<Image> {
         let missing = || {

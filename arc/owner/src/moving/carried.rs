@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use arc_aos::{Result, Shown, Store, Volume, files};
+use arc_aos::{Error, Result, Shown, Store, Volume, files};
 use arc_exports::bundle::{self, Part, Size, Writer};
 use arc_spec::{Held, Mount, SourceKind, Standing, State, Text, WorldPath};
 use rustix::fs::Stat;
@@ -73,6 +73,12 @@ pub(super) fn receive(
     for (part, id) in parts.iter().filter_map(|it| Some((it, it.name.strip_prefix(MOUNTS)?))) {
         let mount = state.mount(id).map(|mounted| &mounted.mount).filter(|it| it.run.is_none());
         let mount = mount.ok_or_else(|| malformed(&part.name))?;
+        if home.tether().is_some() {
+            return Err(Error::input(
+                "the files of its mounts would be on one node of the fleet alone",
+            )
+            .fix("leave --with-mounts out, and keep them on its disk or in a bucket"));
+        }
         let (source, to, fits): (_, _, fn(&Metadata) -> bool) = match mount.kind() {
             SourceKind::Host => {
                 let to = folder.join(host_path(&mount.path.to_bytes()[1..]));

@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use arc_aos::client::Launcher;
 use arc_aos::keeper::Memory;
 use arc_aos::log::{self, History};
-use arc_aos::{Context, Error, ErrorKind, Result, bell, copy_notes, files, witnesses};
+use arc_aos::{Context, Error, ErrorKind, Result, bell, copy_notes, copy_vaults, files, witnesses};
 use arc_exports::bundle::{self, Part, Size, Writer};
 use arc_spec::{Action, Entry, Outcome, SecretKey, State, manifest};
 
 use super::carried::{Carried, FileId};
 use super::pending::Written;
-use super::{About, CHECKPOINT, DISKS, Export, IMAGE, LOG, NOTES};
+use super::{About, CHECKPOINT, DISKS, Export, IMAGE, LOG, NOTES, VAULTS};
 use crate::computer::{quiesce, remove_tree};
 use crate::faults::of_exports;
 use crate::snapshots::LEFT_OUT;
@@ -31,6 +31,7 @@ pub(super) struct Contents<'a> {
     mounts: Vec<Carried<'a>>,
     image: Option<PathBuf>,
     notes: Option<PathBuf>,
+    vaults: Option<PathBuf>,
     pending: Vec<Written>,
     about: serde_json::Value,
     key: SecretKey,
@@ -53,11 +54,11 @@ impl Computer {
             self.end_lease()?;
         }
         let mut disks = self.disks()?;
-        let write = |disks: &Disks, notes| {
-            write(&self.contents(&History::open(self.store())?, disks, notes, how, output)?)
+        let write = |disks: &Disks, trees| {
+            write(&self.contents(&History::open(self.store())?, disks, trees, how, output)?)
         };
         if lock.is_some() {
-            return write(&disks, self.notes());
+            return write(&disks, [self.notes(), self.vault_files()]);
         }
         let (mut snapshots, copies) =
             (self.snapshots(launcher)?, self.store().folder().join("exporting"));
@@ -66,10 +67,12 @@ impl Computer {
             *disk = copies.join(session);
             snapshots.take(session, None).and_then(|snapshot| snapshots.unpack(&snapshot, disk))
         });
-        // No session has this name.
-        let notes = copies.join(".notes");
-        let copied = copied.and_then(|()| copy_notes(self.store(), &notes));
-        let written = copied.and_then(|has_notes| write(&disks, has_notes.then_some(notes)));
+        // No session has these names.
+        let [notes, vaults] = [".notes", ".vaults"].map(|name| copies.join(name));
+        let written = copied.and_then(|()| {
+            let notes = copy_notes(self.store(), &notes)?.then_some(notes);
+            write(&disks, [notes, copy_vaults(self.store(), &vaults)?.then_some(vaults)])
+        });
         remove_tree(&copies).and(written)
     }
 
@@ -102,11 +105,15 @@ impl Computer {
         Some(self.store().notes()).filter(|notes| notes.exists())
     }
 
+    pub(super) fn vault_files(&self) -> Option<PathBuf> {
+        Some(self.store().vaults()).filter(|vaults| vaults.exists())
+    }
+
     fn contents<'a>(
         &self,
         history: &'a History,
         disks: &'a Disks,
-        notes: Option<PathBuf>,
+        [notes, vaults]: [Option<PathBuf>; 2],
         how: &Export,
         output: Option<FileId>,
     ) -> Result<Contents<'a>> {
@@ -132,12 +139,13 @@ impl Computer {
         let mounts = if how.with_mounts { Carried::all(home, state, output)? } else { Vec::new() };
         let image = self.packed_image(how)?;
         let pending = self.pending(disks.keys(), state)?;
-        let size = measure(history, disks, &mounts, [&image, &notes])?;
+        let size = measure(history, disks, &mounts, [&image, &notes, &vaults])?;
         Ok(Contents {
             size: pending.iter().fold(size, |sum, (_, it)| sum + Size::of_file(it.len() as u64)),
             pending,
             image,
             notes,
+            vaults,
             history,
             log: File::open(self.store().log()).cannot("read", self.store().log().display())?,
             checkpoint,
@@ -167,7 +175,9 @@ impl Contents<'_> {
         for (session, disk) in self.disks {
             writer.tree(part(&format!("{DISKS}{session}")), disk, &[LEFT_OUT.into()])?;
         }
-        self.notes.iter().try_for_each(|notes| writer.tree(part(NOTES), notes, &[]).map(drop))?;
+        for (name, tree) in [(NOTES, &self.notes), (VAULTS, &self.vaults)] {
+            tree.iter().try_for_each(|tree| writer.tree(part(name), tree, &[]).map(drop))?;
+        }
         self.pending.iter().try_for_each(|(name, bytes)| writer.bytes(part(name), bytes))?;
         self.mounts.iter().try_for_each(|mount| mount.write(&mut writer))?;
         self.image.iter().try_for_each(|layout| writer.tree(part(IMAGE), layout, &[]).map(drop))?;
@@ -179,7 +189,7 @@ pub(super) fn measure(
     history: &History,
     disks: &Disks,
     mounts: &[Carried<'_>],
-    trees: [&Option<PathBuf>; 2],
+    trees: [&Option<PathBuf>; 3],
 ) -> Result<Size> {
     let own =
         Size { bytes: history.length() + arc_spec::checkpoint::MAX_CHECKPOINT as u64, entries: 2 };

@@ -12,7 +12,7 @@ use arc_aos::{Context, Error, ErrorKind, Result, Store, Volume, ambient, files};
 use arc_exports::bundle::Part;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use super::{CHECKPOINT, DISKS, LOG, NOTES};
+use super::{CHECKPOINT, DISKS, LOG, NOTES, VAULTS};
 use crate::computer::{quiesce, remove_tree};
 use crate::faults::of_exports;
 use crate::{Home, words};
@@ -63,13 +63,16 @@ impl Draft {
         self.store.folder().join("parts")
     }
 
-    /// Moves the log, the notes and the disks to where a computer has them.
+    /// Moves the log, the notes, the vaults and the disks to where a computer has them.
     pub(super) fn lay_out(&self, parts: &[Part]) -> Result<()> {
         self.take_part(LOG, Metadata::is_file, &self.store.log())?;
         self.take_part(CHECKPOINT, Metadata::is_file, &self.store.checkpoint())?;
         if parts.iter().any(|part| part.name == NOTES) {
             self.store.notes().parent().map_or(Ok(()), files::make_folder)?;
             self.take_part(NOTES, Metadata::is_dir, &self.store.notes())?;
+        }
+        if parts.iter().any(|part| part.name == VAULTS) {
+            self.take_part(VAULTS, Metadata::is_dir, &self.store.vaults())?;
         }
         for Part { name, .. } in parts {
             let Some(session) = name.strip_prefix(DISKS) else { continue };

@@ -76,7 +76,9 @@ impl Computer {
         let ports = self.triggers()?.len() - self.travelling_triggers()?.len();
         left.extend((ports > 0).then(|| "its triggers on ports".into()));
         // A running computer may delete a folder just as it is opened.
-        let size = || measure(&history, &self.disks()?, &mounts, [&image, &self.notes()]);
+        let size = || {
+            measure(&history, &self.disks()?, &mounts, [&image, &self.notes(), &self.vault_files()])
+        };
         let bytes = size().or_else(|_| size()).or_else(|_| size())?.bytes;
         Ok(Packing { bytes, secrets: self.secrets(state)?.into_keys().collect(), carried, left })
     }
@@ -142,7 +144,7 @@ impl Computer {
     }
 }
 
-/// What of a mount stays on this host. A server is on no host, and memory travels.
+/// What of a mount stays on this host. A server is on no host, and memory and vaults travel.
 fn staying(Mounted { mount, bound, .. }: &Mounted) -> Option<String> {
     let (source, path) = (bound.as_ref()?, &mount.path);
     match mount.kind() {
@@ -154,6 +156,7 @@ fn staying(Mounted { mount, bound, .. }: &Mounted) -> Option<String> {
         | SourceKind::Postgres
         | SourceKind::McpHttp
         | SourceKind::S3
+        | SourceKind::Vault
         | SourceKind::Memory => None,
     }
 }

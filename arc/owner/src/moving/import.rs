@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use super::arrival::Arrival;
 use super::draft::Draft;
-use super::{CHECKPOINT, DISKS, IMAGE, LOG, MAIL, MOUNTS, NOTES, TRIGGERS};
+use super::{CHECKPOINT, DISKS, IMAGE, LOG, MAIL, MOUNTS, NOTES, TRIGGERS, VAULTS};
 use crate::faults::of_exports;
 use crate::hosting::Tenant;
 use crate::{Computer, Home, Source};
@@ -26,6 +26,7 @@ pub(super) const PARTS: &[(&str, u32)] = &[
     (MOUNTS, 1),
     (IMAGE, 1),
     (NOTES, 1),
+    (VAULTS, 1),
     (TRIGGERS, 1),
     (MAIL, 1),
 ];

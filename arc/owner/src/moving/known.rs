@@ -85,6 +85,15 @@ impl Home {
         files::save(&self.known_file(did), &known)
     }
 
+    /// On a node of a fleet, where the store knows which leases were used.
+    pub(crate) fn forget_arrival(&self, did: &Did) -> Result<()> {
+        let (_alone, path) = (self.lock()?, self.known_file(did));
+        if !self.known(did)?.served {
+            let _ = std::fs::remove_file(path);
+        }
+        Ok(())
+    }
+
     /// The computers that have left this host, each with the name that it had.
     pub(crate) fn away(&self) -> Result<Vec<(String, Identity)>> {
         let mut away = Vec::new();

@@ -45,6 +45,7 @@ const MOUNTS: &str = "mounts/";
 const DISKS: &str = "disks/";
 const IMAGE: &str = "image";
 const NOTES: &str = "notes";
+const VAULTS: &str = "vaults";
 const TRIGGERS: &str = "triggers.jsonl";
 const MAIL: &str = "mail/";
 

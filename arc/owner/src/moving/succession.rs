@@ -83,7 +83,9 @@ impl Arrival<'_> {
                     .filter(|held| state.standing(held, now) != Standing::Revoked);
                 live.map(|held| held.id()).find(|id| self.known.revoked.contains(&id.to_string()))
             };
-            if is_revoked(&state).is_some() && self.home.owns(&state)? {
+            // A signer also brings the keys of vaults up to the owner's own.
+            let has_vaults = tenant.is_none() && !state.vaults().is_empty();
+            if (has_vaults || is_revoked(&state).is_some()) && self.home.owns(&state)? {
                 let mut signer = Signer::new(self.home.clone(), self.draft.name(), state.clone())?;
                 while let Some(id) = is_revoked(signer.state()) {
                     signer.add(Order::Revoke(id), None)?;

@@ -20,12 +20,14 @@ use super::{Link, escape, route};
 use crate::reports::wire::{Event, Run, Size, Steer};
 use crate::{Computer, Signer, hosting};
 
+type Sign<'a> = &'a dyn Fn(&mut Signer) -> Result<()>;
+
 /// What a run has for itself alone.
 pub struct Outfitting<'a> {
     /// The names of the server's programs that it sees.
     pub tools: Vec<String>,
     /// Signs its mounts, if it has any. It is asked again if other orders come first.
-    pub mounts: Option<&'a dyn Fn(&mut Signer) -> Result<()>>,
+    pub mounts: Option<Sign<'a>>,
 }
 
 impl Computer {

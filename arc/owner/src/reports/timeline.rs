@@ -70,6 +70,13 @@ pub fn detail(entry: &Entry) -> String {
         }
         Some(Order::Revoke(id)) => parts.push(id.to_string()),
         Some(Order::Pair(key) | Order::Unpair(key)) => parts.push(key.to_string()),
+        Some(Order::Vault(vault)) => {
+            parts.push(format!("{}, trusted hosts: {}", vault.name, vault.trust.len()))
+        }
+        Some(Order::Release(release)) => {
+            let ground = if release.offer.evidence.is_some() { "a quote" } else { "no evidence" };
+            parts.push(format!("{}, on {ground}", release.vault));
+        }
         Some(Order::Settle { began, happened }) => parts.push(format!(
             "entry {began} {}",
             if *happened { "took effect" } else { "had no effect" }

@@ -16,7 +16,9 @@ pub(crate) fn find(kind: SourceKind, typed: &str, base: &Path, home: &Home) -> R
     match kind {
         SourceKind::Sqlite | SourceKind::Postgres => databases::find(kind, typed, base, home),
         SourceKind::Mcp | SourceKind::McpHttp => mcp::find(kind, typed, base, home),
-        SourceKind::Memory | SourceKind::Volume | SourceKind::S3 => storage::find(kind, typed),
+        SourceKind::Memory | SourceKind::Volume | SourceKind::S3 | SourceKind::Vault => {
+            storage::find(kind, typed)
+        }
         SourceKind::Host | SourceKind::Site => Err(Error::input("it is no such source")),
     }
 }

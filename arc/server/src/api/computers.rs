@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Named;
 use crate::app::{App, blocking};
 use crate::auth::Client;
-use crate::failure::Answer;
+use crate::failure::{Answer, Failure};
 use crate::tokens::Scope;
 
 /// List computers
@@ -18,7 +18,20 @@ use crate::tokens::Scope;
 #[utoipa::path(get, path = "/v1/computers",
     responses((status = 200, description = "Those that the key reaches", body = Vec<Shown>)))]
 pub(super) async fn list(State(app): State<App>, client: Client) -> Answer<Json<Vec<Shown>>> {
-    blocking(move || shown(&app, &client).map(Json)).await
+    blocking(move || {
+        let mut all = shown(&app, &client)?;
+        if let Some(node) = &app.node {
+            let fleet = &node.member.fleet;
+            let stored = fleet.shown(&fleet.home_of(&client.token.owner));
+            let stored = stored.map_err(Failure::unavailable)?.into_iter();
+            all.extend(stored.filter(|one| client.locate(&one.name).is_some()));
+            // Of two, the one from this node's own files stays.
+            all.sort_by(|one, other| one.name.cmp(&other.name));
+            all.dedup_by(|one, other| one.name == other.name);
+        }
+        Ok(Json(all))
+    })
+    .await
 }
 
 /// Show a computer
@@ -41,6 +54,7 @@ pub(super) async fn show(
 #[utoipa::path(delete, path = "/v1/computers/{name}", params(Named),
     responses((status = 200, description = "`removed`, and what outlives it", body = Object)))]
 pub(super) async fn remove(
+    State(app): State<App>,
     client: Client,
     Path(Named { name }): Path<Named>,
 ) -> Answer<Json<Value>> {
@@ -48,7 +62,10 @@ pub(super) async fn remove(
     blocking(move || {
         // What outlives it names other computers, which this key may not know of.
         let remains = client.home(Scope::Manage).map(|home| home.remains(&store));
-        Computer::remove(&store)?;
+        match &app.node {
+            Some(node) => node.remove(&store).map_err(Failure::unavailable)?,
+            None => Computer::remove(&store)?,
+        }
         Ok(Json(reports::removal(&name, &remains.unwrap_or_default())))
     })
     .await

@@ -12,7 +12,7 @@ use super::attachment::once_let_go;
 use super::sandbox::{Fate, Record, Sandbox, records};
 use crate::app::{App, blocking};
 use crate::failure::Answer;
-use crate::{tokens, wake};
+use crate::wake;
 
 /// A timer counts no time for which the host is suspended, so it looks at the clock this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
@@ -23,7 +23,7 @@ pub(crate) async fn watch(app: App) {
     let home = app.config.home.clone();
     let find = move || {
         let mut found = Vec::new();
-        for home in tokens::homes(&home) {
+        for home in home.homes() {
             let names = home.names().unwrap_or_default();
             for computer in names.iter().filter_map(|name| home.find(name).ok()?) {
                 found.extend(records(&computer).map(|(session, _)| (computer.clone(), session)));

@@ -20,8 +20,9 @@ mod watching;
 mod wishes;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::StatusCode;
+use axum::middleware::{Next, from_fn};
 use axum::routing::{any, delete, get, post, put};
 
 use self::access::Visitor;
@@ -51,8 +52,13 @@ const UNSUPPORTED: [&str; 12] = [
     "/volumes/{*rest}",
 ];
 
-pub(crate) fn routes() -> Router<App> {
-    control_api().merge(sandbox_api())
+pub(crate) fn routes(app: &App) -> Router<App> {
+    let all = control_api().merge(sandbox_api());
+    let refuse = async |_: Request, _: Next| {
+        let error = arc_aos::Error::input("a node of a fleet does not serve E2B's API");
+        Failure::from(error.fix("use a server without --store"))
+    };
+    if app.node.is_some() { all.route_layer(from_fn(refuse)) } else { all }
 }
 
 fn control_api() -> Router<App> {

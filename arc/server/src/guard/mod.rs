@@ -20,6 +20,7 @@ use crate::app::App;
 use crate::auth::{self, Client};
 use crate::failure::{Answer, Failure};
 use crate::listen::Peer;
+use crate::node::FromPeer;
 use crate::socket;
 
 const MAX_TARGET: usize = 16 << 10;
@@ -62,6 +63,16 @@ pub(crate) async fn guard(State(app): State<App>, request: Request, next: Next) 
         Some(pass) => response.map(|body| bodies::ending_with(pass, body)),
         None => response,
     }
+}
+
+/// No route beneath a computer so much as reads the request of one who cannot reach it.
+pub(crate) async fn check_reach(request: Request, next: Next) -> Answer<Response> {
+    let beneath = request.uri().path().strip_prefix("/v1/computers/");
+    let client = request.extensions().get().and_then(Pass::client);
+    if let Some((client, name)) = client.zip(beneath.and_then(|it| it.split('/').next())) {
+        client.reach(&percent_decode_str(name).decode_utf8_lossy())?;
+    }
+    Ok(next.run(request).await)
 }
 
 impl Pass {
@@ -110,7 +121,9 @@ fn admit(app: &App, request: &Request, address: &Who) -> Answer<Pass> {
         let error = Error::input(format!("the headers are over {MAX_HEADERS} bytes"));
         return Err(Failure::new(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, error));
     }
-    origin::check(&app.config.transport, headers)?;
+    if request.extensions().get::<FromPeer>().is_none() {
+        origin::check(&app.config.transport, headers)?;
+    }
     let client = match key(headers).map_or(Err(auth::unknown()), |key| Client::of_key(app, key)) {
         Err(failure) if needs_key(uri.path()) => return Err(failure),
         client => client.ok(),
@@ -125,11 +138,6 @@ fn admit(app: &App, request: &Request, address: &Who) -> Answer<Pass> {
 }
 
 async fn answer(pass: &Pass, request: Request, next: Next) -> Answer<Response> {
-    // No route beneath a computer so much as reads the request of one who cannot reach it.
-    let beneath = request.uri().path().strip_prefix("/v1/computers/");
-    if let Some((client, name)) = pass.client().zip(beneath.and_then(|it| it.split('/').next())) {
-        client.reach(&percent_decode_str(name).decode_utf8_lossy())?;
-    }
     let withdrawn = async {
         tokio::time::sleep(BRIEF).await;
         pass.withdrawn().await
@@ -184,13 +192,15 @@ async fn reword(app: &App, response: Response) -> Response {
 /// Adds the headers that a route has not set itself.
 fn dress(mut response: Response) -> Response {
     let status = response.status();
+    let is_passing =
+        [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&status);
     let defaults = [
         (true, header::CACHE_CONTROL, "no-store"),
         (true, header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         // What an agent wrote must not run as a page of the console's origin.
         (true, header::CONTENT_SECURITY_POLICY, "default-src 'none'; sandbox"),
         (status == StatusCode::UNAUTHORIZED, header::WWW_AUTHENTICATE, "Bearer"),
-        (status == StatusCode::TOO_MANY_REQUESTS, header::RETRY_AFTER, "1"),
+        (is_passing, header::RETRY_AFTER, "1"),
     ];
     for (_, name, value) in defaults.into_iter().filter(|default| default.0) {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));

@@ -26,7 +26,7 @@ use super::chunks;
 use crate::api::Named;
 use crate::app::{App, blocking};
 use crate::auth::Client;
-use crate::failure::Answer;
+use crate::failure::{Answer, Failure};
 use crate::tokens::Scope;
 
 /// Each takes tens of megabytes, for its compression.
@@ -114,6 +114,7 @@ pub(super) async fn export(
     params(Naming), request_body(content_type = "application/octet-stream"),
     responses((status = 201, body = Landed)))]
 pub(super) async fn import(
+    State(app): State<App>,
     client: Client,
     Query(Naming { name }): Query<Naming>,
     body: Body,
@@ -125,7 +126,14 @@ pub(super) async fn import(
     let installed = tokio::spawn(blocking(move || {
         let no_passphrase = || Err(Error::input("a server opens no bundle that has a passphrase"));
         let _permit = permit;
-        home.import(theirs, &how, no_passphrase, |_, _| ())
+        // A computer that comes back takes the place of what it left.
+        let named = app.node.as_ref().zip(how.name.as_ref());
+        let _former = named
+            .map(|(node, name)| node.borrow(&home, name))
+            .transpose()
+            .map_err(Failure::unavailable)?;
+        let imported = home.import(theirs, &how, no_passphrase, |_, _| ())?;
+        app.enrol(&imported.computer).map(|()| imported)
     }));
     let mut body = body.into_data_stream();
     while let Some(Ok(chunk)) = body.next().await

@@ -40,8 +40,11 @@ pub(super) async fn create(
     Json(newborn): Json<Newborn>,
 ) -> Answer<(StatusCode, Json<Value>)> {
     let (home, tenant) = (client.home(Scope::Manage)?.clone(), client.tenant());
-    let computer =
-        blocking(move || home.admit(&tenant, newborn, &app.config.operator.host)).await?;
+    let admit = move || {
+        let computer = home.admit(&tenant, newborn, &app.config.operator.host)?;
+        app.enrol(&computer).map(|()| computer)
+    };
+    let computer = blocking(admit).await?;
     Ok((StatusCode::CREATED, Json(json!({"name": computer.name()}))))
 }
 

@@ -4,6 +4,7 @@ mod bundles;
 pub(crate) mod changes;
 mod mirror;
 mod secrets;
+mod vaults;
 
 use arc_owner::Computer;
 use arc_owner::hosting::Tenant;
@@ -37,6 +38,8 @@ pub(crate) fn routes() -> OpenApiRouter<App> {
         .routes(routes!(secrets::set_own, secrets::remove_own))
         .routes(routes!(secrets::list_shared))
         .routes(routes!(secrets::set_shared, secrets::remove_shared))
+        .routes(routes!(vaults::challenge))
+        .routes(routes!(vaults::close))
         .routes(routes!(bundles::packing))
         .routes(routes!(bundles::seal))
         .routes(routes!(bundles::export))

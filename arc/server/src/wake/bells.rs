@@ -20,7 +20,6 @@ use tokio::task::JoinSet;
 
 use super::tend::tend;
 use crate::app::App;
-use crate::tokens;
 use crate::watcher::readiness;
 
 /// How long keepers that do not answer may hold up the count of what is awake.
@@ -55,7 +54,7 @@ impl Bells {
     pub(super) fn new(home: &Home, stirred: mpsc::UnboundedReceiver<PathBuf>) -> Result<Self> {
         let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
         let inotify = inotify.cannot("watch", home.path().display())?;
-        add_watch(&inotify, &home.path().join("owners"), ARRIVALS)?;
+        add_watch(&inotify, &home.owners(), ARRIVALS)?;
         Ok(Self { inotify, homes: HashMap::new(), stirred })
     }
 
@@ -70,7 +69,7 @@ impl Bells {
 
     /// The same for the homes that are new, or for all.
     fn sweep(&mut self, app: &App, again: bool) -> Vec<PathBuf> {
-        let mut homes = tokens::homes(&app.config.home);
+        let mut homes = app.config.home.homes();
         homes.retain(|home| again || self.homes.values().all(|known| known != home.path()));
         let found = homes.iter().map(|home| self.hang_in(home).inspect_err(app.config.warn));
         found.flatten().flatten().collect()

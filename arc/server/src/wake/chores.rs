@@ -76,7 +76,10 @@ impl Chore {
             (Self::Discard(sessions), ..) => sessions.iter().try_for_each(discard),
             (Self::Displace(session, Rank::Spare), ..) => discard(&session),
             (Self::Displace(session, rank), ..) => displace(app, computer, &session, rank),
-            (Self::Tell, _, Some(url)) => notify::tell(computer.store(), url, &operator.uplink),
+            (Self::Tell, _, Some(url)) => {
+                computer.home().tether().map(|it| it.commit(computer.store())).transpose()?;
+                notify::tell(computer.store(), url, &operator.uplink)
+            }
             (Self::Warm | Self::Listen(_) | Self::Tell, ..) => Ok(()),
         }
     }

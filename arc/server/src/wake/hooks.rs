@@ -17,12 +17,9 @@ use utoipa::ToSchema;
 
 use crate::app::App;
 use crate::failure::{Answer, Failure};
-use crate::tokens;
 
 /// How many seconds a signature's time may be from the server's.
 const TOLERANCE: u64 = 300;
-/// What a URL calls the server's own home.
-const OWN: &str = "home";
 
 /// A webhook that has become a message.
 #[derive(Serialize, ToSchema)]
@@ -33,7 +30,7 @@ pub(super) struct Received {
 
 /// Where the webhook `id` of `computer` is posted to, on the server of `home`.
 pub fn hook_path(home: &Home, computer: &Computer, id: &str) -> String {
-    format!("/v1/hooks/{}/{}/{id}", label(home, computer.home()), computer.name())
+    format!("/v1/hooks/{}/{}/{id}", home.label_of(computer.home().path()), computer.name())
 }
 
 /// Receive a webhook
@@ -76,15 +73,8 @@ pub(super) async fn receive_webhook(
     Ok((StatusCode::ACCEPTED, Json(Received { message: message.id })))
 }
 
-fn label(own: &Home, home: &Home) -> String {
-    let name = home.path().file_name().filter(|_| home.path() != own.path());
-    name.map_or(OWN.into(), |name| name.to_string_lossy().into())
-}
-
 fn find(app: &App, home: &str, name: &str, id: &str) -> Option<(Computer, Trigger)> {
-    let own = &app.config.home;
-    let home = tokens::homes(own).into_iter().find(|one| label(own, one) == home)?;
-    let computer = home.find(name).ok()??;
+    let computer = app.config.home.labelled(home).ok()?.find(name).ok()??;
     let trigger = computer.triggers().ok()?.into_iter().find(|trigger| trigger.id == id)?;
     Some((computer, trigger))
 }

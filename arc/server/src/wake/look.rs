@@ -62,6 +62,12 @@ pub(super) fn look(folder: &Path, notifies: bool) -> Result<Option<(Computer, Lo
     Ok(Some((computer, look)))
 }
 
+/// When the computer in `folder` next needs a server, if nobody asks for it.
+pub(crate) fn due(folder: &Path, notifies: bool) -> Result<Option<Time>> {
+    let look = look(folder, notifies)?.map(|(_, look)| look).unwrap_or_default();
+    Ok(if look.chores.is_empty() { look.next } else { Some(ambient::now()) })
+}
+
 /// Whether waking a session that is down starts anything.
 fn can_wake(computer: &Computer, session: &str) -> bool {
     computer.settings().has_agent() || Memory::of(computer.store(), session).stamp().is_some()

@@ -25,6 +25,7 @@ use tokio::time::timeout;
 use self::bells::Bells;
 pub(crate) use self::bells::watch;
 pub use self::hooks::hook_path;
+pub(crate) use self::look::due;
 use self::room::{Rank, Room, Ticket};
 pub(crate) use self::routes::routes;
 use crate::app::{App, Config, blocking};
@@ -129,6 +130,7 @@ pub(crate) async fn admit<T: Send + 'static>(
     session: &str,
     start: impl FnOnce(&Operator, &Computer, &str) -> Result<T> + Send + 'static,
 ) -> Answer<T> {
+    check_runs(app)?;
     let (scheduler, waking) = (&app.scheduler, &app.config.waking);
     let mut ticket = scheduler.enter(computer, session, waking.max_queue)?;
     let seated = timeout(waking.queue_timeout, ticket.seated()).await;
@@ -153,6 +155,7 @@ pub(crate) async fn send(
     letter: Letter,
     resumes: bool,
 ) -> Answer<Message> {
+    check_runs(app)?;
     let ticket = app.scheduler.enter(computer, &letter.session, app.config.waking.max_queue)?;
     let (app, computer) = (app.clone(), computer.clone());
     Ok(blocking(move || post(&app.config.operator, &computer, letter, ticket, resumes)).await?)
@@ -183,6 +186,13 @@ async fn connect(
     let adopted =
         stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
     Ok(adopted.cannot("reach the port", port.guest)?)
+}
+
+fn check_runs(app: &App) -> Result<()> {
+    if app.node.as_ref().is_some_and(|node| node.is_front()) {
+        return Err(Error::new(ErrorKind::Busy, "a front starts no sandbox").fix("try again"));
+    }
+    Ok(())
 }
 
 /// If the session has no seat yet, the look that follows the ticket's return keeps its place.

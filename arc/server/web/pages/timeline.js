@@ -13,7 +13,7 @@ const KINDS = {
   "All actions": "",
   Files: "file.read,file.write,file.delete,file.rename",
   "Network and tools": "net.request,tool.call",
-  Grants: "grant.issue,grant.revoke,mount.add,mount.remove,browser.pair,browser.unpair",
+  Grants: "grant.issue,grant.revoke,mount.add,mount.remove,browser.pair,browser.unpair,vault",
   Approvals: "approval.request,grant.request,request.approve,request.deny",
   Messages: "message.arrive,message.deliver,message.reply,message.fail",
   Runs: "run.start,run.end",

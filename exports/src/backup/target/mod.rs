@@ -1,14 +1,12 @@
 //! A place for whole objects, each at `FOLDER/NAME`.
 
 mod folder;
-mod http;
-mod s3;
 
 use std::fmt;
 use std::path::Path;
 
 use crate::error::{Error, Result};
-pub use s3::S3;
+use crate::s3::{self, S3};
 
 /// The most objects in one folder.
 const MAX_OBJECTS: usize = 1 << 20;
@@ -51,7 +49,8 @@ impl Target {
         let bytes = match &self.kind {
             Kind::Folder => folder::get(&self.file(path), most + 1)?,
             Kind::Bucket(bucket) => {
-                bucket.get(path, most + 1).map_err(|cause| self.fault(cause))?
+                let got = bucket.get(path, most + 1).map_err(|cause| self.fault(cause))?;
+                got.map(|(bytes, _)| bytes)
             }
         };
         if bytes.as_ref().is_some_and(|bytes| bytes.len() > most) {
@@ -76,7 +75,8 @@ impl Target {
         match &self.kind {
             Kind::Folder => folder::list(&self.file(folder), &mut each)?,
             Kind::Bucket(bucket) => {
-                bucket.list(folder, &mut each).map_err(|cause| self.fault(cause))?
+                let each = &mut |name: &str, length, _: &str| each(name, length);
+                bucket.list(&format!("{folder}/"), each).map_err(|cause| self.fault(cause))?
             }
         }
         if count > MAX_OBJECTS {

@@ -1,5 +1,6 @@
 //! An owner on one machine, whose computers are on a server that is somebody else's.
 
+mod attestation;
 mod commands;
 mod guard;
 mod moves;

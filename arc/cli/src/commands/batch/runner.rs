@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use arc_aos::client::{Connection, Controls};
+use arc_aos::client::Controls;
 use arc_aos::control::{Ending, Job, Machine};
 use arc_aos::{Context as _, Error, Result, ambient};
 use arc_guest::protocol::Stream;
@@ -87,7 +87,7 @@ impl<'a> Runner<'a> {
         let mut job = Job { id: id.clone(), ..self.job.clone() };
         job.env.extend(variables.iter().map(|(name, value)| (name.into(), value.into())));
         let machine = Machine { session: session.into(), ..self.machine.clone() };
-        let connection = Connection::open(self.computer.store(), launcher)?;
+        let connection = self.computer.connect(launcher)?;
         let attached = connection.run(machine, job, &[], &mut User)?;
         let (log_offset, controls) = (attached.joined().log_offset, attached.controls());
         let (mut stdin, mut unsaved) = (controls.input(), Ok(()));

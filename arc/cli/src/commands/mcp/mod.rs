@@ -5,7 +5,6 @@ mod run;
 
 use std::sync::Arc;
 
-use arc_aos::client::Connection;
 use arc_aos::{Context as _, Error, Result};
 use arc_owner::Computer;
 use rmcp::model::{
@@ -51,7 +50,7 @@ struct Waiting(mpsc::UnboundedReceiver<Box<dyn Fn() + Send>>);
 pub(crate) fn serve(context: Context, args: world::Mcp) -> Result<()> {
     let computer = context.computer(args.name.as_deref())?;
     let machine = context.machine(&computer, &args.session)?;
-    let mut connection = Connection::open(computer.store(), keeper::launcher)?;
+    let mut connection = computer.connect(keeper::launcher)?;
     let number = connection.visit(machine, &mut User)?;
     let server = Server {
         visit: Arc::new(Visit { context, computer, session: args.session, number }),

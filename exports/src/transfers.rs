@@ -9,27 +9,27 @@ use crate::error::{At, Result};
 /// room under 128 MiB for a full cache.
 const AT_ONCE: usize = 2;
 
-pub(super) struct Transfers<'scope, 'env, T> {
+pub(crate) struct Transfers<'scope, 'env, T> {
     scope: &'scope Scope<'scope, 'env>,
     running: VecDeque<ScopedJoinHandle<'scope, Result<T>>>,
 }
 
 impl<'scope, 'env, T: Send + 'scope> Transfers<'scope, 'env, T> {
-    pub(super) fn new(scope: &'scope Scope<'scope, 'env>) -> Self {
+    pub(crate) fn new(scope: &'scope Scope<'scope, 'env>) -> Self {
         Self { scope, running: VecDeque::new() }
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.running.len() >= AT_ONCE
     }
 
-    pub(super) fn start(&mut self, job: impl FnOnce() -> Result<T> + Send + 'scope) -> Result<()> {
+    pub(crate) fn start(&mut self, job: impl FnOnce() -> Result<T> + Send + 'scope) -> Result<()> {
         self.running.push_back(Builder::new().spawn_scoped(self.scope, job).at("a new thread")?);
         Ok(())
     }
 
     /// Waits for the oldest job, if there is one.
-    pub(super) fn oldest(&mut self) -> Result<Option<T>> {
+    pub(crate) fn oldest(&mut self) -> Result<Option<T>> {
         let join = |job: ScopedJoinHandle<'scope, _>| {
             job.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         };
@@ -37,7 +37,7 @@ impl<'scope, 'env, T: Send + 'scope> Transfers<'scope, 'env, T> {
     }
 
     /// Starts as many of `jobs` as there is room for, and waits for the oldest.
-    pub(super) fn next_of(
+    pub(crate) fn next_of(
         &mut self,
         jobs: &mut impl Iterator<Item: FnOnce() -> Result<T> + Send + 'scope>,
     ) -> Result<Option<T>> {

@@ -1,6 +1,9 @@
 //! Objects in an S3 bucket. Every request has a deadline, and each error is a sentence.
 
+mod http;
+
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,10 +13,13 @@ use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential}
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::signer::Url;
-use object_store::{BackoffConfig, ObjectStore, ObjectStoreExt, RetryConfig};
+use object_store::{
+    BackoffConfig, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+};
+use tokio::runtime::{Builder, Runtime};
 use zeroize::Zeroizing;
 
-use super::http::Transport;
+use self::http::Transport;
 use crate::error::{Error, Result};
 use crate::tree::at_most;
 
@@ -40,7 +46,7 @@ pub struct S3 {
     pub patience: Option<Duration>,
 }
 
-pub(super) struct Bucket {
+pub(crate) struct Bucket {
     store: AmazonS3,
     prefix: Path,
     patience: Duration,
@@ -97,7 +103,7 @@ impl S3 {
 
 impl Bucket {
     /// `place` is `BUCKET` or `BUCKET/PREFIX`.
-    pub(super) fn new(place: &str, s3: S3) -> Result<Self> {
+    pub(crate) fn new(place: &str, s3: S3) -> Result<Self> {
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
         let (region, endpoint) = (s3.region(), s3.endpoint());
         let prefix =
@@ -110,7 +116,7 @@ impl Bucket {
         };
         let transport =
             match endpoint.parse().ok().filter(is_plain).as_ref().and_then(Uri::scheme_str) {
-                Some("http") => Transport::plain(),
+                Some("http") => Transport::default(),
                 Some("https") => Transport::tls(s3.roots.as_deref())?,
                 _ => return Err(invalid("the S3 endpoint is not an http or https URL")),
             };
@@ -138,19 +144,48 @@ impl Bucket {
         })
     }
 
-    pub(super) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), String> {
+    pub(crate) fn put(&self, path: &str, bytes: Vec<u8>) -> Result<(), String> {
         let (path, length) = (self.path(path), bytes.len());
         run(self.within(length, self.store.put(&path, bytes.into())))?.map(drop).map_err(cause)
     }
 
-    /// At most the first `most` bytes.
-    pub(super) fn get(&self, path: &str, most: usize) -> Result<Option<Vec<u8>>, String> {
+    /// Writes only if the object's tag is `expected`, or with none, if there is no object. Returns
+    /// the new tag, or nothing if that was not so.
+    pub(crate) fn swap(
+        &self,
+        path: &str,
+        bytes: Vec<u8>,
+        expected: Option<&str>,
+    ) -> Result<Option<String>, String> {
+        use object_store::Error::{AlreadyExists, NotFound, Precondition};
+        let mode = expected.map_or(PutMode::Create, |tag| {
+            PutMode::Update(UpdateVersion { e_tag: Some(format!("\"{tag}\"")), version: None })
+        });
+        let (path, length) = (self.path(path), bytes.len());
+        match run(self.within(length, self.store.put_opts(&path, bytes.into(), mode.into())))? {
+            Ok(put) => Ok(Some(tag(put.e_tag.as_deref()).into())),
+            Err(AlreadyExists { .. } | NotFound { .. } | Precondition { .. }) => Ok(None),
+            Err(error) => Err(cause(error)),
+        }
+    }
+
+    /// The tag of an object, which changes with its bytes.
+    pub(crate) fn tag(&self, path: &str) -> Result<Option<String>, String> {
+        match run(self.within(0, self.store.head(&self.path(path))))? {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            found => Ok(Some(tag(found.map_err(cause)?.e_tag.as_deref()).into())),
+        }
+    }
+
+    /// At most the first `most` bytes, and the tag.
+    pub(crate) fn get(&self, path: &str, most: usize) -> Result<Option<(Vec<u8>, String)>, String> {
         run(async {
             let reply = match self.within(0, self.store.get(&self.path(path))).await? {
                 Err(object_store::Error::NotFound { .. }) => return Ok(None),
                 reply => reply.map_err(cause)?,
             };
             let length = at_most(reply.meta.size, most);
+            let tag = tag(reply.meta.e_tag.as_deref()).to_owned();
             let (mut bytes, mut blocks) = (Vec::with_capacity(length), reply.into_stream());
             let read = async {
                 while bytes.len() < length
@@ -159,35 +194,38 @@ impl Bucket {
                     let block = block.map_err(cause)?;
                     bytes.extend_from_slice(&block[..block.len().min(length - bytes.len())]);
                 }
-                Ok(Some(bytes))
+                Ok(Some((bytes, tag)))
             };
             self.within(length, read).await?
         })
     }
 
-    /// Goes on while `visit` returns true.
-    pub(super) fn list(
+    /// Gives `visit` the rest of the name, the length and the tag of each object whose path has this
+    /// `start`, in order, while it returns true.
+    pub(crate) fn list(
         &self,
-        folder: &str,
-        visit: &mut dyn FnMut(&str, u64) -> bool,
+        start: &str,
+        visit: &mut dyn FnMut(&str, u64, &str) -> bool,
     ) -> Result<(), String> {
-        let (prefix, mut page_token) = (format!("{}/", self.path(folder)), None);
+        let (folder, begun) = start.rsplit_once('/').unwrap_or_default();
+        let (prefix, mut page_token) = (format!("{}/{begun}", self.path(folder)), None);
         for _ in 0..MAX_PAGES {
             let options = PaginatedListOptions { page_token, ..<_>::default() };
             let page = run(self.within(0, self.store.list_paginated(Some(&prefix), options)))?
                 .map_err(cause)?;
             let mut names = page.result.objects.iter().filter_map(|object| {
-                Some((object.location.as_ref().strip_prefix(&prefix)?, object.size))
+                let name = object.location.as_ref().strip_prefix(&prefix)?;
+                Some((name, object.size, tag(object.e_tag.as_deref())))
             });
             page_token = page.page_token;
-            if !names.all(|(name, length)| visit(name, length)) || page_token.is_none() {
+            if !names.all(|(name, length, tag)| visit(name, length, tag)) || page_token.is_none() {
                 return Ok(());
             }
         }
         Err("its list of objects does not end".into())
     }
 
-    pub(super) fn remove(&self, mut paths: impl Iterator<Item = String>) -> Result<(), String> {
+    pub(crate) fn remove(&self, mut paths: impl Iterator<Item = String>) -> Result<(), String> {
         loop {
             let some: Vec<_> = paths.by_ref().take(200).map(|path| Ok(self.path(&path))).collect();
             if some.is_empty() {
@@ -212,12 +250,15 @@ impl Bucket {
 }
 
 fn run<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(|error| error.to_string())?;
-    let result = runtime.block_on(work);
-    // A name lookup that hangs must not outlast the deadline.
-    runtime.shutdown_background();
-    result
+    /// It has no thread. Whichever caller is waiting drives every connection.
+    static RUNTIME: LazyLock<std::io::Result<Runtime>> =
+        LazyLock::new(|| Builder::new_current_thread().enable_all().build());
+    RUNTIME.as_ref().map_err(ToString::to_string)?.block_on(work)
+}
+
+/// Some stores quote a tag in a header and not in a list.
+fn tag(quoted: Option<&str>) -> &str {
+    quoted.unwrap_or_default().trim_matches('"')
 }
 
 /// The innermost error, or an S3 reply's code and message, made safe for a terminal.
