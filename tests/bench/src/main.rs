@@ -27,6 +27,11 @@ use tempfile::TempDir;
 
 use self::report::Report;
 
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
+/// Each peer or tool, with the Debian package that has it.
+const PACKAGES: &str = "bwrap:bubblewrap bindfs:bindfs fuse-overlayfs:fuse-overlayfs jq:jq git:git \
+    curl:curl sqlite3:sqlite3 /usr/bin/time:time /usr/share/go/src:golang-src";
+
 type Benchmark = fn(&Lab);
 
 const BENCHMARKS: [(&str, Benchmark); 11] = [
@@ -59,6 +64,7 @@ fn main() {
     }
     let names = BENCHMARKS.map(|(name, _)| name);
     assert!(chosen.iter().all(|name| names.contains(&name.as_str())), "choose from {names:?}");
+    set_up(&format!(". tests/packages.sh && need {PACKAGES}"));
     let other = std::env::var_os("ARC_BENCH_BINARY").map(|it| std::fs::canonicalize(it).unwrap());
     if other.is_none() {
         let build = ["build", "--release", "--bin", "arc", "--bin", "arc-bench"];
@@ -83,11 +89,13 @@ fn main() {
 
 /// Installs `packages` from conda-forge as the set `name`, and returns the folder of their programs.
 fn install(name: &str, packages: &str) -> PathBuf {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let script = format!(". tests/conda.sh && conda_tools {name} {packages}");
-    let installed = Command::new("bash").args(["-c", &script]).current_dir(&root).status();
-    assert!(installed.unwrap().success(), "cannot install {packages}");
-    root.join("target/tools").join(name).join("bin")
+    set_up(&format!(". tests/conda.sh && conda_tools {name} {packages}"));
+    Path::new(ROOT).join("target/tools").join(name).join("bin")
+}
+
+fn set_up(script: &str) {
+    let done = Command::new("bash").args(["-c", script]).current_dir(ROOT).status();
+    assert!(done.unwrap().success(), "{script} failed");
 }
 
 impl Lab<'_> {

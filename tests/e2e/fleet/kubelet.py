@@ -52,7 +52,11 @@ class Pod:
         (self.folder / "address").write_text(self.address)
         for volume in self.spec["volumes"]:
             self.fill(volume)
-        ask("POST", f"pods/{self.name}/binding", {"metadata": {"name": self.name}, "target": {"name": "here"}})
+        ask(
+            "POST",
+            f"pods/{self.name}/binding",
+            {"metadata": {"name": self.name}, "target": {"name": "here"}},
+        )
         self.process, self.is_told, self.has_ended = self.start(), False, False
         self.report({"phase": "Running", "podIP": self.address})
 
@@ -68,7 +72,9 @@ class Pod:
 
     def start(self) -> subprocess.Popen[bytes]:
         (container,) = self.spec["containers"]
-        places = {it["mountPath"]: str(self.folder / it["name"]) for it in container["volumeMounts"]}
+        places = {
+            it["mountPath"]: str(self.folder / it["name"]) for it in container["volumeMounts"]
+        }
         del places["/tmp"]
 
         def local(text: str) -> str:
@@ -82,7 +88,9 @@ class Pod:
             account = f"serviceaccounts/{self.spec['serviceAccountName']}/token"
             token = ask("POST", account, {"spec": {}})["status"]["token"]
             own = self.folder / "kubeconfig"
-            own.write_text(json.dumps(CONFIG | {"users": [{"name": "test", "user": {"token": token}}]}))
+            own.write_text(
+                json.dumps(CONFIG | {"users": [{"name": "test", "user": {"token": token}}]})
+            )
             env["KUBECONFIG"] = str(own)
         starts = self.folder / "starts"
         starts.write_text(str(int(starts.read_text()) + 1 if starts.exists() else 1))
@@ -116,7 +124,9 @@ class Pod:
         elif not self.has_ended:
             self.has_ended = True
             self.kill()
-            self.report({"phase": "Failed" if code else "Succeeded", "message": f"its status was {code}"})
+            self.report(
+                {"phase": "Failed" if code else "Succeeded", "message": f"its status was {code}"}
+            )
         elif is_deleted:
             ask("DELETE", f"pods/{self.name}", {"gracePeriodSeconds": 0})
 
