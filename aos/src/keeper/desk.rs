@@ -23,14 +23,14 @@ pub(super) struct Desk<'a> {
     session: &'a Session,
     name: &'a str,
     mailbox: Mailbox,
-    _alone: MutexGuard<'a, ()>,
+    calm: MutexGuard<'a, Option<u64>>,
 }
 
 impl<'a> Desk<'a> {
     /// Whoever needs the session's own lock too takes that first.
     pub(super) async fn open(keeper: &'a Arc<Keeper>, session: &'a Session, name: &'a str) -> Self {
-        let (mailbox, _alone) = (Mailbox::of(&keeper.store, name), session.mail.lock().await);
-        Self { keeper, session, name, mailbox, _alone }
+        let (mailbox, calm) = (Mailbox::of(&keeper.store, name), session.mail.lock().await);
+        Self { keeper, session, name, mailbox, calm }
     }
 
     /// Stores a message durably, or finds the one that has its key.
@@ -93,11 +93,15 @@ impl<'a> Desk<'a> {
         Ok(self.mailbox.head()?.filter(|head| self.is_held(head)))
     }
 
-    /// The message to deliver next, unless one is in hand.
-    pub(super) async fn next(&self) -> Result<Option<Record>> {
+    /// The message to deliver next, unless one is in hand, or a fleet's store would fail the agent.
+    pub(super) async fn next(&mut self) -> Result<Option<Record>> {
+        if self.keeper.monitor.calm().is_none() {
+            return Ok(None);
+        }
         while let Some(head) = self.mailbox.head()?.filter(|head| !self.is_held(head)) {
             let crashes = head.message.attempts.saturating_sub(head.returns);
             if crashes < MAX_CRASHES {
+                *self.calm = self.keeper.monitor.calm();
                 return Ok(Some(head));
             }
             self.fail(head, format!("{crashes} of its deliveries ended in a crash")).await?;
@@ -133,6 +137,9 @@ impl<'a> Desk<'a> {
             let (outcome, reason) = (Outcome::Failed, Some(cause.into()));
             self.keeper.monitor.record(Entry { outcome, reason, ..entry })?;
         }
+        let calm = self.keeper.monitor.calm();
+        let is_fault =
+            is_fault && calm.is_some() && self.calm.is_none_or(|then| Some(then) == calm);
         let reason = if said.is_empty() { cause.into() } else { format!("{cause}: {said}") };
         if is_fault && record.faults + 1 >= MAX_FAULTS {
             return self.fail(record, reason).await;

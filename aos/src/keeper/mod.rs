@@ -12,6 +12,7 @@ mod job;
 mod memory;
 pub(crate) mod net;
 mod port;
+mod renewal;
 mod run;
 mod sandbox;
 mod session;
@@ -50,8 +51,6 @@ use crate::{Context, Error, Result, Store, ambient, bell};
 const SEAL_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the wait for an expiry looks at the clock, which may have been set or suspended.
 const CLOCK_CHECK: Duration = Duration::from_secs(10);
-/// How often a keeper on a node asks whether that still has its computer.
-const RENEWAL: Duration = Duration::from_millis(500);
 /// How long runs have to end when the keeper itself is told to.
 const QUIT_GRACE: Duration = Duration::from_secs(2);
 
@@ -141,8 +140,8 @@ impl Keeper {
         tokio::spawn(self.clone().seal_in_batches());
         tokio::spawn(self.clone().end_expired_grants());
         tokio::spawn(self.clone().visit_witnesses());
-        if self.monitor.is_tethered() {
-            tokio::spawn(self.clone().renew_hold());
+        if let Some(mooring) = self.monitor.mooring.clone() {
+            tokio::spawn(self.clone().renew_hold(mooring));
         }
         let mut clients = JoinSet::new();
         loop {
@@ -243,13 +242,6 @@ impl Keeper {
                 .blocking(|keeper| keeper.monitor.catch_up(false).and(keeper.monitor.seal()))
                 .await;
             self.indexer.lock().offer(self.monitor.read(State::size), self.monitor.is_tidy());
-        }
-    }
-
-    async fn renew_hold(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(RENEWAL).await;
-            self.blocking(|keeper| keeper.monitor.renew()).await;
         }
     }
 

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Instant;
 
 use arc_spec::{
     Action, Cost, Denial, Digest, Entry, GrantId, Meter, Outcome, Request, SourceKind, State,
@@ -11,6 +10,7 @@ use arc_spec::{
 };
 use tokio::sync::{Notify, watch};
 
+use super::Mooring;
 use super::tally::Tally;
 use crate::log::Writer;
 use crate::{Result, ambient};
@@ -28,8 +28,7 @@ pub(super) struct Books {
     stirred: Arc<Notify>,
     /// Told whenever what was allowed may have stopped being so, or the owner has answered.
     pub narrowed: watch::Sender<()>,
-    /// On a node of a fleet, when another node may take the computer.
-    pub held_until: Option<Instant>,
+    pub mooring: Option<Arc<Mooring>>,
 }
 
 /// What an action will cost.
@@ -61,7 +60,7 @@ impl Books {
             tally: Tally::default(),
             stirred,
             narrowed: watch::Sender::new(()),
-            held_until: None,
+            mooring: None,
         }
     }
 
@@ -103,6 +102,7 @@ impl Books {
     /// Finds a grant for the action that `entry` describes, charges or reserves its price, and
     /// records it. Or records the refusal.
     pub(super) fn admit(&mut self, mut entry: Entry, price: Price) -> Result<(u64, GrantId), Stop> {
+        self.check_held()?;
         let now = self.now();
         let grant = self.decide(&entry, price.least, now).map_err(|denial| {
             self.refuse(entry.clone(), denial);
@@ -142,9 +142,7 @@ impl Books {
     pub(super) fn extend(&mut self, began: u64, meter: Meter, bytes: u64) -> Result<(), Stop> {
         let now = self.now();
         self.pay_owed(now).map_err(|_| Stop::Unrecorded)?;
-        if self.held_until.is_some_and(|until| until < Instant::now()) {
-            return Err(Stop::Unrecorded);
-        }
+        self.check_held()?;
         let allowed = self.allowed.get(&began).ok_or(Stop::Denied(Denial::NotGranted))?;
         let allowed = allowed.combine(Cost::of(meter, bytes), u64::max);
         let decide = |state: &State| {
@@ -236,6 +234,12 @@ impl Books {
 
     pub(super) fn is_untidy(&self) -> bool {
         self.log.is_dirty() || !self.owed.is_empty() || !self.tally.is_empty()
+    }
+
+    /// Once another node may have the computer, this log may be of no account, and a revocation unseen.
+    fn check_held(&self) -> Result<(), Stop> {
+        let adrift = self.mooring.as_ref().and_then(|mooring| mooring.adrift());
+        adrift.map_or(Ok(()), |_| Err(Stop::Unrecorded))
     }
 
     fn stir(&self) {

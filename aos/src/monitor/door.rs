@@ -266,7 +266,7 @@ impl Gate for Door {
             let mounted = state.held(grant).and_then(|held| state.mount_of(held));
             mounted.is_some_and(|mounted| mounted.mount.kind() == SourceKind::Host)
         };
-        if self.monitor.is_tethered()
+        if self.monitor.mooring.is_some()
             && self.monitor.read(is_on_host)
             && let Err(error) = self.monitor.commit()
         {

@@ -6,6 +6,7 @@ mod calls;
 mod descent;
 mod door;
 mod egress;
+mod mooring;
 mod sites;
 mod tally;
 
@@ -19,15 +20,15 @@ use self::books::Books;
 pub(crate) use self::books::{Price, Stop};
 pub(crate) use self::door::{Door, reach_in_world};
 pub(crate) use self::egress::Choice;
+pub(crate) use self::mooring::Mooring;
 use crate::log::Writer;
-use crate::tether::Tether;
 use crate::{Context, Error, Result, Store, ambient};
 
 pub(crate) struct Monitor {
     store: Store,
     did: Did,
     /// Only on a node of a fleet.
-    tether: Option<Tether>,
+    pub mooring: Option<Arc<Mooring>>,
     books: Mutex<Books>,
     /// Keeps seals in order, without holding up actions while the disk syncs.
     sealing: Mutex<()>,
@@ -45,15 +46,15 @@ impl Monitor {
         let loose_ends = log.state().loose_ends("the keeper died");
         let (did, stirred) = (log.state().identity().did.clone(), Arc::new(Notify::new()));
         let mut books = Books::new(log, stirred.clone());
-        let tether = Tether::of(store.home());
-        books.held_until = tether.as_ref().map(|tether| tether.check(store)).transpose()?;
+        let mooring = Mooring::of(store)?.map(Arc::new);
+        books.mooring.clone_from(&mooring);
         for entry in loose_ends {
             books.record(entry, ambient::now())?;
         }
         Ok(Arc::new(Self {
             store: store.clone(),
             did,
-            tether,
+            mooring,
             books: Mutex::new(books),
             sealing: Mutex::new(()),
             durable: tokio::sync::Mutex::new(0),
@@ -142,28 +143,18 @@ impl Monitor {
     /// may what it records reach beyond the computer.
     pub(crate) async fn secure(&self, seq: u64) -> Result<()> {
         self.durable(seq).await?;
-        let Some(tether) = self.tether.clone() else { return Ok(()) };
-        let store = self.store.clone();
-        tokio::task::spawn_blocking(move || tether.commit(&store)).await.map_err(Error::failed)?
+        let Some(mooring) = self.mooring.clone() else { return Ok(()) };
+        tokio::task::spawn_blocking(move || mooring.commit()).await.map_err(Error::failed)?
     }
 
-    /// Whether it is on a node of a fleet, and so must [`Self::renew`].
-    pub(crate) fn is_tethered(&self) -> bool {
-        self.tether.is_some()
-    }
-
-    /// Asks whether this node still has the computer. Once it may not, whatever is in flight is cut
-    /// off. It blocks.
-    pub(crate) fn renew(&self) {
-        match self.tether.as_ref().map(|tether| tether.check(&self.store)) {
-            Some(Ok(until)) => self.books.lock().held_until = Some(until),
-            _ => self.narrow(),
-        }
+    /// A number that changes whenever a fleet's store fails the computer, and none while it does.
+    pub(crate) fn calm(&self) -> Option<u64> {
+        self.mooring.as_ref().map_or(Some(0), |mooring| mooring.calm())
     }
 
     /// Makes all entries so far survive the loss of this node, if it is one. It blocks.
     fn commit(&self) -> Result<()> {
-        self.tether.as_ref().map_or(Ok(()), |tether| tether.commit(&self.store))
+        self.mooring.as_ref().map_or(Ok(()), |mooring| mooring.commit())
     }
 
     /// Makes all entries so far survive a power cut too. It blocks.

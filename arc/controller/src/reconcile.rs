@@ -90,7 +90,7 @@ impl Look<'_> {
         self.status.did = head.shown().map(|shown| shown.did.to_string());
         self.status.generation = Some(head.generation);
         let is_running = found.as_ref().is_some_and(|pod| pod::phase(pod) == "Running");
-        if self.status.phase == Phase::Waking && is_running && head.holder.is_some() {
+        if self.status.phase == Phase::Waking && is_running && head.runner().is_some() {
             self.status.phase = Phase::Awake;
             self.tell(EventType::Normal, "Awake", &format!("the pod {name} has the computer"))
                 .await;

@@ -164,7 +164,8 @@ impl Bucket {
         let (path, length) = (self.path(path), bytes.len());
         match run(self.within(length, self.store.put_opts(&path, bytes.into(), mode.into())))? {
             Ok(put) => Ok(Some(tag(put.e_tag.as_deref()).into())),
-            Err(AlreadyExists { .. } | NotFound { .. } | Precondition { .. }) => Ok(None),
+            Err(AlreadyExists { .. } | Precondition { .. }) => Ok(None),
+            Err(NotFound { .. }) if expected.is_some() => Ok(None),
             Err(error) => Err(cause(error)),
         }
     }

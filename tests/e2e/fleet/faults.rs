@@ -54,6 +54,7 @@ fn home_file(node: &Node, name: &str) -> std::path::PathBuf {
 #[test]
 fn a_store_without_conditional_writes_is_refused_at_start() {
     let Some(mut fleet) = Fleet::new() else { return };
+    Done::of(&mut fleet.serve("", "two", "--store s3://mistyped")).fails(1, "NoSuchBucket");
     let careless = Upstream::new(|seen, out| match seen.line.split(' ').next() {
         Some("GET") => reply(out, 404, "", ""),
         Some("POST") => reply(out, 200, "", "<DeleteResult></DeleteResult>"),
@@ -120,4 +121,49 @@ fn a_node_that_loses_its_store_cuts_what_is_in_flight_and_says_so() {
     signal(fleet.store.child.id(), Signal::CONT);
     eventually("it goes on", || fleet.on(&one, "arc run c -- test -e cut").status == 0);
     fleet.verify(&one);
+}
+
+#[test]
+fn messages_wait_for_a_store_that_is_away_and_do_not_fail() {
+    let Some(mut fleet) = Fleet::new() else { return };
+    let (endpoint, is_full) = fillable(&fleet.endpoint);
+    fleet.endpoint = endpoint;
+    let one = fleet.node("one", "");
+    fleet.lab.write("folder/got", "");
+    let agent = "until test -e go; do sleep 0.1; done; echo >>tries; cat >>/world/f/got";
+    let set_up = format!(
+        r#"arc create c --on-message "sh -c '{agent}'"; arc mount c /f $PWD/folder --allow write
+        for text in a b c; do arc send c $text; done"#
+    );
+    fleet.on(&one, &set_up).ok();
+    is_full.store(true, SeqCst);
+    std::fs::write(home_file(&one, "go"), "").unwrap();
+    eventually("the node gives up", || fleet.call(&one, "GET /v1/health", None).0 == 503);
+    assert_eq!(std::fs::read_to_string(home_file(&one, "tries")).unwrap(), "\n");
+    is_full.store(false, SeqCst);
+    eventually("each is handled once", || fleet.lab.read("folder/got") == "abc");
+}
+
+#[test]
+fn a_keeper_whose_server_has_gone_reads_no_more_and_then_ends() {
+    let Some(fleet) = Fleet::new() else { return };
+    let mut one = fleet.node("one", "");
+    fleet.lab.write("folder/file", "");
+    let agent = "while :; do cat /world/f/file >seen || touch refused; sleep 0.2; done";
+    let set_up = format!(
+        "arc create c; arc mount c /v vault:v; arc vault open c v --unattested; arc mount c /f $PWD/folder
+        arc run c --detach -- sh -c '{agent}'"
+    );
+    fleet.on(&one, &set_up).ok();
+    let keeper = fleet.on(&one, "arc show c --json").json()["keeper_pid"].clone();
+    one.signal(Signal::TERM);
+    one.server.process.wait().unwrap();
+    let mut version = 0;
+    eventually("a read is refused", || {
+        version += 1;
+        fleet.lab.write("folder/file", version.to_string());
+        home_file(&one, "refused").exists()
+    });
+    let command = format!("/proc/{keeper}/cmdline");
+    eventually("the keeper ends", || std::fs::read(&command).unwrap_or_default().is_empty());
 }

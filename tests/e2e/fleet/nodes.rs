@@ -140,6 +140,11 @@ fn timers_and_webhooks_wake_a_computer_that_no_node_has() {
 fn a_computer_moves_in_and_out_and_no_lease_is_used_twice() {
     let Some(fleet) = Fleet::new() else { return };
     let (one, two) = (fleet.node("one", BRIEF), fleet.node("two", BRIEF));
+    let crate::server::Server { url, key, .. } = &two.server;
+    let early =
+        format!("arc create early; ARC_TOKEN={key} arc move early --to {url} --with-mounts");
+    fleet.lab.host(&early).fails(2, "leave --with-mounts out");
+    fleet.lab.run("early", "true").ok();
     fleet.on(&two, "arc create taken; arc host card >card").ok();
     fleet
         .lab
@@ -157,8 +162,6 @@ fn a_computer_moves_in_and_out_and_no_lease_is_used_twice() {
         .ok();
     two.lets_go();
     assert_eq!(fleet.on(&one, "arc run c -- true").status, 125);
-    one.lets_go();
-    let crate::server::Server { url, key, .. } = &two.server;
     fleet
         .lab
         .host(&format!(
@@ -176,7 +179,9 @@ fn a_home_joins_with_its_computers_and_then_only_its_server_changes_them() {
     let (lab, own) = (&fleet.lab, "--store s3://shelf/f --linger 1s");
     lab.host("arc create c; arc run c -- touch file; arc start c; arc host card").ok();
     Done::of(&mut fleet.serve("", "arc", own)).fails(5, "joins a fleet only at rest");
-    lab.arc("stop c").ok();
+    lab.host("arc stop c; arc mount c /v volume:v").ok();
+    Done::of(&mut fleet.serve("", "arc", own)).fails(2, "arc unmount c /v");
+    lab.arc("unmount c /v").ok();
     let one = fleet.node("arc", own);
     one.lets_go();
     lab.arc("run c -- true").fails(125, &format!("set ARC_HOST={}", one.server.url));
@@ -192,4 +197,25 @@ fn a_home_joins_with_its_computers_and_then_only_its_server_changes_them() {
     fleet.on(&two, "arc mount c /v volume:v").fails(2, "one node of the fleet alone");
     let (status, said) = fleet.call(&two, "POST /sandboxes", Some(json!({"templateID": "c"})));
     assert!(status == 400 && said.to_string().contains("does not serve E2B"), "{status} {said}");
+}
+
+#[test]
+fn a_reader_on_a_front_keeps_no_computer_from_the_node_that_runs_it() {
+    let Some(fleet) = Fleet::new() else { return };
+    let front = fleet.node("front", "--front");
+    fleet
+        .on(&front, "arc create c --on-message cat; arc trigger add c --at 1s --message timer")
+        .ok();
+    let crate::server::Server { url, key, .. } = &front.server;
+    let mut follow = fleet.lab.prepare(&format!("--host {url} log c --follow"));
+    let log = std::fs::File::create(fleet.lab.path("followed")).unwrap();
+    let mut follower = follow.env("ARC_TOKEN", key).stdout(log).spawn().unwrap();
+    let runner = fleet.node("runner", BRIEF);
+    eventually("the timer is answered", || fleet.lab.read("followed").contains("message.reply"));
+    follower.kill().and_then(|()| follower.wait()).unwrap();
+    runner.lets_go();
+    fleet.on(&front, "arc show c").ok();
+    assert!(!front.is_empty());
+    assert_eq!(fleet.on(&front, "arc send c text --wait").ok(), "text");
+    fleet.verify(&front);
 }

@@ -107,7 +107,7 @@ impl Call<'_> {
         if !self.session.is_awake(self.sandbox) {
             return Ok(None);
         }
-        let desk = Desk::open(self.keeper, self.session, self.sandbox.session()).await;
+        let mut desk = Desk::open(self.keeper, self.session, self.sandbox.session()).await;
         if is_new && let Some(record) = desk.in_hand()? {
             desk.answer(record, None).await?;
         }

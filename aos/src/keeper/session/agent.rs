@@ -137,7 +137,7 @@ impl Session {
         job: &Job,
     ) -> Result<Option<Duration>> {
         let (_chore, changing) = (keeper.chore(), self.lock().await);
-        let desk = Desk::open(keeper, self, sandbox.session()).await;
+        let mut desk = Desk::open(keeper, self, sandbox.session()).await;
         let Some(record) = desk.next().await?.filter(|_| self.is_awake(sandbox)) else {
             return Ok(None);
         };
@@ -175,7 +175,7 @@ impl Session {
         if !self.is_awake(sandbox) || running(sandbox, job).is_some() {
             return Ok(None);
         }
-        let desk = Desk::open(keeper, self, sandbox.session()).await;
+        let mut desk = Desk::open(keeper, self, sandbox.session()).await;
         let Some(record) = desk.next().await? else { return Ok(None) };
         let (now, faults) = ((record.message.id, record.message.attempts), record.faults);
         if last.take() == Some(now) {

@@ -34,8 +34,8 @@ type Launched = (Arc<Run>, Viewer, Vec<Error>);
 #[derive(Default)]
 pub(super) struct Session {
     pub presence: Presence,
-    /// Held by its one open desk.
-    pub mail: Mutex<()>,
+    /// Held by its one open desk. It has the monitor's calm at the last delivery.
+    pub mail: Mutex<Option<u64>>,
     /// Held while the sandbox starts or stops, and while a run joins or leaves it.
     changing: Mutex<()>,
     sandbox: watch::Sender<Option<Arc<Sandbox>>>,

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use arc_aos::ambient;
 use arc_exports::replica::{Forest, Object, Ribbon, Tag};
+use arc_spec::Time;
 use serde::{Deserialize, Serialize};
 
 use crate::reports::Shown;
@@ -25,7 +27,11 @@ pub struct Head {
     pub generation: u64,
     /// The node that has it.
     pub holder: Option<String>,
-    /// When it next needs one, in Unix seconds, if none has it.
+    /// Whether that is a front, which runs nothing, and from which any other node may take it.
+    pub is_lent: bool,
+    /// How often a node that can run it has taken it.
+    pub(super) wakes: u64,
+    /// When it next needs such a node, in Unix seconds, if none has it.
     pub(super) due: Option<i64>,
     /// Whether its lease is known to be used by no other head.
     pub(super) is_claimed: bool,
@@ -45,11 +51,11 @@ pub struct Head {
     pub(super) tag: Option<Tag>,
 }
 
-/// A reminder that a computer needs a node, unless one has taken it since.
+/// A reminder that a computer needs a node, unless one that can run it has taken it since.
 #[derive(Debug, Clone)]
 pub struct Due {
     pub(super) time: i64,
-    pub(super) generation: u64,
+    pub(super) wakes: u64,
     /// The computer.
     pub key: Key,
 }
@@ -77,8 +83,18 @@ impl Head {
         self.holder.as_deref() == Some(node)
     }
 
+    /// The node that has it and can run it.
+    pub fn runner(&self) -> Option<&str> {
+        self.holder.as_deref().filter(|_| !self.is_lent)
+    }
+
+    /// All times that have come are one, so that a computer has one reminder of them.
+    pub(super) fn set_due(&mut self, due: Option<Time>) {
+        self.due = due.map(|due| if due <= ambient::now() { 0 } else { due.seconds() });
+    }
+
     pub(super) fn reminder(&self, key: &Key) -> Option<Due> {
-        Some(Due { time: self.due?, generation: self.generation, key: key.clone() })
+        Some(Due { time: self.due?, wakes: self.wakes, key: key.clone() })
     }
 
     pub(super) fn objects(&self) -> BTreeSet<Object> {
@@ -89,16 +105,12 @@ impl Head {
 impl Due {
     pub(super) fn parse(name: &str) -> Option<Self> {
         let (time, rest) = name.split_once('-')?;
-        let (generation, key) = rest.split_once('-')?;
-        Some(Self {
-            time: time.parse().ok()?,
-            generation: generation.parse().ok()?,
-            key: Key(key.into()),
-        })
+        let (wakes, key) = rest.split_once('-')?;
+        Some(Self { time: time.parse().ok()?, wakes: wakes.parse().ok()?, key: Key(key.into()) })
     }
 
     /// A store lists these in the order of their times.
     pub(super) fn path(&self) -> String {
-        format!("due/{:012}-{}-{}", self.time.max(0), self.generation, self.key)
+        format!("due/{:012}-{}-{}", self.time.max(0), self.wakes, self.key)
     }
 }

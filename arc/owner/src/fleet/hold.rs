@@ -86,6 +86,13 @@ impl Hold {
 
     /// How much longer no other node can take the computer.
     pub fn check(&self) -> Result<Duration> {
+        // Nobody waits for a front's silence.
+        if self.member.is_front {
+            let tag = self.member.fleet.depot.tag(&self.key.path()).explained()?;
+            if tag != self.desk.lock().head.tag {
+                self.lapses.store(UNSURE, SeqCst);
+            }
+        }
         if self.member.term()?.1 != self.lapses.load(SeqCst) {
             self.store_up_to(Depth::Papers)?;
         }
@@ -98,6 +105,16 @@ impl Hold {
     pub fn store_up_to(&self, depth: Depth) -> Result<()> {
         let _still = (depth == Depth::Trees).then(|| self.still()).transpose()?;
         self.write_out(depth, true, |_| Ok(()))
+    }
+
+    /// Says when a computer that a front has will need another node.
+    pub fn set_due(&self, due: Option<Time>) -> Result<()> {
+        self.write_out(Depth::Papers, true, |head| self.remind(head, due))
+    }
+
+    /// Whether its lease has ended, so that it can only be read.
+    pub fn has_moved(&self) -> bool {
+        self.desk.lock().head.shown().is_some_and(|shown| shown.state == "moved")
     }
 
     /// Deletes the objects that the head no longer needs.
@@ -121,10 +138,10 @@ impl Hold {
         let _still = self.still()?;
         let Some(_lock) = self.store.try_lock()? else { return Ok(false) };
         let _ = self.tidy();
-        let (due, is_tidy) = (due()?.map(Time::seconds), !self.desk.lock().has_orphans);
+        let (due, is_tidy) = (due()?, !self.desk.lock().has_orphans);
         let let_go = |head: &mut Head| {
-            (head.holder, head.due, head.is_tidy) = (None, due, is_tidy);
-            head.reminder(&self.key).iter().try_for_each(|due| self.member.fleet.remind(due))
+            (head.holder, head.is_tidy) = (None, is_tidy);
+            self.remind(head, due)
         };
         // It may have been let go all the same.
         self.write_out(Depth::Trees, true, let_go)
@@ -190,8 +207,8 @@ impl Hold {
     /// Empties the head, and deletes its objects.
     pub(super) fn bury(&self) -> Result<()> {
         let mut desk = self.desk.lock();
-        let Head { id, generation, tag, .. } = desk.head.clone();
-        let empty = Head { id, generation, tag, is_removed: true, ..Head::default() };
+        let Head { id, generation, wakes, tag, .. } = desk.head.clone();
+        let empty = Head { id, generation, wakes, tag, is_removed: true, ..Head::default() };
         self.replace(&mut desk, empty).inspect_err(|_| self.lapses.store(UNSURE, SeqCst))?;
         self.member.forget(&self.key);
         let after = Rack { generation: generation + 1, ..self.rack() };
@@ -269,6 +286,14 @@ impl Hold {
         grove.send(self.rack(), &old, roots).explained()
     }
 
+    /// The reminder comes before the head that needs it.
+    fn remind(&self, head: &mut Head, due: Option<Time>) -> Result<()> {
+        let before = head.due;
+        head.set_due(due);
+        let new = head.reminder(&self.key).filter(|_| head.due != before);
+        new.iter().try_for_each(|due| self.member.fleet.remind(due))
+    }
+
     fn card(&self) -> Result<(String, Vec<String>)> {
         let computer = Computer::open(Home::at(self.store.home())?, self.store.clone())?;
         let shown = Shown { keeper_pid: None, ..Shown::of(&computer, self.member.launcher)? };
@@ -295,6 +320,10 @@ impl Hold {
                 self.is_over.store(true, SeqCst);
                 return Err(self.lost());
             };
+            // The reminder that came with its freeing is answered.
+            if found.holder.is_none() && next.runner().is_some() {
+                next.wakes = found.wakes + 1;
+            }
             next.tag = found.tag;
         }
         Err(Error::new(ErrorKind::Busy, "the store keeps refusing a write").fix("try again"))

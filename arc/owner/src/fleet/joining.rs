@@ -3,17 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use arc_aos::log::History;
 use arc_aos::tether::Tether;
 use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
 use arc_exports::backup::S3;
 use arc_exports::replica::Depot;
-use arc_spec::{Did, SecretKey};
+use arc_spec::{Did, Mounted, SecretKey, SourceKind, Text};
 use serde::{Deserialize, Serialize};
 
 use super::Fleet;
 use crate::Home;
 use crate::faults::{Explained, of_exports};
 use crate::home::build;
+use crate::source::host_path;
 
 const CHARTER: &str = "fleet";
 const HOST_FILES: [&str; 2] = ["key", "age.key"];
@@ -55,7 +57,7 @@ impl Fleet {
             );
         }
         if joined.is_none() {
-            check_at_rest(home)?;
+            check_fit(home)?;
         }
         if found.is_none() {
             let new = Charter { id: ambient::new_id()?, operator: home.owner_did()? };
@@ -140,15 +142,32 @@ fn charter(depot: &Depot) -> Result<Option<Charter>> {
     }
 }
 
-/// A keeper that started before this would act without asking the store.
-fn check_at_rest(own: &Home) -> Result<()> {
+/// A keeper that started before this would act without asking the store, and files that are in the
+/// home and not in a computer would be stranded.
+fn check_fit(own: &Home) -> Result<()> {
     for home in own.homes() {
         for name in home.names()? {
-            if Store::new(home.path(), &name).try_lock()?.is_none() {
+            let store = Store::new(home.path(), &name);
+            if store.try_lock()?.is_none() {
                 let cause = format!("{name} is running, and a home joins a fleet only at rest");
                 return Err(
                     Error::new(ErrorKind::Busy, cause).fix(format!("arc stop {name} --all"))
                 );
+            }
+            let is_in_home = |mounted: &&Mounted| {
+                let is_carried =
+                    |bound: &Text| host_path(&bound.to_bytes()).starts_with(own.path());
+                mounted.mount.kind() == SourceKind::Volume || mounted.bound.iter().any(is_carried)
+            };
+            let Ok(history) = History::open(&store) else { continue };
+            if let Some(Mounted { mount, .. }) = history.state().mounts().iter().find(is_in_home) {
+                let path = &mount.path;
+                let cause = format!(
+                    "the files at {path} of {name} would be on one node of the fleet alone"
+                );
+                return Err(Error::input(cause).fix(format!(
+                    "copy them to its disk or a bucket, and `arc unmount {name} {path}`"
+                )));
             }
         }
     }

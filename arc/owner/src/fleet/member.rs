@@ -23,6 +23,8 @@ pub struct Member {
     pub home: Home,
     /// What heads call it.
     pub id: String,
+    /// Whether it starts no sandbox.
+    pub is_front: bool,
     pub(super) launcher: Launcher,
     presence: Mutex<Presence>,
     /// The computers that its last word named. Its holder is the one who speaks.
@@ -46,11 +48,18 @@ struct Pulse {
 
 impl Member {
     /// A node that others reach at `address`. It has spoken once when this returns.
-    pub fn new(fleet: Fleet, home: Home, address: String, launcher: Launcher) -> Result<Self> {
+    pub fn new(
+        fleet: Fleet,
+        home: Home,
+        address: String,
+        is_front: bool,
+        launcher: Launcher,
+    ) -> Result<Self> {
         let member = Self {
             fleet,
             home,
             id: ambient::new_id()?,
+            is_front,
             launcher,
             presence: Presence { address, held: BTreeSet::new() }.into(),
             said: Mutex::default(),

@@ -125,7 +125,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// The computers that may want a node now, those that have waited longest first.
+    /// The computers that may want a node now.
     pub fn due(&self) -> Result<Vec<Due>> {
         let now = ambient::now().seconds();
         let has_come = |name: &str| Due::parse(name).is_none_or(|due| due.time <= now);
@@ -136,16 +136,16 @@ impl Fleet {
     /// Whether such a computer does. A reminder that a node has since answered is deleted.
     pub fn is_due(&self, due: &Due) -> Result<bool> {
         match self.head(&due.key)? {
-            Some(head) if head.generation == due.generation => Ok(head.holder.is_none()),
+            Some(head) if head.wakes == due.wakes => Ok(head.runner().is_none()),
             _ => self.depot.remove([due.path()].into_iter()).explained().map(|()| false),
         }
     }
 
-    /// Makes a computer that no live node has due now.
+    /// Makes a computer due now, whose runner is dead if it has one.
     pub fn want(&self, key: &Key, head: Head) -> Result<()> {
-        match head.holder {
+        match head.runner() {
             Some(_) => self.free(key, head).map(drop),
-            None => self.remind(&Due { time: 0, generation: head.generation, key: key.clone() }),
+            None => self.remind(&Due { time: 0, wakes: head.wakes, key: key.clone() }),
         }
     }
 

@@ -56,7 +56,7 @@ impl Member {
         store.log().exists() && Mark::of(store).is_none()
     }
 
-    /// Takes the computer of `head`, which no live node has, unless another is quicker. `ready` is
+    /// Takes the computer of `head`, which no live node runs, unless another is quicker. `ready` is
     /// told before its folder appears in the home.
     pub fn take(self: &Arc<Self>, head: Head, ready: impl FnOnce(Hold)) -> Result<bool> {
         let store = Store::new(self.home.labelled(&head.home)?.path(), &head.name);
@@ -104,6 +104,8 @@ impl Member {
             id: hex_id()?,
             generation: old.generation + 1,
             holder: Some(self.id.clone()),
+            is_lent: self.is_front,
+            wakes: old.wakes + 1,
             tag: old.tag,
             ..Head::default()
         };
@@ -149,9 +151,18 @@ impl Member {
     fn advance(self: &Arc<Self>, store: Store, old: Head, fetches: bool) -> Result<Option<Hold>> {
         let key = self.key_of(&store);
         self.announce(&key)?;
-        let (lapses, reminder, is_tidy) = (self.term()?.1, old.reminder(&key), old.is_tidy);
-        let (generation, holder) = (old.generation + 1, Some(self.id.clone()));
-        let mut head = Head { generation, holder, due: None, is_tidy: false, ..old };
+        // What is due stays so while a front has it.
+        let reminder = old.reminder(&key).filter(|_| !self.is_front);
+        let (lapses, is_tidy) = (self.term()?.1, old.is_tidy);
+        let mut head = Head {
+            generation: old.generation + 1,
+            holder: Some(self.id.clone()),
+            is_lent: self.is_front,
+            wakes: old.wakes + u64::from(!self.is_front),
+            due: old.due.filter(|_| self.is_front),
+            is_tidy: false,
+            ..old
+        };
         if !self.fleet.swap(&key, &mut head)? {
             return Ok(None);
         }

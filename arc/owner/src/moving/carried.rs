@@ -74,10 +74,7 @@ pub(super) fn receive(
         let mount = state.mount(id).map(|mounted| &mounted.mount).filter(|it| it.run.is_none());
         let mount = mount.ok_or_else(|| malformed(&part.name))?;
         if home.tether().is_some() {
-            return Err(Error::input(
-                "the files of its mounts would be on one node of the fleet alone",
-            )
-            .fix("leave --with-mounts out, and keep them on its disk or in a bucket"));
+            return Err(not_on_a_fleet());
         }
         let (source, to, fits): (_, _, fn(&Metadata) -> bool) = match mount.kind() {
             SourceKind::Host => {
@@ -128,4 +125,9 @@ fn new_volume(
 
 pub(super) fn file_id(found: io::Result<Metadata>) -> Option<FileId> {
     found.ok().map(|found| [found.dev(), found.ino()])
+}
+
+pub(super) fn not_on_a_fleet() -> Error {
+    Error::input("the files of its mounts would be on one node of the fleet alone")
+        .fix("leave --with-mounts out, and keep them on its disk or in a bucket")
 }

@@ -75,6 +75,9 @@ impl Computer {
             }));
             return Ok(Migrated { computer, packing: None, notices });
         }
+        if berth.fleet && how.with_mounts {
+            return Err(super::carried::not_on_a_fleet());
+        }
         let export = Export {
             moving: true,
             to: Some(berth.card.clone()),

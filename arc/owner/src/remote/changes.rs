@@ -27,6 +27,7 @@ impl Home {
         Ok(Berth {
             card,
             owner: None,
+            fleet: self.tether().is_some(),
             architecture: std::env::consts::ARCH.into(),
             room: disk.f_bavail.saturating_mul(disk.f_frsize),
             images: self.images()?.into_iter().map(|image| image.digest).collect(),

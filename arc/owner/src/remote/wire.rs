@@ -29,6 +29,9 @@ pub struct Berth {
     /// The digests of the images that it has.
     #[schema(value_type = Vec<String>)]
     pub images: Vec<Digest>,
+    /// Whether it is a node of a fleet, which takes no files of mounts.
+    #[serde(default)]
+    pub fleet: bool,
 }
 
 /// A new computer, as its owner has signed it.

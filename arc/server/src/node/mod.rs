@@ -103,8 +103,14 @@ impl Node {
         let address = listener.local_addr().cannot("listen on", peer)?.to_string();
         let (home, launcher) = (&config.home, config.operator.launcher);
         let node = Arc::new(Self {
-            member: Member::new(Fleet::join(&store, s3, home)?, home.clone(), address, launcher)?
-                .into(),
+            member: Member::new(
+                Fleet::join(&store, s3, home)?,
+                home.clone(),
+                address,
+                role == Role::Front,
+                launcher,
+            )?
+            .into(),
             peers: Peers::new(&home.host_key()?)?,
             role,
             linger,
@@ -138,7 +144,7 @@ impl Node {
 
     /// Whether it starts no sandbox.
     pub(crate) fn is_front(&self) -> bool {
-        self.role == Role::Front
+        self.member.is_front
     }
 
     /// How many computers it has.
@@ -158,15 +164,16 @@ impl Node {
     /// Keeps the computer `name` here, if there is one, for as long as what this returns lives.
     pub(crate) fn borrow(self: &Arc<Self>, home: &Home, name: &str) -> Result<Option<Visit>> {
         let key = self.member.key_of(&Store::new(home.path(), name));
-        match self.seek(&key, &Errand { takes: true, ..Errand::default() })? {
-            Found::Here(visit) => Ok(Some(visit)),
-            Found::Absent => Ok(None),
-            _ => Err(Error::new(
-                ErrorKind::Busy,
-                format!("another node has a computer named {name}"),
-            )
-            .fix("pick another name, or if it is the same one, try again when it has slept")),
+        // What a computer has left behind is soon let go.
+        for _ in 0..20 {
+            match self.seek(&key, &Errand { takes: true, ..Errand::default() })? {
+                Found::Here(visit) => return Ok(Some(visit)),
+                Found::Absent => return Ok(None),
+                _ => std::thread::sleep(Duration::from_millis(250)),
+            }
         }
+        Err(Error::new(ErrorKind::Busy, format!("another node has a computer named {name}"))
+            .fix("pick another name, or if it is the same one, try again when it has slept"))
     }
 
     /// Deletes a computer that it has.
@@ -205,21 +212,23 @@ impl Node {
         let is_for_another = errand.wakes && self.is_front();
         match self.held(key) {
             Some(held) if held.hold.is_over() => self.end(&held)?,
-            Some(held) if is_for_another => {
-                held.hurry();
-                return Ok(Found::Later);
-            }
-            Some(held) => return Ok(Found::Here(held.visit())),
-            None => {}
+            Some(held) if !is_for_another => match held.hold.check() {
+                Err(_) if held.hold.is_over() => self.end(&held)?,
+                checked => return checked.map(|_| Found::Here(held.visit())),
+            },
+            _ => {}
         }
         self.member.check()?;
         let is_sought = |head: &arc_owner::fleet::Head| {
             errand.hook.as_ref().is_none_or(|hook| head.triggers.contains(hook))
         };
         let Some(head) = fleet.head(key)?.filter(is_sought) else { return Ok(Found::Absent) };
-        if let Some(holder) = head.holder.as_ref().filter(|holder| *holder != id) {
+        // Only another front defers to a front, and only for what a front can do.
+        let defers = self.is_front() && !errand.wakes;
+        let holder = if defers { head.holder.as_deref() } else { head.runner() };
+        if let Some(holder) = holder.filter(|holder| holder != id) {
             match fleet.standing(holder)? {
-                Standing::Alive(address) => return Ok(Found::Elsewhere(holder.clone(), address)),
+                Standing::Alive(address) => return Ok(Found::Elsewhere(holder.into(), address)),
                 Standing::Unknown => return Ok(Found::Later),
                 Standing::Dead => {}
             }

@@ -62,7 +62,14 @@ pub(crate) async fn route(
         let found = blocking(move || seeker.seek(&sought.0, &sought.1)).await;
         let request = || Request::from_parts(parts.clone(), body.clone().into());
         match found.map_err(Failure::unavailable)? {
-            Found::Here(visit) => return answer(visit, pattern.as_str(), request(), next).await,
+            Found::Here(visit) => {
+                let held = visit.0.clone();
+                match answer(visit, pattern.as_str(), request(), next.clone()).await {
+                    // Another node has taken it meanwhile, and a read can be asked again.
+                    Err(_) if held.hold.is_over() && parts.method.is_safe() => {}
+                    answered => return answered,
+                }
+            }
             Found::Absent => return Ok(next.run(request()).await),
             _ if is_from_peer => {
                 let error = Error::new(ErrorKind::Busy, "this node does not have the computer");
@@ -136,8 +143,7 @@ impl Node {
 }
 
 async fn answer(visit: Visit, pattern: &str, request: Request, next: Next) -> Answer<Response> {
-    let (held, method) = (visit.0.clone(), request.method().clone());
-    blocking(move || held.hold.check()).await.map_err(Failure::unavailable)?;
+    let method = request.method().clone();
     let mut ended = visit.0.ended.subscribe();
     let is_removal = method == Method::DELETE && pattern == COMPUTER;
     let response = tokio::select! {

@@ -1,7 +1,7 @@
 //! Looks after one computer for as long as this node has it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use arc_aos::client::Connection;
@@ -19,8 +19,8 @@ const TICK: Duration = Duration::from_millis(500);
 const SAVE: Duration = Duration::from_secs(30);
 /// How long a failure to store the disks is left alone.
 const RESPITE: Duration = Duration::from_secs(5);
-/// How long a front's own requests may keep a computer from the node that it needs.
-const HANDOVER: Duration = Duration::from_secs(2);
+/// How long it keeps one that has moved away, which may soon come back by another node.
+const MOVED_LINGER: Duration = Duration::from_secs(1);
 /// How long runs have to end when their node does.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -31,8 +31,6 @@ pub(super) struct Held {
     visits: AtomicUsize,
     /// When it was last seen awake or in use.
     used: Mutex<Instant>,
-    /// Whether it should go as soon as it can.
-    is_wanted: AtomicBool,
 }
 
 /// Keeps a computer from being let go for idleness.
@@ -44,22 +42,17 @@ struct Memo {
     /// The length of the log when the disks were last stored, and when they are next due.
     saved: u64,
     next_save: Instant,
-    wanted: Option<Instant>,
 }
 
 impl Held {
     pub(super) fn new(hold: Hold) -> Self {
-        let (ended, visits, is_wanted) = Default::default();
-        Self { hold, ended, visits, used: Instant::now().into(), is_wanted }
+        let (ended, visits) = Default::default();
+        Self { hold, ended, visits, used: Instant::now().into() }
     }
 
     pub(super) fn visit(self: &Arc<Self>) -> Visit {
         self.visits.fetch_add(1, SeqCst);
         Visit(self.clone())
-    }
-
-    pub(super) fn hurry(&self) {
-        self.is_wanted.store(true, SeqCst);
     }
 
     fn is_idle_for(&self, time: Duration) -> bool {
@@ -81,7 +74,7 @@ impl Drop for Visit {
 impl Node {
     pub(super) fn steward(&self, held: &Arc<Held>) {
         let next_save = Instant::now() + SAVE;
-        let mut memo = Memo { was_awake: false, saved: held.log_length(), next_save, wanted: None };
+        let mut memo = Memo { was_awake: false, saved: held.log_length(), next_save };
         let mut warned = None;
         loop {
             std::thread::sleep(TICK);
@@ -136,9 +129,9 @@ impl Node {
             (hold.store().try_lock()?.is_none(), held.log_length(), Instant::now());
         if is_awake {
             *held.used.lock() = now;
-        } else if self.is_done_with(held, memo)? {
+        } else if self.is_done_with(held)? {
             let _in = gate.lock();
-            if !self.is_done_with(held, memo)? || self.let_go(held)? {
+            if !self.is_done_with(held)? || self.let_go(held)? {
                 return Ok(());
             }
         }
@@ -153,20 +146,17 @@ impl Node {
         } else if is_awake || has_slept {
             hold.store_up_to(Depth::Papers)?;
         }
+        if self.is_front() {
+            hold.set_due(self.due(held)?)?;
+        }
         hold.check().and_then(|_| hold.tidy())
     }
 
     /// Whether a computer that has no keeper should be let go.
-    fn is_done_with(&self, held: &Held, memo: &mut Memo) -> Result<bool> {
-        let has_work = || Ok::<_, Error>(self.due(held)?.is_some_and(|due| due <= ambient::now()));
-        if !self.is_front() {
-            return Ok(held.is_idle_for(self.linger) && !has_work()?);
-        }
-        if held.is_wanted.load(SeqCst) || has_work()? {
-            let since = memo.wanted.get_or_insert_with(Instant::now);
-            return Ok(held.is_idle_for(Duration::ZERO) || since.elapsed() >= HANDOVER);
-        }
-        Ok(held.is_idle_for(self.linger))
+    fn is_done_with(&self, held: &Held) -> Result<bool> {
+        let is_idle = held.is_idle_for(self.linger)
+            || held.is_idle_for(MOVED_LINGER) && held.hold.has_moved();
+        Ok(is_idle && (self.is_front() || self.due(held)?.is_none_or(|due| due > ambient::now())))
     }
 
     /// The caller has the gate.
