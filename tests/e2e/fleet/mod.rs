@@ -2,6 +2,7 @@
 
 mod chaos;
 mod faults;
+mod images;
 mod kubernetes;
 mod nodes;
 
