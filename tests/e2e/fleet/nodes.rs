@@ -75,7 +75,10 @@ fn a_request_reaches_the_node_that_has_the_computer_also_through_its_restart() {
     }
     fleet.verify(&two);
 
-    // A key that one node revokes ends on the others.
+    // A key that one node makes works on the others at once, and ends there when it is revoked.
+    let key =
+        fleet.lab.at("two", &format!("arc token create --owner {}", fleet.lab.arc("id").ok())).ok();
+    assert_eq!(one.server.call_as(&fleet.lab, &key, "GET /v1/key", None).0, 200);
     let id = fleet.call(&one, "GET /v1/key", None).1["id"].clone();
     fleet.lab.at("two", &format!("arc token rm {id}")).ok();
     eventually("the key is refused", || fleet.call(&one, "GET /v1/key", None).0 == 401);

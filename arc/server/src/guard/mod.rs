@@ -44,6 +44,11 @@ pub(crate) async fn guard(State(app): State<App>, request: Request, next: Next) 
     let (method, who) = (request.method().clone(), Who::at(request.extensions().get()));
     // One who has yet to be asked for a key has guessed nothing.
     let may_be_guess = key(request.headers()).is_some() || !needs_key(request.uri().path());
+    let is_unknown = |key| Client::of_key(&app, key).is_err();
+    if let Some(node) = app.node.clone().filter(|_| key(request.headers()).is_some_and(is_unknown))
+    {
+        node.learn_keys().await;
+    }
     let mut request = request.map(bodies::patient);
     let (mut response, pass) = match admit(&app, &request, &who) {
         Ok(pass) => {

@@ -12,7 +12,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_aos::tether::{Plea, Tether};
 use arc_aos::{Context, Error, ErrorKind, Result, Store};
@@ -24,7 +24,7 @@ use tokio::sync::watch;
 pub(crate) use self::peer::{FromPeer, Peers};
 pub(crate) use self::route::route;
 use self::steward::{Held, Visit};
-use crate::app::Config;
+use crate::app::{Config, blocking};
 
 /// How a server joins a fleet.
 pub struct Joining {
@@ -62,6 +62,8 @@ pub(crate) struct Node {
     /// Whoever takes a computer, lets it go or starts to use it, has its gate meanwhile.
     gates: Mutex<HashMap<Key, Weak<Mutex<()>>>>,
     commons: Mutex<Commons>,
+    /// When the store was last asked because of a key that this node lacks.
+    asked: tokio::sync::Mutex<Instant>,
     is_leaving: AtomicBool,
     /// Set when a node for one computer has no more to do.
     pub outcome: watch::Sender<Option<Result<()>>>,
@@ -119,6 +121,7 @@ impl Node {
             holds: Mutex::default(),
             gates: Mutex::default(),
             commons: Mutex::default(),
+            asked: Instant::now().into(),
             is_leaving: false.into(),
             outcome: watch::Sender::default(),
         });
@@ -192,6 +195,17 @@ impl Node {
         self.commons.lock().merge(&self.member)
     }
 
+    /// Gets any API key that another node has just made. All who wait share one request, so wrong
+    /// keys cannot load the store.
+    pub(crate) async fn learn_keys(self: Arc<Self>) {
+        let (came, mut asked) = (Instant::now(), self.asked.lock().await);
+        if *asked < came {
+            let (began, node) = (Instant::now(), self.clone());
+            let _ = blocking(move || node.catch_up()).await;
+            *asked = began;
+        }
+    }
+
     /// Stores every computer, and lets go of those that sleep. A node for one computer stops that.
     pub(crate) fn leave(&self) {
         self.is_leaving.store(true, SeqCst);
@@ -238,9 +252,17 @@ impl Node {
         }
         let mut kept = None;
         if errand.takes && !self.is_leaving.load(SeqCst) {
+            self.catch_up()?;
             self.member.take(head, |hold| kept = Some(self.keep(hold)))?;
         }
         Ok(kept.transpose()?.map_or(Found::Later, |held| Found::Here(held.visit())))
+    }
+
+    /// Takes the store's changes to API keys and shared secrets, if it has any.
+    fn catch_up(&self) -> Result<()> {
+        self.member.check()?;
+        let mut commons = self.commons.lock();
+        if commons.is_behind(&self.member)? { commons.merge(&self.member) } else { Ok(()) }
     }
 
     fn held(&self, key: &Key) -> Option<Arc<Held>> {

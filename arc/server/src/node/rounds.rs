@@ -43,9 +43,7 @@ pub(super) fn patrol(node: &Arc<Node>) {
     }
     .inspect_err(node.warn);
     every_round(node, |round| {
-        if round % ROUNDS_PER_MERGE == 0 || node.commons.lock().is_behind(&node.member)? {
-            node.share()?;
-        }
+        if round % ROUNDS_PER_MERGE == 0 { node.share() } else { node.catch_up() }?;
         for key in node.member.held().into_iter().filter(|key| node.held(key).is_none()) {
             if let Some(_in) = node.gate(&key).try_lock().filter(|_| node.held(&key).is_none()) {
                 node.member.disown(&key)?;
