@@ -105,7 +105,8 @@ pub(crate) fn shown(app: &App, client: &Client) -> Answer<Vec<Shown>> {
     let show = |name: String| {
         let computer = client.computer(Scope::Read, &name).map_err(|failure| failure.error);
         let shown = computer.and_then(|computer| Shown::of(&computer, app.launcher()));
-        shown.inspect_err(app.config.warn).ok()
+        // One that was removed meanwhile, or that a node let go, is not damaged.
+        shown.map_err(|error| client.reach(&name).map(|_| (app.config.warn)(&error))).ok()
     };
     Ok(client.names(Scope::Read)?.into_iter().filter_map(show).collect())
 }
