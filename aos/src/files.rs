@@ -2,6 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
@@ -54,6 +55,21 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)?;
     to.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+/// Waits until no other process holds the lock of a folder, and holds it while the result is open.
+pub fn lock(folder: &Path) -> Result<File> {
+    File::open(folder).and_then(|it| it.lock().map(|()| it)).cannot("lock", folder.display())
+}
+
+/// Calls `action` with a path to `name` that fits a socket address, however deep `folder` is.
+pub fn at_socket<T>(
+    folder: &Path,
+    name: &str,
+    action: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    let folder = File::open(folder)?;
+    action(Path::new(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())))
 }
 
 /// Stores a struct as JSON, with the format's version.

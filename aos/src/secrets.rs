@@ -1,7 +1,7 @@
 //! Secrets at rest: one age file each, encrypted to this host.
 
 use std::fmt;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -188,9 +188,7 @@ impl Secrets {
     fn identity_or_new(&self) -> Result<Identity> {
         // A second key, made at the same moment, would lock the first one's secret away.
         let host = self.key.parent().unwrap_or(&self.key);
-        let _one_at_a_time = File::open(host)
-            .and_then(|host| host.lock().map(|()| host))
-            .cannot("lock", host.display())?;
+        let _one_at_a_time = files::lock(host)?;
         if let Some(identity) = self.identity()? {
             return Ok(identity);
         }

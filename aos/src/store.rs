@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -132,14 +131,12 @@ impl Store {
         self.folder().join("keeper.err")
     }
 
-    /// Calls `action` with a path to the keeper's socket that fits a socket address, however deep
-    /// the home is.
+    /// Calls `action` with a path to the keeper's socket.
     pub(crate) fn at_socket<T>(
         &self,
         action: impl FnOnce(&Path) -> io::Result<T>,
     ) -> io::Result<T> {
-        let folder = File::open(self.folder())?;
-        action(Path::new(&format!("/proc/self/fd/{}/keeper.sock", folder.as_raw_fd())))
+        files::at_socket(&self.folder(), "keeper.sock", action)
     }
 
     /// The file that says it came in a bundle with no lease for this host, whatever its log says.

@@ -1,10 +1,8 @@
 //! On a node of a fleet, a computer's truth is its head in the store, which the node's server writes.
 //! This is how any other process there asks the server to bring that up to date.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -12,8 +10,9 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Error, ErrorKind, Result, Store};
+use crate::{Context, Error, ErrorKind, Result, Store, files};
 
+const SOCKET: &str = "node.sock";
 /// How long a server may take to start again, and then to answer.
 const RESTART: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -69,7 +68,7 @@ impl Tether {
             let _ = std::fs::remove_file(path);
             UnixListener::bind(path)
         };
-        self.at_socket(bind).cannot("listen in", self.0.display())
+        files::at_socket(&self.0, SOCKET, bind).cannot("listen in", self.0.display())
     }
 
     /// Answers one connection to that.
@@ -80,7 +79,7 @@ impl Tether {
     fn ask(&self, plea: &Plea, patience: Duration) -> Result<Duration> {
         let began = Instant::now();
         loop {
-            let stream = self.at_socket(|path| UnixStream::connect(path));
+            let stream = files::at_socket(&self.0, SOCKET, |path| UnixStream::connect(path));
             match stream.and_then(|stream| say(&stream, plea).and_then(|()| hear(&stream))) {
                 Ok(answer) => return answer,
                 Err(_) if began.elapsed() < patience => std::thread::sleep(RESTART / 100),
@@ -90,12 +89,6 @@ impl Tether {
                 }
             }
         }
-    }
-
-    /// The path fits a socket address, however deep the home is.
-    fn at_socket<T>(&self, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-        let folder = File::open(&self.0)?;
-        action(Path::new(&format!("/proc/self/fd/{}/node.sock", folder.as_raw_fd())))
     }
 }
 

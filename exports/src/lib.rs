@@ -18,3 +18,9 @@ mod tree;
 pub use error::{Error, Result};
 pub use store::{Root, Snapshot, Store, Take, tree_root};
 pub use tree::{remove_tree, sync_tree};
+
+fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    let filled = getrandom::fill(&mut bytes).map(|()| bytes);
+    filled.map_err(|error| Error::Invalid(format!("the system gives no random bytes: {error}")))
+}

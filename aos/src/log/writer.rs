@@ -100,10 +100,12 @@ impl Writer {
     /// after the next seal.
     pub(crate) fn append(&mut self, entry: Entry, now: Time) -> Result<u64> {
         self.check_sound()?;
-        if self.salts.is_empty() {
-            self.salts = ambient::random::<512>()?.as_chunks().0.into();
-        }
-        let salt = self.salts.pop().map_or_else(ambient::random, Ok)?;
+        let salt = loop {
+            match self.salts.pop() {
+                Some(salt) => break salt,
+                None => self.salts = ambient::random::<512>()?.as_chunks().0.into(),
+            }
+        };
         let entry = self.state.place(entry, now, salt);
         let seq = entry.seq;
         let mut line = entry.to_line().map_err(Error::input)?;

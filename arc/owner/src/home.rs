@@ -203,9 +203,7 @@ impl Home {
 
     /// Keeps other processes from naming a folder's computer or signing a lease meanwhile.
     pub(crate) fn lock(&self) -> Result<fs::File> {
-        fs::File::open(&self.path)
-            .and_then(|home| home.lock().map(|()| home))
-            .cannot("lock", self.path.display())
+        files::lock(&self.path)
     }
 
     /// Makes the home itself, if it is not there.

@@ -85,9 +85,7 @@ impl Computer {
     /// Opens its snapshots, to take, restore or remove one.
     pub fn snapshots(&self, launcher: Launcher) -> Result<Snapshots<'_>> {
         let folder = self.store().folder();
-        let lock = File::open(&folder)
-            .and_then(|file| file.lock().map(|()| file))
-            .cannot("lock", folder.display())?;
+        let lock = files::lock(&folder)?;
         let objects = Objects::open(&folder.join("store")).map_err(faults::of_exports)?;
         Ok(Snapshots {
             computer: self,

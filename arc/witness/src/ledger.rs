@@ -200,8 +200,7 @@ fn superseded(epoch: u64) -> Refusal {
 
 fn keys(folder: &Path) -> Result<(SecretKey, WitnessKey)> {
     files::make_folder(folder)?;
-    let alone = File::open(folder).and_then(|lock| lock.lock().map(|()| lock));
-    let (_alone, path) = (alone.cannot("lock", folder.display())?, folder.join("key"));
+    let (_alone, path) = (files::lock(folder)?, folder.join("key"));
     let make = || ambient::new_key().and_then(|key| files::save_key(&path, &key).map(|()| key));
     let secret = files::load_key(&path)?.map_or_else(make, Ok)?;
     let name = format!(

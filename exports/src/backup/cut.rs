@@ -7,9 +7,10 @@ use fastcdc::v2020::FastCDC;
 use super::Target;
 use super::cache::{Draft, Known, Pack};
 use super::format::{Extent, MAX_EXTENTS, MAX_PACKS, Name, PACK};
-use super::format::{narrow, pack_path, random, shorten, too_large};
+use super::format::{narrow, pack_path, shorten, too_large};
 use crate::bundle::{Lock, Sink, seal};
 use crate::error::{Error, Result};
+use crate::random;
 use crate::transfers::Transfers;
 
 /// The least, usual and most bytes in a chunk. A reader never learns where the cuts were.

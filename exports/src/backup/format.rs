@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bundle::{Key, Lock, seal, unseal};
-use crate::error::{At, Error, Result};
+use crate::error::{Error, Result};
 
 pub(super) const VERSION: u32 = 1;
 /// The folder of every series' heads.
@@ -30,14 +30,6 @@ pub(super) const fn sealed(length: usize) -> usize {
 
 pub(super) fn shorten(hash: [u8; 32]) -> Name {
     std::array::from_fn(|at| hash[at])
-}
-
-pub(super) fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes)
-        .map_err(|error| std::io::Error::other(error.to_string()))
-        .at("getrandom")?;
-    Ok(bytes)
 }
 
 pub(super) fn pack_path(series: Name, pack: Name) -> String {

@@ -5,9 +5,10 @@ use std::time::SystemTime;
 use super::Series;
 use super::cache::{self, Draft, Known, Pack};
 use super::cut::{Cutter, Route, Sent};
-use super::format::{Head, MAX_LABEL, Map, Name, Place, VERSION, random};
+use super::format::{Head, MAX_LABEL, Map, Name, Place, VERSION};
 use crate::bundle::{Lock, Size, Writer, seal};
 use crate::error::{Error, Result};
+use crate::random;
 
 /// A backup that is whole, and durable as far as the target promises.
 #[derive(Debug)]

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
 use crate::error::{At, Error, Result};
+use crate::random;
 use crate::s3::{Bucket, S3};
 
 /// The first byte of every object.
@@ -184,11 +185,6 @@ impl fmt::Display for Depot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.place)
     }
-}
-
-pub(super) fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| Error::Invalid(error.to_string())).map(|()| bytes)
 }
 
 pub(super) fn shrink(bytes: &[u8]) -> Result<Vec<u8>> {

@@ -55,7 +55,7 @@ impl Rack<'_> {
     }
 
     fn put(&self, bytes: Vec<u8>) -> Result<Object> {
-        let random = u64::from_le_bytes(depot::random()?);
+        let random = u64::from_le_bytes(crate::random()?);
         let object = Object { generation: self.generation, random };
         self.depot.put(&self.path(object), bytes).map(|()| object)
     }

@@ -331,9 +331,7 @@ impl Hold {
 
     /// Keeps snapshots from being taken, restored or removed.
     fn still(&self) -> Result<(parking_lot::MutexGuard<'_, ()>, File)> {
-        let (saving, folder) = (self.saving.lock(), self.store.folder());
-        let lock = File::open(&folder).and_then(|lock| lock.lock().map(|()| lock));
-        Ok((saving, lock.cannot("lock", folder.display())?))
+        Ok((self.saving.lock(), arc_aos::files::lock(&self.store.folder())?))
     }
 
     fn rack(&self) -> Rack<'_> {

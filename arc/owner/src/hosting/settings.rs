@@ -91,7 +91,7 @@ impl Home {
                 }
                 let image = match tenant.has_host {
                     true => self.find_image(&reference, host, &mut drop),
-                    false => self.pull_public(&reference, host),
+                    false => self.pull_public(&reference, None, host),
                 };
                 image.map(|image| Some(image.digest)).map_err(Error::of_input)
             }

@@ -84,9 +84,15 @@ impl Home {
         }
     }
 
-    /// Pulls an image that anyone could.
-    pub(crate) fn pull_public(&self, reference: &Reference, host: &Host) -> Result<Image> {
-        let how = Adding { pinned: None, named: true, owner: host_owner()?, progress: &mut drop };
+    /// Pulls an image that anyone could: by its name, or as it was `pinned`.
+    pub(crate) fn pull_public(
+        &self,
+        reference: &Reference,
+        pinned: Option<Digest>,
+        host: &Host,
+    ) -> Result<Image> {
+        let how =
+            Adding { pinned, named: pinned.is_none(), owner: host_owner()?, progress: &mut drop };
         let pulled = self.image_store().add(reference, how, Some(&mut web::HostWeb::public(host)));
         pulled.map_err(|fault| explain("use the image", reference, fault))
     }
@@ -102,14 +108,7 @@ impl Home {
             return Ok(());
         };
         // The name is an owner's, who must not reach what only the operator may.
-        let how = Adding {
-            pinned: Some(pinned),
-            named: false,
-            owner: host_owner()?,
-            progress: &mut drop,
-        };
-        let pulled = self.image_store().add(&reference, how, Some(&mut web::HostWeb::public(host)));
-        pulled.map(drop).map_err(|fault| explain("use the image", reference, fault))
+        self.pull_public(&reference, Some(pinned), host).map(drop)
     }
 
     /// The image with this digest. `name` may be a bundle's, and is only quoted.

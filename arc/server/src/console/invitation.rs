@@ -1,12 +1,11 @@
 //! The link that `arc pair` prints. Its code names a socket in the home, on which that command waits.
 //! So a link works once and dies with its command, and the server makes no key itself.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use arc_aos::{Context, Error, ErrorKind, Result, ambient, files};
@@ -57,7 +56,7 @@ impl Invitation {
                 let _ = fs::remove_file(old.path());
             }
         }
-        let listener = at_socket(&folder, &code, UnixListener::bind)
+        let listener = files::at_socket(&folder, &name(&code), |path| UnixListener::bind(path))
             .and_then(|listener| listener.set_nonblocking(true).map(|()| listener))
             .cannot("listen in", folder.display())?;
         Ok(Self { socket: folder.join(name(&code)), code, listener })
@@ -108,7 +107,9 @@ pub(super) async fn join(
     let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     let code = given.and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default().to_owned();
     let trade = move || {
-        let mut command = at_socket(&folder(&app.config.home), &code, UnixStream::connect)?;
+        let folder = folder(&app.config.home);
+        let mut command =
+            files::at_socket(&folder, &name(&code), |path| UnixStream::connect(path))?;
         command.write_all(&serde_json::to_vec(&arrival)?)?;
         command.shutdown(Shutdown::Write)?;
         hear(&mut command)
@@ -123,12 +124,6 @@ pub(super) async fn join(
 fn hear(other: &mut UnixStream) -> io::Result<String> {
     other.set_read_timeout(Some(PATIENCE))?;
     io::read_to_string(other.take(MAX_SAID))
-}
-
-/// Calls `action` with a path that fits a socket address, however deep `folder` is.
-fn at_socket<T>(folder: &Path, code: &str, action: fn(String) -> io::Result<T>) -> io::Result<T> {
-    let folder = File::open(folder)?;
-    action(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), name(code)))
 }
 
 fn folder(home: &Home) -> PathBuf {

@@ -26,9 +26,7 @@ pub(super) fn undo(context: &Context, args: Undo) -> Result<()> {
     let computer = context.computer(name)?;
     let (store, name) = (computer.store(), computer.name());
     let (archive, folder) = (store.archive(), store.folder());
-    let _alone = File::open(&folder)
-        .and_then(|file| file.lock().map(|()| file))
-        .cannot("lock", folder.display())?;
+    let _alone = arc_aos::files::lock(&folder)?;
     if args.list {
         return list(&archive, args.json);
     }
