@@ -56,9 +56,7 @@ impl Commons {
                 };
                 tag = Some(new);
             }
-            apply(home, &own, &merged)?;
-            let hash = |(path, bytes): (String, Option<Vec<u8>>)| Some((path, Digest::of(&bytes?)));
-            let next = Base { files: merged.into_iter().filter_map(hash).collect() };
+            let next = apply(home, &own, &merged)?;
             if next != base {
                 files::save(&base_file(home), &next)?;
             }
@@ -89,11 +87,17 @@ fn merged(base: &Base, own: &BTreeMap<String, Vec<u8>>, stored: &Files) -> Files
     merged
 }
 
-/// A file that has changed here since it was scanned is left for the next merge.
-fn apply(home: &Path, own: &BTreeMap<String, Vec<u8>>, merged: &Files) -> Result<()> {
+/// A file that has changed here since it was scanned is left for the next merge, with the base that
+/// it had. Or its old bytes, should they come back, would pass for this node's change.
+fn apply(home: &Path, own: &BTreeMap<String, Vec<u8>>, merged: &Files) -> Result<Base> {
+    let mut base = Base::default();
     for name in own.keys().chain(merged.keys()).collect::<BTreeSet<_>>() {
         let (path, wanted) = (home.join(name), merged.get(name).and_then(Option::as_ref));
-        if wanted == own.get(name) || fs::read(&path).ok().as_ref() != own.get(name) {
+        let had = own.get(name);
+        let is_left = wanted == had || fs::read(&path).ok().as_ref() != had;
+        let agreed = if is_left { had } else { wanted };
+        base.files.extend(agreed.map(|bytes| (name.clone(), Digest::of(bytes))));
+        if is_left {
             continue;
         }
         match wanted {
@@ -104,7 +108,7 @@ fn apply(home: &Path, own: &BTreeMap<String, Vec<u8>>, merged: &Files) -> Result
             None => fs::remove_file(&path).cannot("remove", path.display())?,
         }
     }
-    Ok(())
+    Ok(base)
 }
 
 fn scan(home: &Path) -> io::Result<BTreeMap<String, Vec<u8>>> {
@@ -136,6 +140,16 @@ fn base_file(home: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_old_secret_that_could_not_be_replaced_does_not_overrule_the_new_one() {
+        let (home, name) = (tempfile::tempdir().unwrap(), "secrets/A.age".to_owned());
+        let own = [(name.clone(), b"old".to_vec())].into();
+        let stored = [(name, Some(b"new".to_vec()))].into();
+        // The file was scanned, and cannot be read now.
+        let base = apply(home.path(), &own, &stored).unwrap();
+        assert_eq!(merged(&base, &own, &stored), stored);
+    }
 
     #[test]
     fn a_revoked_key_stays_so_and_a_new_secret_wins() {
