@@ -73,7 +73,7 @@ async fn openapi(_: Client) -> Response {
 }
 
 /// What the routes say of themselves, and what the guard adds to each.
-fn document() -> Value {
+pub(crate) fn document() -> Value {
     let mut document = json!(documented().into_openapi());
     document["components"]["securitySchemes"] =
         json!({"key": {"type": "http", "scheme": "bearer"}});

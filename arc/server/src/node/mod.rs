@@ -2,6 +2,7 @@
 //!
 //! All but [`route`] blocks, and runs on threads of its own.
 
+mod demand;
 mod peer;
 mod rounds;
 mod route;

@@ -15,6 +15,7 @@ use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use percent_encoding::percent_decode_str;
 
+use super::demand::{COMPUTER, Demand, HOOKS};
 use super::peer::broken_off;
 use super::steward::Visit;
 use super::{Errand, Found, FromPeer, Node, Role};
@@ -27,7 +28,6 @@ const MAX_BODY: usize = 8 << 20;
 /// How long a request waits for a node to have its computer.
 const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(250);
-const COMPUTER: &str = "/v1/computers/{name}";
 
 pub(crate) async fn route(
     State(app): State<App>,
@@ -97,7 +97,7 @@ impl Node {
     fn errand(&self, request: &Request, pattern: &str) -> Option<(Key, Errand)> {
         let words = request.uri().path().split('/').skip(3);
         let mut words = words.map(|word| percent_decode_str(word).decode_utf8_lossy());
-        let (home, name, hook) = if pattern.starts_with("/v1/hooks/") {
+        let (home, name, hook) = if pattern.starts_with(HOOKS) {
             (words.next()?.into(), words.next()?, Some(words.next()?.into()))
         } else {
             let client = request.extensions().get().and_then(Pass::client);
@@ -105,11 +105,7 @@ impl Node {
                 client.zip(words.next()).filter(|_| pattern.starts_with(COMPUTER))?;
             (self.member.home.label_of(client.locate(&name)?.home()), name, None)
         };
-        let wakes = hook.is_some()
-            || match (request.method(), pattern.rsplit('/').next()?) {
-                (&Method::POST, last) => ["challenge", "messages", "runs", "start"].contains(&last),
-                (_, last) => ["socket", "terminal"].contains(&last),
-            };
+        let wakes = Demand::of(request.method(), pattern).wakes;
         let takes = request.extensions().get::<FromPeer>().is_none()
             && !matches!(self.role, Role::Only(..));
         Some((self.member.fleet.key(&home, &name), Errand { wakes, takes, hook }))
@@ -156,33 +152,10 @@ async fn answer(visit: Visit, pattern: &str, request: Request, next: Next) -> An
         return Ok(response);
     }
     let held = visit.0.clone();
-    let depth =
-        if response.status().is_success() { depth(&method, pattern) } else { Depth::Papers };
+    let is_done = response.status().is_success();
+    let depth = if is_done { Demand::of(&method, pattern).depth } else { Depth::Papers };
     blocking(move || held.hold.store_up_to(depth)).await.map_err(Failure::unavailable)?;
     Ok(response.map(|body| while_held(visit, body)))
-}
-
-/// How much of a computer a request can change and then tell of.
-fn depth(method: &Method, pattern: &str) -> Depth {
-    let last = pattern.rsplit('/').next().unwrap_or_default();
-    let of_trees = [
-        "accept",
-        "discard",
-        "hibernate",
-        "restore",
-        "seal",
-        "sessions",
-        "snapshots",
-        "stop",
-        "{session}",
-        "{tag}",
-    ];
-    match last {
-        _ if method.is_safe() || pattern.starts_with("/v1/hooks/") => Depth::Papers,
-        "messages" => Depth::Papers,
-        _ if of_trees.contains(&last) => Depth::Trees,
-        _ => Depth::Card,
-    }
 }
 
 /// A stream keeps its computer here, and breaks off if that goes all the same.
