@@ -23,6 +23,13 @@ fn lab_with(manifest: &str) -> Lab {
 }
 
 #[test]
+fn a_later_version_is_refused_before_its_keys_are() {
+    lab_with(&format!("version = 1\n{MANIFEST}")).arc("apply --yes").ok();
+    let later = lab_with(&format!("novelty = true\nversion = 2\n{MANIFEST}"));
+    later.arc("apply --yes").fails(2, "line 2: this arc reads only `version = 1`");
+}
+
+#[test]
 fn apply_shows_its_plan_and_needs_a_yes() {
     let lab = lab_with(MANIFEST);
     lab.arc("apply")

@@ -25,7 +25,7 @@ pub struct Attachment {
 impl Attachment {
     /// Reads the roots that `--ca` names.
     pub fn read_ca(path: &Path) -> Result<String> {
-        let text = read_text(path)?.replace("\r\n", "\n");
+        let text = read_text(path)?;
         // Only certificates are taken, since a PEM file often has a private key too.
         let (begin, end) = ("-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----");
         let blocks = text

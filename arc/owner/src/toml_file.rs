@@ -13,6 +13,10 @@ use toml::Spanned;
 use crate::words;
 
 const MAX_FILE: usize = 1 << 20;
+/// What a file with no `version` has too, now and later.
+const VERSION: &str = "1";
+/// What mail and word processors put for a space and for quotes.
+const TYPESET: [char; 5] = ['\u{a0}', '‘', '’', '“', '”'];
 
 pub(crate) struct TomlFile {
     path: PathBuf,
@@ -31,7 +35,7 @@ pub(crate) struct Word(pub String);
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Pairs(pub Vec<String>);
 
-/// The text of a small file that a person typed, without its byte order mark.
+/// The text of a small file that a person typed, with Unix line ends and no byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     read_long_text(path, MAX_FILE)
 }
@@ -47,7 +51,8 @@ pub fn read_long_text(path: &Path, most: usize) -> Result<String> {
     }
     match String::from_utf8(bytes) {
         Ok(text) if !text.contains('\0') => {
-            Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+            let text = text.strip_prefix('\u{feff}').unwrap_or(&text);
+            Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
         }
         _ => Err(wrong("is not UTF-8 text").fix("save it as UTF-8")),
     }
@@ -67,8 +72,26 @@ impl TomlFile {
     }
 
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        toml::from_str(&self.text)
-            .map_err(|error| self.at(error.span().unwrap_or(0..0), explain(error.message())))
+        let placed = |error: toml::de::Error| {
+            self.at(error.span().unwrap_or(0..0), explain(error.message()))
+        };
+        let mut table = toml::de::DeTable::parse(&self.text).map_err(|error| {
+            let before = self.text.get(..error.span().map_or(0, |span| span.start));
+            let start = before.and_then(|it| it.rfind('\n')).map_or(0, |end| end + 1);
+            match self.text[start..].lines().next().is_some_and(|line| line.contains(TYPESET)) {
+                true => {
+                    placed(error).fix("that line has a curly quote or a no-break space: retype it")
+                }
+                false => placed(error),
+            }
+        })?;
+        // It comes first, since another version's keys would be unknown.
+        let version = table.get_mut().remove("version").map(|version| version.span());
+        if let Some(span) = version.filter(|span| self.text.get(span.clone()) != Some(VERSION)) {
+            let error = Error::input(format!("this arc reads only `version = {VERSION}`"));
+            return Err(self.at(span, error.fix("if the file is for a later one, upgrade arc")));
+        }
+        T::deserialize(toml::de::Deserializer::from(table)).map_err(placed)
     }
 
     /// Checks one value, and puts its line in the error.

@@ -22,11 +22,12 @@ impl<R: BufRead> Lines<R> {
     }
 
     pub(super) fn expect_end(&mut self) -> Result<(), Error> {
-        if self.input.fill_buf()?.is_empty() {
-            return Ok(());
-        }
-        Err(on_line(self.number + 1)(Invalid::new("there is more after the proof's last line"))
-            .into())
+        let reason = match self.input.fill_buf()? {
+            [] => return Ok(()),
+            [b'\n' | b'\r', ..] => "there is a blank line after the proof's last line",
+            _ => "there is more after the proof's last line",
+        };
+        Err(on_line(self.number + 1)(Invalid::new(reason)).into())
     }
 
     /// The next line, on which entry `seq` belongs, without its ending.
@@ -45,7 +46,11 @@ impl<R: BufRead> Lines<R> {
             {
                 "the file was saved as UTF-16, and a proof is UTF-8"
             }
+            Some([.., b' ' | b'\t']) => "the line has a space at its end",
             Some(line) => return Ok(line),
+            None if self.number == 1 && line.windows(2).any(|pair| pair == b"\r{") => {
+                "its lines end with a carriage return alone"
+            }
             None if line.len() > MAX_LINE => "the line is longer than 1 MiB",
             None if line.ends_with(b"\n") => "the line ends otherwise than the first one",
             None if line.is_empty() => "the proof is cut short before this line",

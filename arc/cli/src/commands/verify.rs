@@ -169,8 +169,9 @@ fn show(verified: &Verified, work: Option<&Work>) -> Result<()> {
 
 fn read_checkpoint(path: &Path) -> Result<Checkpoint> {
     // A checkpoint that went through a mail program or an editor is still the same checkpoint.
-    let text = arc_owner::read_text(path)?.replace("\r\n", "\n");
-    Checkpoint::parse(&format!("{}\n", text.trim())).map_err(|reason| {
+    let text = arc_owner::read_text(path)?;
+    let text: String = text.trim().lines().flat_map(|line| [line.trim(), "\n"]).collect();
+    Checkpoint::parse(&text).map_err(|reason| {
         Error::input(format!("{} is no checkpoint: {reason}", path.display()))
             .fix("use what `arc checkpoint` printed")
     })

@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 
 use arc_aos::{Error, Result};
 
+use crate::output;
+
 type Variable = (OsString, OsString);
 
 /// Those of `--env-file`, then those of `--env`.
@@ -30,7 +32,6 @@ pub(super) fn of_terminal() -> impl Iterator<Item = Variable> {
 
 /// As in Docker: comments and blank lines are skipped, and a value is the rest of its line.
 fn parse_file(text: &str, path: &Path) -> Result<Vec<Variable>> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines = text
         .lines()
         .map(str::trim_start)
@@ -41,9 +42,23 @@ fn parse_file(text: &str, path: &Path) -> Result<Vec<Variable>> {
             cause: format!("{}, line {number}: {}", path.display(), error.cause),
             ..error
         };
+        if let Some(surplus) = line.split_once('=').and_then(|(_, value)| surplus(value)) {
+            let notice = Error::input(format!("the value keeps its {surplus}, as in Docker"));
+            output::warn(&placed(notice));
+        }
         variable(line.as_ref()).map_err(placed).transpose()
     };
     lines.filter_map(parse).collect()
+}
+
+/// What a shell or a dotenv library would have taken off a value.
+fn surplus(value: &str) -> Option<&'static str> {
+    let is_in = |quote| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote);
+    match value {
+        _ if is_in('"') || is_in('\'') => Some("quotes"),
+        _ if value.contains(" #") => Some("comment"),
+        _ => (value.trim() != value).then_some("outer spaces"),
+    }
 }
 
 /// `K=V`, or a bare `K` for the caller's value if there is one.

@@ -75,11 +75,18 @@ struct About {
 impl Card {
     /// Reads a card that was saved to a file.
     pub fn read(path: &Path) -> Result<Self> {
-        let card = serde_json::from_str(&read_text(path)?).ok().filter(Self::is_sound);
-        card.ok_or_else(|| {
-            Error::input(format!("{} is not a host's card", path.display()))
+        let unfit = |reason: String| {
+            Error::input(format!("{} is not a host's card: {reason}", path.display()))
                 .fix("make one there with `arc host card`")
-        })
+        };
+        // Mail breaks long lines, and no value has a space in it.
+        let text: String = read_text(path)?.split_whitespace().collect();
+        let card: Self = serde_json::from_str(&text).map_err(|error| unfit(error.to_string()))?;
+        match card.arc_host_card {
+            _ if card.is_sound() => Ok(card),
+            CARD_VERSION => Err(unfit("a key in it is damaged".into())),
+            other => Err(unfit(format!("it has version {other}")).fix("upgrade arc")),
+        }
     }
 
     pub(crate) fn is_sound(&self) -> bool {
