@@ -72,9 +72,13 @@ pub(crate) fn run(lab: &Lab) {
         lab.compare((work, 60), ways, || (), |arguments| lab.run(arc, arguments));
     }
 
-    let ways = [
-        ("bubblewrap", (Path::new("bwrap"), BUBBLEWRAP), None),
-        ("arc run, cold", (arc, "run long -- true"), Some(3.0)),
-    ];
-    lab.compare(("true, at a million entries", ROUNDS), ways, || (), run);
+    let ways = |target| {
+        [
+            ("bubblewrap", (Path::new("bwrap"), BUBBLEWRAP), None),
+            ("arc run, cold", (arc, "run long -- true"), target),
+        ]
+    };
+    lab.compare(("true, there with a folder", ROUNDS), ways(None), || (), run);
+    lab.run(arc, "unmount long /p");
+    lab.compare(("true, at a million entries", ROUNDS), ways(Some(3.0)), || (), run);
 }

@@ -116,6 +116,10 @@ impl Bench<'_> {
         let first = samples[0].len();
         for way in (first..first + WAYS.len()).map(|way| way % WAYS.len()) {
             self.lab.run("sync", "-f .");
+            if work.starts_with("512 MiB") {
+                // A virtual machine's host takes back free pages, and their next use is very slow.
+                drop(std::hint::black_box(vec![1u8; 3 << 29]));
+            }
             samples[way].push(timed(|| self.shells[way].obey(line)).0);
         }
     }
