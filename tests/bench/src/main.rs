@@ -17,6 +17,7 @@ mod serve;
 mod server;
 mod spawn;
 mod startup;
+mod stress;
 mod turns;
 mod vm;
 
@@ -32,9 +33,12 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const PACKAGES: &str = "bwrap:bubblewrap bindfs:bindfs fuse-overlayfs:fuse-overlayfs jq:jq git:git \
     curl:curl sqlite3:sqlite3 /usr/bin/time:time /usr/share/go/src:golang-src";
 
+/// It takes half an hour, so it runs only when it is named.
+const STRESS: &str = "stress";
+
 type Benchmark = fn(&Lab);
 
-const BENCHMARKS: [(&str, Benchmark); 11] = [
+const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("files", files::run),
     ("history", history::run),
     ("scale", scale::run),
@@ -46,6 +50,7 @@ const BENCHMARKS: [(&str, Benchmark); 11] = [
     ("vm", vm::run),
     ("serve", serve::run),
     ("fleet", fleet::run),
+    (STRESS, stress::run),
 ];
 
 /// The release binary, with a home and a project folder of its own.
@@ -74,7 +79,7 @@ fn main() {
     let arc = other.unwrap_or(target.join("release/arc"));
     let report = &Report::default();
     for (name, run) in BENCHMARKS {
-        if chosen.is_empty() || chosen.iter().any(|wanted| wanted == name) {
+        if (chosen.is_empty() && name != STRESS) || chosen.iter().any(|wanted| wanted == name) {
             // Beside the build, since a temporary folder may be in memory, where a sync is free.
             let folder = tempfile::tempdir_in(&target).unwrap();
             std::fs::create_dir(folder.path().join("project")).unwrap();

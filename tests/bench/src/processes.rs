@@ -1,19 +1,29 @@
 //! What `/proc` says of a lab's processes.
 
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::Lab;
 
 /// The keepers of the lab's home, whoever started them.
 pub(crate) fn keepers(lab: &Lab) -> Vec<u32> {
-    let start = format!("arc\0--keeper\0{}\0", lab.folder.path().join("arc").display());
-    let pids = fs::read_dir("/proc").unwrap().flatten();
-    let pids = pids.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_keeper = |pid: &u32| {
-        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.starts_with(start.as_bytes()))
-    };
-    pids.filter(is_keeper).collect()
+    keepers_in(&lab.folder.path().join("arc"))
+}
+
+pub(crate) fn keepers_in(home: &Path) -> Vec<u32> {
+    let start = ["arc", "--keeper", home.to_str().unwrap()].map(String::from);
+    all().filter(|pid| arguments(*pid).starts_with(&start)).collect()
+}
+
+pub(crate) fn all() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub(crate) fn arguments(pid: u32) -> Vec<String> {
+    let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&line).split_terminator('\0').map(Into::into).collect()
 }
 
 /// A process and all that descend from it.
