@@ -4,6 +4,8 @@ pub(crate) mod backends;
 pub(crate) mod backups;
 pub(crate) mod batch;
 pub(crate) mod computers;
+#[cfg(test)]
+mod examples;
 pub(crate) mod history;
 pub(crate) mod identity;
 pub(crate) mod messages;
