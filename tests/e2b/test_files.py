@@ -1,5 +1,6 @@
 import io
 import os
+import socket
 
 import pytest
 from e2b import FileNotFoundException, FileType, InvalidArgumentException, Sandbox, SandboxException
@@ -33,6 +34,20 @@ def test_large_files_pass_through_in_pieces(box, server):
     assert box.files.read("noise", "bytes") == data[: 1 << 20]
     assert b"".join(box.files.read("form", "stream")) == data
     assert peak() - before < len(data) / 2
+
+
+@pytest.mark.parametrize("size", [100, 3 << 20])
+def test_an_upload_that_is_cut_off_changes_nothing(box, server, size):
+    box.files.write("kept", "before")
+    ticket = "".join(f"{name}: {value}\r\n" for name, value in server.ticket(box).items())
+    host, port = server.url.removeprefix("http://").split(":")
+    for path in ("kept", "new"):
+        with socket.create_connection((host, int(port))) as link:
+            head = f"POST /files?path={path} HTTP/1.1\r\nhost: {host}\r\n{ticket}"
+            link.sendall(f"{head}content-length: {size + 1}\r\n\r\n".encode() + bytes(size))
+            link.shutdown(socket.SHUT_WR)
+            link.recv(1)
+    assert box.files.read("kept") == "before" and not box.files.exists("new")
 
 
 def test_names_are_made_listed_moved_and_removed(box):

@@ -28,6 +28,7 @@ const ENVD_PORT: &str = "49983";
 const MAX_PATH: usize = 4096;
 
 /// A request with the access token of a sandbox that is running.
+#[derive(Clone)]
 pub(super) struct Visitor {
     pub sandbox: Sandbox,
     pub record: Record,

@@ -15,6 +15,7 @@ mod listing;
 mod processes;
 mod sandbox;
 mod snapshots;
+mod spool;
 mod transfer;
 mod watching;
 mod wishes;

@@ -16,11 +16,12 @@ use flate2::write::GzDecoder;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
 
 use super::access::{Visitor, in_sandbox};
-use super::dialect::refusal;
+use super::dialect::{gone, refusal};
 use super::files::last_name;
+use super::lifecycle::uncut;
+use super::spool::Spool;
 use crate::failure::{Answer, Failure};
 
 /// The most bytes in one file that is written, after any inflating.
@@ -98,21 +99,24 @@ impl Visitor {
     }
 
     async fn write(&self, path: &str, bytes: Pieces<'_>, is_gzip: bool) -> Answer<Value> {
-        let errand = self.errand("write", path, None).await?;
-        let feed = feed(errand.live.input()?, bytes, is_gzip);
-        let finish = async {
-            // After a refusal the rest is still read, since a client listens only then.
-            match errand.finish().await {
-                Err(failure) if failure.status == StatusCode::BAD_GATEWAY => Err(failure),
-                outcome => Ok(outcome),
-            }
+        let mut halt = self.sandbox.shared.halt.subscribe();
+        let spool = Spool::new(&self.sandbox.computer.store().folder())?;
+        let spool = tokio::select! {
+            spool = receive(spool, bytes, is_gzip) => spool?,
+            _ = halt.changed() => return Err(gone()),
         };
-        tokio::try_join!(feed, finish)?.1?;
-        Ok(json!({"name": last_name(path), "path": path, "type": "file"}))
+        let (visitor, path) = (self.clone(), path.to_owned());
+        uncut(async move {
+            let errand = visitor.errand("write", &path, None).await?;
+            let input = errand.live.input()?;
+            tokio::try_join!(spool.pour(input), errand.finish())?;
+            Ok(json!({"name": last_name(&path), "path": path, "type": "file"}))
+        })
+        .await
     }
 }
 
-async fn feed(input: mpsc::Sender<Vec<u8>>, mut bytes: Pieces<'_>, is_gzip: bool) -> Answer<()> {
+async fn receive(mut spool: Spool, mut bytes: Pieces<'_>, is_gzip: bool) -> Answer<Spool> {
     let (mut inflater, mut size) = (is_gzip.then(|| GzDecoder::new(Vec::new())), 0);
     while let Some(mut chunk) = bytes.try_next().await? {
         while !chunk.is_empty() {
@@ -124,15 +128,11 @@ async fn feed(input: mpsc::Sender<Vec<u8>>, mut bytes: Pieces<'_>, is_gzip: bool
             if size > MAX_FILE {
                 return Err(too_large(format!("a file is over {MAX_FILE} bytes")));
             }
-            if input.send(piece).await.is_err() {
-                inflater = None;
-            }
+            spool = spool.add(&piece).await?;
         }
     }
-    if let Some(inflater) = inflater {
-        let _ = input.send(inflater.finish().map_err(cut_short)?).await;
-    }
-    Ok(())
+    let rest = inflater.map(GzDecoder::finish).transpose().map_err(cut_short)?;
+    spool.add(&rest.unwrap_or_default()).await
 }
 
 /// Takes what it can from `chunk`, which inflates to one small buffer at most.
