@@ -53,9 +53,13 @@ def result(method: str, params: Json, token: str) -> Json | None:
         lasting = {"ttlMs": 0, "cacheScope": "private"}
         return {"supportedVersions": ["2026-07-28"], "capabilities": CAPABILITIES, **lasting}
     if method == "tools/list":
-        start = int(params.get("cursor", 0))
+        # An empty cursor leads on in 2026. Before that, some servers end a list with one.
+        if IS_MODERN and "cursor" not in params:
+            return {"tools": [], "nextCursor": ""}
+        start = int(params.get("cursor") or 0)
+        end = {} if IS_MODERN else {"nextCursor": ""}
         tool = {"description": "Clears \x1b[2J", "inputSchema": {"type": "object"}}
-        more = {"nextCursor": str(start + 4)} if start + 4 < len(TOOLS) else {}
+        more = {"nextCursor": str(start + 4)} if start + 4 < len(TOOLS) else end
         return {"tools": [{"name": name, **tool} for name in TOOLS[start : start + 4]], **more}
     if method == "tools/call":
         return call(params["name"], token)
@@ -88,7 +92,14 @@ class Handler(BaseHTTPRequestHandler):
         token = self.headers.get("Authorization", "")
         reply = answer(message, token)
         body = json.dumps({"jsonrpc": "2.0", **reply}).encode() if reply else b""
-        self.send_response(401 if token != "Bearer made-up-token" else 200 if reply else 202)
+        status = 202 if not reply else 404 if IS_MODERN and "error" in reply else 200
+        if self.path == "/busy":
+            error = {"code": -32000, "message": "the quota is used up"}
+            status, body = 429, json.dumps({"jsonrpc": "2.0", "id": None, "error": error}).encode()
+        moved = {"/bare": "http://tools.test/bare/", "/old": "/mcp"}.get(self.path)
+        self.send_response(401 if token != "Bearer made-up-token" else 307 if moved else status)
+        if moved:
+            self.send_header("Location", moved)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -13,12 +13,12 @@ fn mounted(arguments: &str) -> Lab {
 }
 
 /// The awkward server as `tools.test`, with its port. The computer has its token as `TOKEN`.
-fn serve_https(lab: &Lab) -> (Started, String) {
+fn serve_https(lab: &Lab, arguments: &[&str]) -> (Started, String) {
     lab.host("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout server.key -out server.pem \
         -subj /CN=test -addext subjectAltName=DNS:tools.test -addext basicConstraints=CA:FALSE").ok();
     let mut python = lab.command(awkward_server(lab));
-    let mut server =
-        Started(python.arg("https").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
+    python.arg("https").args(arguments);
+    let mut server = Started(python.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
     let port = BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     lab.host("echo made-up-token | arc secret set c TOKEN").ok();
     (server, port)
@@ -110,7 +110,7 @@ fn a_host_shows_no_program_to_another_owners_server() {
 #[test]
 fn a_server_reaches_a_host_only_by_a_mount_that_it_is_given() {
     let lab = Lab::with_computer();
-    let (_server, port) = serve_https(&lab);
+    let (_server, port) = serve_https(&lab, &[]);
     lab.arc(&format!("mount c /api https://tools.test --allow write --secret TOKEN --ca server.pem --connect-to 127.0.0.1:{port}")).ok();
     // It passes each message on to the server at that host.
     let relay = r#"mcp:sh -c 'while read -r m; do curl -sS -H "Authorization: Bearer $TOKEN" -d "$m" https://tools.test || exit; echo; done'"#;
@@ -124,7 +124,7 @@ fn a_server_reaches_a_host_only_by_a_mount_that_it_is_given() {
 #[test]
 fn https_is_verified_and_its_token_never_shows() {
     let lab = Lab::with_computer();
-    let (_server, port) = serve_https(&lab);
+    let (_server, port) = serve_https(&lab, &[]);
     for (path, flags) in [
         ("/s", "--ca server.pem --secret TOKEN"),
         ("/keyless", "--ca server.pem"),
@@ -146,6 +146,29 @@ fn https_is_verified_and_its_token_never_shows() {
     assert!(refusal.contains("certificate"), "{refusal}");
     shell.end();
     assert!(!lab.arc("log c --json").ok().contains("made-up-token"));
+}
+
+#[test]
+fn a_server_over_http_may_want_a_slash_or_the_newest_protocol_and_its_refusals_are_told() {
+    let lab = Lab::with_computer();
+    let (_server, port) = serve_https(&lab, &["modern"]);
+    let flags =
+        format!("--allow exec --connect-to 127.0.0.1:{port} --ca server.pem --secret TOKEN");
+    for path in ["/mcp", "/bare", "/old", "/busy"] {
+        mount(&lab, path, &format!("mcp+https://tools.test{path}"), &flags).ok();
+    }
+    let mut shell = lab.shell("c");
+    for (top, said) in [
+        ("mcp", "\"name\""),
+        ("bare", "\"name\""),
+        ("old", "mount the URL that it has moved to"),
+        ("busy", "429 Too Many Requests: the quota is used up"),
+    ] {
+        let answer = shell.ask(&format!(
+            "sed s,/mcp/,/{top}/, /world/mcp/tools/name >/tmp/t; chmod +x /tmp/t; /tmp/t {{}}"
+        ));
+        assert!(answer.contains(said), "{top}: {answer}");
+    }
 }
 
 #[test]

@@ -10,9 +10,9 @@ use arc_spec::Mount;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use http_body_util::{BodyExt, Limited};
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
 use hyper::http::request::Builder;
-use hyper::{Method, Request, StatusCode};
+use hyper::{Method, Request, StatusCode, Uri};
 use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::BoxedSseResponse;
@@ -70,11 +70,25 @@ impl Http {
     async fn send(&self, request: Builder, body: Vec<u8>) -> Result<Streamed> {
         let request = request.body(Bytes::from(body)).map_err(failure)?;
         let has_session = request.headers().contains_key(SESSION);
-        let reply = self.upstream.send(request).await.map_err(failure)?;
+        let mut again = request.clone();
+        let mut reply = self.upstream.send(request).await.map_err(failure)?;
+        if let Some(url) = self.respelled(&reply) {
+            *again.uri_mut() = url;
+            reply = self.upstream.send(again).await.map_err(failure)?;
+        }
         if has_session && reply.status() == StatusCode::NOT_FOUND {
             return Err(StreamableHttpError::SessionExpired);
         }
         Ok(reply)
+    }
+
+    /// Web frameworks redirect to add or drop a last slash. Any other URL is not the owner's. The
+    /// host is not compared, since one behind a proxy often does not know its own.
+    fn respelled(&self, reply: &Streamed) -> Option<Uri> {
+        let to = Uri::try_from(reply.headers().get(LOCATION)?.as_bytes()).ok()?;
+        let other = self.url.strip_suffix('/').map_or_else(|| format!("{}/", self.url), Into::into);
+        let is_repeat = matches!(reply.status().as_u16(), 307 | 308);
+        other.parse().ok().filter(|other: &Uri| is_repeat && other.path() == to.path())
     }
 }
 
@@ -98,7 +112,7 @@ impl StreamableHttpClient for Http {
             return status
                 .is_success()
                 .then_some(StreamableHttpPostResponse::Accepted)
-                .ok_or_else(|| refusal(status));
+                .ok_or_else(|| refusal(status, None));
         };
         if status.is_success() && is_events(&reply) {
             return Ok(StreamableHttpPostResponse::Sse(events(reply), session));
@@ -112,11 +126,15 @@ impl StreamableHttpClient for Http {
             Err(_) if status.is_success() => return Err(failure("its server's answer is not MCP")),
             // In a session, this may mean that the server has forgotten it, so it counts as a break.
             Ok(JsonRpcMessage::Error(said))
-                if status == StatusCode::BAD_REQUEST && !had_session =>
+                if matches!(status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND)
+                    && !had_session =>
             {
                 ServerJsonRpcMessage::error(said.error, Some(asked.id))
             }
-            _ => return Err(refusal(status)),
+            Ok(JsonRpcMessage::Error(said)) => {
+                return Err(refusal(status, Some(&said.error.message)));
+            }
+            _ => return Err(refusal(status, None)),
         };
         Ok(StreamableHttpPostResponse::Json(answer, session))
     }
@@ -171,10 +189,14 @@ fn events(reply: Streamed) -> BoxedSseResponse {
     Box::pin(events.inspect_ok(move |_| held.store(0, Ordering::Relaxed)))
 }
 
-fn refusal(status: StatusCode) -> StreamableHttpError<io::Error> {
-    let is_about_key = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
-    let fix = if is_about_key { "; the owner can give it a token with --secret" } else { "" };
-    failure(format!("its server answered HTTP {status}{fix}"))
+fn refusal(status: StatusCode, said: Option<&str>) -> StreamableHttpError<io::Error> {
+    let said = said.map(|said| format!(": {said:.1000}")).unwrap_or_default();
+    let fix = match status.as_u16() {
+        300..=399 => "; the owner can mount the URL that it has moved to",
+        401 | 403 => "; the owner can give it a token with --secret",
+        _ => "",
+    };
+    failure(format!("its server answered HTTP {status}{said}{fix}"))
 }
 
 fn failure(reason: impl ToString) -> StreamableHttpError<io::Error> {

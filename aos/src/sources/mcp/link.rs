@@ -24,6 +24,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 
 /// Dropping it ends the conversation.
 pub(super) struct Link {
+    pub(super) greeting: Greeting,
     peer: Peer<RoleClient>,
     runtime: Handle,
     changes: Arc<Changes>,
@@ -82,7 +83,7 @@ impl Link {
         let no_room = || Fault::Broken("the host has no room for another thread".into());
         started.map_err(|_| no_room())?;
         let (peer, runtime) = told.await.map_err(|_| no_room())??;
-        Ok(Self { peer, runtime, changes, in_doubt: false.into(), _alive: alive })
+        Ok(Self { greeting, peer, runtime, changes, in_doubt: false.into(), _alive: alive })
     }
 
     /// Dropping the future cancels the request.

@@ -119,7 +119,9 @@ impl Server {
                 tokio::task::consume_budget().await;
             }
             match page["nextCursor"].as_str() {
-                None | Some("") => return Ok(catalog),
+                None => return Ok(catalog),
+                // From 2026 it is a cursor like any other. Before, servers ended a list with it.
+                Some("") if link.greeting == Greeting::Handshake => return Ok(catalog),
                 Some(cursor) => parameters = json!({"cursor": cursor}),
             }
         }
