@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::{HeaderMap, Method, Uri};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -64,6 +65,8 @@ struct Issued {
     refresh_token: Option<String>,
     #[serde(default)]
     expires_in: serde_json::Value,
+    #[serde(default)]
+    error: serde_json::Value,
 }
 
 impl Renewer {
@@ -185,40 +188,73 @@ pub(crate) fn endpoint(url: &Uri, api: &Destination) -> Result<Destination, Refu
     })
 }
 
+/// Most servers take a client's secret in the form, and some only so. But the one way that all must
+/// take is Basic authentication (section 2.3.1).
 async fn ask(grant: &OAuth, dialler: &Dialler, api: &Destination) -> Result<Issued, Refusal> {
+    let (mut status, mut reply) = post(grant, None, dialler, api).await?;
+    let error = reply.as_ref().and_then(|reply| reply.error.as_str());
+    if let Some(secret) = &grant.client_secret
+        && (status == 401 || error == Some("invalid_client"))
+    {
+        (status, reply) = post(grant, basic(&grant.client_id, secret), dialler, api).await?;
+    }
+    match status {
+        200..300 => reply.ok_or_else(broke),
+        400 | 401 | 403 => Err(failed(403, REFUSED)),
+        status => Err(failed(502, &format!("the token endpoint answered {status}"))),
+    }
+}
+
+async fn post(
+    grant: &OAuth,
+    basic: Option<HeaderValue>,
+    dialler: &Dialler,
+    api: &Destination,
+) -> Result<(u16, Option<Issued>), Refusal> {
     let url: Uri = grant.token_url.parse().map_err(|_| failed(403, "its URL is not valid"))?;
     let to = endpoint(&url, api)?;
     let target =
         url.path_and_query().cloned().ok_or_else(|| failed(403, "its URL is not valid"))?;
-    let headers = HeaderMap::from_iter([
+    let mut headers = HeaderMap::from_iter([
         (CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded")),
         (ACCEPT, HeaderValue::from_static("application/json")),
         (USER_AGENT, HeaderValue::from_static("arc")),
     ]);
+    let form = form(grant, basic.is_none());
+    headers.extend(basic.map(|basic| (AUTHORIZATION, basic)));
     let head = Head { method: Method::POST, target, headers };
 
-    let broke = || failed(502, "the token endpoint gave no usable answer");
     let mut link = Link::open(dialler, &to, Offer::Http1).await?;
-    let reply = link.send(&to, &head, Pipe::whole(form(grant))).await.map_err(|_| broke())?;
-    match reply.status().as_u16() {
-        200..300 => {}
-        400 | 401 | 403 => return Err(failed(403, REFUSED)),
-        status => return Err(failed(502, &format!("the token endpoint answered {status}"))),
-    }
+    let reply = link.send(&to, &head, Pipe::whole(form)).await.map_err(|_| broke())?;
+    let status = reply.status().as_u16();
     let body = Limited::new(reply.into_body(), limits::TOKEN_REPLY).collect().await;
-    serde_json::from_slice(&body.map_err(|_| broke())?.to_bytes()).map_err(|_| broke())
+    Ok((status, body.ok().and_then(|body| serde_json::from_slice(&body.to_bytes()).ok())))
 }
 
-fn form(grant: &OAuth) -> Bytes {
-    let encode = |value: &str| Zeroizing::new(percent_encode(value.as_bytes(), b"", UPPER_HEX));
+fn form(grant: &OAuth, with_client: bool) -> Bytes {
     let (token, client) = (encode(&grant.refresh_token), encode(&grant.client_id));
     let secret = grant.client_secret.as_ref().map(|secret| encode(secret));
-    let mut pieces: Vec<&[u8]> =
-        vec![b"grant_type=refresh_token&refresh_token=", &token, b"&client_id=", &client];
-    if let Some(secret) = &secret {
-        pieces.extend([&b"&client_secret="[..], secret]);
+    let mut pieces: Vec<&[u8]> = vec![b"grant_type=refresh_token&refresh_token=", &token];
+    if with_client {
+        pieces.extend([&b"&client_id="[..], &client]);
+        pieces.extend(secret.iter().flat_map(|secret| [&b"&client_secret="[..], secret]));
     }
     Bytes::from_owner(Zeroizing::new(pieces.concat()))
+}
+
+fn basic(client: &str, secret: &str) -> Option<HeaderValue> {
+    let pair = Zeroizing::new([&encode(client)[..], b":", &encode(secret)].concat());
+    let pair = Zeroizing::new(BASE64_STANDARD.encode(&pair));
+    let header = Zeroizing::new([b"Basic ", pair.as_bytes()].concat());
+    HeaderValue::from_maybe_shared(Bytes::from_owner(header)).ok()
+}
+
+fn encode(value: &str) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new(percent_encode(value.as_bytes(), b"", UPPER_HEX))
+}
+
+fn broke() -> Refusal {
+    failed(502, "the token endpoint gave no usable answer")
 }
 
 fn failed(status: u16, why: &str) -> Refusal {

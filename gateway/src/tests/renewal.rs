@@ -87,6 +87,21 @@ async fn a_refused_refresh_token_is_explained_but_not_quoted() {
     assert!(!reply.body.contains("refresh-0"));
 }
 
+#[tokio::test]
+async fn a_client_that_is_refused_in_the_form_tries_basic_authentication() {
+    for (status, refusal) in [(401, ""), (400, r#"{"error":"invalid_client"}"#)] {
+        let (scene, mut upstream, _) = start().await;
+        let _pending = ask(&scene);
+        upstream.call().await.answer(status, &[], text(refusal));
+        let mut call = upstream.call().await;
+        // `id:s%26t`
+        assert_eq!(call.header("authorization"), Some("Basic aWQ6cyUyNnQ="));
+        assert_eq!(call.body().await.unwrap(), "grant_type=refresh_token&refresh_token=refresh-0");
+        call.ok(r#"{"access_token":"access-1"}"#);
+        assert_eq!(upstream.call().await.header("authorization"), Some("Bearer access-1"));
+    }
+}
+
 #[test]
 fn a_token_url_opens_a_private_address_only_beside_a_local_route() {
     let endpoint = |url: &str, route: &Route| {
