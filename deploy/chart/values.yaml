@@ -8,6 +8,8 @@ store: ""
 storeSecret: arc-store
 # A secret with the files `key` and `age.key`, from the folder `host` of a home.
 keysSecret: arc-host-keys
+# Whether a pod's first address is IPv6.
+ipv6: false
 
 front:
   replicas: 2

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use arc_aos::{Error, Result};
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::DynamicObject;
 use kube::{Resource, ResourceExt};
 
@@ -67,6 +68,13 @@ pub(crate) fn name(spec: &Spec) -> String {
 pub(crate) fn stays(pod: &Pod) -> bool {
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
     containers.flat_map(|container| container.args.iter().flatten()).any(|arg| arg == STAY)
+}
+
+/// Whether it was deleted, and has outlasted the time that it was given to end.
+pub(crate) fn is_overdue(pod: &Pod) -> bool {
+    let deadline = pod.meta().deletion_timestamp.as_ref();
+    pod.meta().deletion_grace_period_seconds > Some(0)
+        && deadline.is_some_and(|deadline| deadline.0 < Timestamp::now())
 }
 
 /// What its kubelet last said of it.

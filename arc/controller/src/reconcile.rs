@@ -16,7 +16,7 @@ use crate::pod;
 use crate::resource::{self, Fault, Phase, Power, Spec, Status};
 use crate::watch::Context;
 
-/// How soon there is another look at one that is waking, and at one that has a fault.
+/// How soon there is another look at one that is waking, and at one that is stopping or has a fault.
 const SOON: Duration = Duration::from_secs(1);
 const LATER: Duration = Duration::from_secs(5);
 /// How many seconds after a pod was made the next may be, if it fails.
@@ -49,7 +49,7 @@ pub(crate) async fn reconcile(
         context.computers.patch_status(&cached.name_any(), &Default::default(), &patch).await?;
     }
     Ok(match (fault, look.status.phase) {
-        (Some(_), _) => Action::requeue(LATER),
+        (Some(_), _) | (None, Phase::Stopping) => Action::requeue(LATER),
         (None, Phase::Waking) => Action::requeue(SOON),
         (None, _) => Action::await_change(),
     })
@@ -132,6 +132,14 @@ impl Look<'_> {
                 }
                 self.delete(pod).await
             }
+            // Kubernetes would wait for ever for a failed machine's word. The store lets only one
+            // pod have a computer, so the next need not.
+            _ if pod::is_overdue(pod) => {
+                self.status.phase = Phase::Asleep;
+                let cause = format!("the pod {name} did not end in time");
+                self.tell(EventType::Warning, "Lost", &cause).await;
+                self.delete(pod).await
+            }
             _ if is_going || should_go => {
                 self.status.phase = Phase::Stopping;
                 if is_going { Ok(true) } else { self.delete(pod).await }
@@ -182,7 +190,9 @@ impl Look<'_> {
     async fn delete(&self, pod: &Pod) -> Result<bool, Fault> {
         let (pods, name) = (&self.context.pods, pod.name_any());
         let preconditions = Some(Preconditions { uid: pod.uid(), resource_version: None });
-        match pods.delete(&name, &DeleteParams { preconditions, ..Default::default() }).await {
+        let grace_period_seconds = pod::is_overdue(pod).then_some(0);
+        let how = DeleteParams { preconditions, grace_period_seconds, ..Default::default() };
+        match pods.delete(&name, &how).await {
             Err(kube::Error::Api(refusal)) if refusal.is_not_found() => Ok(false),
             deleted => {
                 deleted.and(pods.get_opt(&name).await).map(|it| it.is_some()).map_err(Fault::from)

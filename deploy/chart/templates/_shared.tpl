@@ -36,11 +36,15 @@ volumeMounts:
 - --host-keys=/etc/arc/keys
 {{- end }}
 
+{{- define "arc.address" -}}
+{{ ternary "[$(POD_IP)]" "$(POD_IP)" .Values.ipv6 }}
+{{- end }}
+
 {{- define "arc.serve" -}}
 - serve
 {{ include "arc.store" . }}
 - {{ printf "--behind-proxy=%s" (required "set url to the ingress's HTTPS URL" .Values.url) | quote }}
-- --peer=$(POD_IP):7421
+- --peer={{ include "arc.address" . }}:7421
 {{- end }}
 
 {{/* It meets the Restricted Pod Security Standard. */}}

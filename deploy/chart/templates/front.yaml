@@ -18,7 +18,7 @@ spec:
           command: [arc]
           args:
             {{- include "arc.serve" . | nindent 12 }}
-            - --listen=$(POD_IP):7420
+            - --listen={{ include "arc.address" . }}:7420
             - --front
             - --linger=2s
           ports:

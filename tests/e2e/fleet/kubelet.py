@@ -1,8 +1,9 @@
 """Stands in for a kubelet: runs the one container of each pod as a process on this machine.
 
 A pod gets the folder `pods/NAME`, with its volumes, its `log`, its `address` on loopback, and a
-count of its `starts`. A file `kill` there ends it as a failing machine would. It has no image and
-no security context, so it shows nothing about those.
+count of its `starts`. A file `kill` there ends it as a failing machine would, and after a file
+`vanish` nothing more is heard of it. It has no image and no security context, so it shows nothing
+about those.
 """
 
 import base64
@@ -58,6 +59,7 @@ class Pod:
             {"metadata": {"name": self.name}, "target": {"name": "here"}},
         )
         self.process, self.is_told, self.has_ended = self.start(), False, False
+        self.is_silent = False
         self.report({"phase": "Running", "podIP": self.address})
 
     def fill(self, volume: Any) -> None:
@@ -111,6 +113,12 @@ class Pod:
         ask("PATCH", f"pods/{self.name}/status", {"status": status})
 
     def tend(self, is_deleted: bool) -> None:
+        if (self.folder / "vanish").exists():
+            (self.folder / "vanish").unlink()
+            self.is_silent = True
+            self.kill()
+        if self.is_silent:
+            return
         if (self.folder / "kill").exists():
             (self.folder / "kill").unlink()
             self.kill()

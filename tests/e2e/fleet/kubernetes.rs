@@ -145,6 +145,8 @@ fn an_awake_computer_has_one_pod_and_a_sleeping_one_none() {
         "helm install arc {ROOT}/deploy/chart --set image=arc,url=https://arc.test,store=s3://shelf/f,front.replicas=1,computers.linger=2s"
     );
     cluster.run(&format!("{install} --dry-run")).fails(1, "a sandbox needs /dev/fuse");
+    let six = cluster.run(&format!("{install},computers.privileged=true,ipv6=true --dry-run")).ok();
+    assert!(six.contains("[$(POD_IP)]:742") && !six.contains("$(POD_IP):"), "{six}");
     let installed = cluster.run(&format!(
         "kubectl label namespace arc pod-security.kubernetes.io/warn=restricted
         kubectl create secret generic arc-host-keys --from-file ../keys/host
@@ -246,4 +248,15 @@ fn an_awake_computer_has_one_pod_and_a_sleeping_one_none() {
     for reason in ["InvalidSpec", "Waking", "Awake", "Asleep", "Lost", "Conflict"] {
         assert!(events.contains(reason), "{reason}: {events}");
     }
+
+    // A machine that has failed never says that its pod has ended.
+    cluster.apply("again", &with(json!({"power": "Awake"})));
+    cluster.shows("again", "phase", "Awake");
+    let pod = "kubectl get pods -l app.kubernetes.io/component=computer -o jsonpath='{.items[0].metadata.uid}'";
+    cluster
+        .until("its pod stays", &format!("{} | grep 36500d", pod.replace("metadata.uid", "spec")));
+    let (lost, name) = (cluster.run(pod).ok(), cluster.pods("computer").remove(0));
+    lab.write(&format!("pods/{name}/vanish"), "");
+    cluster.run(&format!("kubectl delete pod {name} --grace-period 1 --wait=false")).ok();
+    cluster.until("it has another", &format!("uid=$({pod}); test $uid != {lost}"));
 }
