@@ -42,7 +42,7 @@ impl Estimate {
             Endpoint::Messages => self.bound(tokens, DEFAULT_OUTPUT),
             Endpoint::Completions => self.bound(tokens.max(completion), DEFAULT_OUTPUT),
             Endpoint::Responses => self.bound(output, DEFAULT_OUTPUT),
-            Endpoint::Embeddings | Endpoint::Counting => self.bound(None, 0),
+            Endpoint::Embeddings | Endpoint::Free => self.bound(None, 0),
             Endpoint::Other => {
                 self.bound(tokens.max(completion).max(output).max(Some(OTHER_OUTPUT)), OTHER_OUTPUT)
             }

@@ -144,7 +144,7 @@ impl Meter {
             return Some(read);
         }
         let refused = self.status.is_some_and(|status| status >= 300);
-        if !has_input && (refused || self.endpoint == Endpoint::Counting) {
+        if !has_input && (refused || self.endpoint == Endpoint::Free) {
             return None;
         }
         // The reply's size is the better guess, but it misses hidden reasoning and whatever is

@@ -50,27 +50,29 @@ enum Endpoint {
     Completions,
     Responses,
     Embeddings,
-    Counting,
+    /// It counts tokens or moderates, and costs nothing unless it reports usage.
+    Free,
     Other,
 }
 
 impl Endpoint {
     fn of(path: &[u8]) -> Self {
         // Chat and mail services have a `/messages` too, so Anthropic's needs its version.
-        const ENDINGS: [(&[u8], Endpoint); 7] = [
+        const ENDINGS: [(&[u8], Endpoint); 8] = [
             (b"/v1/messages", Endpoint::Messages),
             (b"/completions", Endpoint::Completions),
             (b"/responses", Endpoint::Responses),
             (b"/responses/compact", Endpoint::Responses),
             (b"/embeddings", Endpoint::Embeddings),
-            (b"/v1/messages/count_tokens", Endpoint::Counting),
-            (b"/responses/input_tokens", Endpoint::Counting),
+            (b"/v1/messages/count_tokens", Endpoint::Free),
+            (b"/responses/input_tokens", Endpoint::Free),
+            (b"/v1/moderations", Endpoint::Free),
         ];
         let path = path.strip_suffix(b"/").unwrap_or(path);
         ENDINGS.iter().find(|(ending, _)| path.ends_with(ending)).map_or(Self::Other, |row| row.1)
     }
 
     fn runs_model(self) -> bool {
-        !matches!(self, Self::Counting | Self::Other)
+        !matches!(self, Self::Free | Self::Other)
     }
 }

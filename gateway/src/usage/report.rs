@@ -1,7 +1,7 @@
 //! What one JSON text from a provider says about usage: a reply, an event or a message.
 
 use super::Usage;
-use super::json::{Fields, Value};
+use super::json::{ELEMENT, Fields, Value};
 
 #[derive(Debug, Default)]
 pub(super) struct Report {
@@ -34,6 +34,9 @@ pub(super) struct Counts {
     beside: Cached,
     /// OpenAI counts them within it.
     within: Cached,
+    /// The sums of Anthropic's `iterations`: input, output, cache read and cache write. Only these
+    /// hold a compaction, an advisor's answer or an attempt that was declined.
+    iterations: [u64; 4],
     /// The input was named `prompt_tokens`, which always holds the cached ones.
     prompt: bool,
     /// Something other than a count stood where one belongs.
@@ -60,6 +63,7 @@ impl Counts {
             total: later.total.or(self.total),
             beside: cached(self.beside, later.beside),
             within: cached(self.within, later.within),
+            iterations: std::array::from_fn(|at| self.iterations[at].max(later.iterations[at])),
             prompt: self.prompt || later.prompt,
             garbled: self.garbled || later.garbled,
         };
@@ -76,10 +80,23 @@ impl Counts {
             cache_write = self.within.write.unwrap_or(cache_write).min(input - cache_read);
             input -= cache_read + cache_write;
         }
+        let totals = [input, output, cache_read, cache_write];
+        let [input, output, cache_read, cache_write] =
+            std::array::from_fn(|at| totals[at].max(self.iterations[at]));
         Usage { model: None, input, output, cache_read, cache_write, estimated: false }
     }
 
     fn found(&mut self, path: &[&str], value: Value<'_>) {
+        if let (["iterations", ELEMENT, key], Value::Count(count)) = (path, value) {
+            let sum = match *key {
+                "input_tokens" => &mut self.iterations[0],
+                "output_tokens" => &mut self.iterations[1],
+                "cache_read_input_tokens" => &mut self.iterations[2],
+                "cache_creation_input_tokens" => &mut self.iterations[3],
+                _ => return,
+            };
+            *sum = sum.saturating_add(count);
+        }
         let slot = match path {
             ["input_tokens" | "prompt_tokens"] => &mut self.input,
             ["output_tokens" | "completion_tokens"] => &mut self.output,
@@ -116,6 +133,8 @@ impl Fields for Report {
         "response",
         "status",
         "stop_reason",
+        "error",
+        "iterations",
         "input_tokens",
         "prompt_tokens",
         "output_tokens",
@@ -145,6 +164,8 @@ impl Fields for Report {
                 self.pending = true;
             }
             (["delta", "stop_reason"], Value::Text(_)) => self.kind = Kind::Stop,
+            // Chat Completions gives its events no type.
+            (["error", _], _) => self.kind = Kind::Error,
             (["type"], Value::Text(name)) => match name {
                 "message_start" | "response.created" => self.kind = Kind::Start,
                 "message_stop" | "response.completed" | "response.incomplete" | "response.done" => {

@@ -156,6 +156,35 @@ fn errors_and_counting_are_free_but_other_endpoints_are_not_under_a_budget() {
 }
 
 #[test]
+fn iterations_that_the_totals_leave_out_are_counted() {
+    let usage =
+        r#""usage":{"input_tokens":4,"output_tokens":2,"cache_read_input_tokens":20,"iterations":[
+        {"type":"compaction","input_tokens":6,"output_tokens":5,"cache_creation_input_tokens":5},
+        {"type":"message","input_tokens":4,"output_tokens":2,"cache_read_input_tokens":20}]}"#
+            .replace('\n', "");
+    let start = r#"{"type":"message_start","message":{"model":"m","usage":{"input_tokens":4}}}"#;
+    for (media, reply) in [
+        (JSON, format!(r#"{{"model":"m",{usage}}}"#)),
+        (EVENTS, format!("data: {start}\n\ndata: {{{usage}}}\n\ndata: {{{usage}}}\n\n")),
+    ] {
+        let usage = meter("/v1/messages", true, 200, media, reply.as_bytes()).finish(true);
+        assert_eq!(usage, Some(reported()), "{reply}");
+    }
+}
+
+#[test]
+fn a_chat_stream_that_ends_in_an_error_is_charged_by_its_size() {
+    let reply = b"data: {\"error\":{\"message\":\"overloaded\",\"type\":\"server_error\"}}\n\n";
+    let usage = meter("/v1/chat/completions", true, 200, EVENTS, reply).finish(true);
+    assert_eq!(usage, Some(bound(reply.len() as u64)));
+}
+
+#[test]
+fn moderation_is_free_under_a_budget() {
+    assert_eq!(meter("/v1/moderations", true, 200, JSON, br#"{"results":[]}"#).finish(true), None);
+}
+
+#[test]
 fn a_socket_sums_its_responses() {
     let created = br#"{"type":"response.created","response":{"model":"m"}}"#;
     let completed = br#"{"type":"response.completed","response":{"usage":{"input_tokens":4,
