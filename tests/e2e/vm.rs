@@ -30,11 +30,15 @@ fn has_qemu(lab: &Lab) -> bool {
 
 /// Runs `true` in `c`, with a script in QEMU's place. Its stream is 3, and its console 4.
 fn with_stand_in(lab: &Lab, script: &str) -> Done {
+    Done::of(lab.prepare("run c -- true").env("PATH", stand_in(lab, script)))
+}
+
+/// A `PATH` on which `script` is QEMU.
+fn stand_in(lab: &Lab, script: &str) -> String {
     let path = format!("../bin/{QEMU}");
     lab.write(&path, format!("#!/bin/bash\n{script}\nexec sleep 600\n"));
     fs::set_permissions(lab.path(path), fs::Permissions::from_mode(0o755)).unwrap();
-    let search = format!("{}:{PATH}", lab.path("../bin").canonicalize().unwrap().display());
-    Done::of(lab.prepare("run c -- true").env("PATH", search))
+    format!("{}:{PATH}", lab.path("../bin").canonicalize().unwrap().display())
 }
 
 /// A lab whose computer `c` has a kernel that only looks like one.
@@ -165,6 +169,20 @@ fn a_counter_carries_on_after_hibernation_without_what_was_revoked() {
     assert!(booted.err.contains("the kernel has changed"), "{booted:?}");
     assert!(booted.ok().starts_with(numbers.trim_end().rsplit_once('\n').unwrap().0));
     lab.verify();
+}
+
+#[test]
+fn a_machine_boots_and_wakes_under_the_habits_of_a_later_qemu() {
+    let Some(lab) = emulated("--memory 128MiB") else { return };
+    // It prefers SeaBIOS, and loads no memory from a file.
+    let real = format!("{} -L /usr/share/seabios", from_system(QEMU).unwrap().display());
+    let script = format!("test -f /proc/self/fd/6 && exit 1; exec {real} \"$@\"");
+    let search = stand_in(&lab, &script);
+    let arc = |arguments| Done::of(lab.prepare(arguments).env("PATH", &search)).ok();
+    for arguments in ["start c", "run c -- touch /tmp/kept", "hibernate c"] {
+        arc(arguments);
+    }
+    assert_eq!(arc("run c -- ls /tmp/kept"), "/tmp/kept");
 }
 
 #[test]

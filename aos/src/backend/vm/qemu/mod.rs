@@ -4,6 +4,7 @@ mod monitor;
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -20,10 +21,11 @@ use crate::backend::namespace::jail::{self, Bare};
 use crate::backend::{Accel, Backend, Booted, Outfit, Plan, Probe, Refusal};
 
 const PROGRAM: &str = "qemu-system-x86_64";
-/// The descriptors are those that [`Parts::launch`] passes.
+/// The descriptors are those that [`Parts::launch`] passes. The firmware is named because the usual
+/// one, SeaBIOS, keeps its ACPI tables at the top of memory, where the initramfs is then loaded.
 const OPTIONS: &str = "-machine microvm,rtc=on -nodefaults -no-user-config -display none -nic none \
     -no-reboot -sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny \
-    -initrd /proc/self/fd/0 \
+    -bios qboot.rom -initrd /proc/self/fd/0 \
     -chardev socket,id=stream,fd=3 -device virtio-serial-device,max_ports=2 \
     -device virtserialport,chardev=stream,nr=1 \
     -chardev socket,id=console,fd=4 -serial chardev:console \
@@ -32,6 +34,8 @@ const INCOMING: &str = "-incoming fd:6";
 const KVM: &str = "-accel kvm -cpu host";
 /// The x86-64-v2 level, which current distributions need. Later ones are slow to emulate.
 const TCG: &str = "-accel tcg,tb-size=256 -cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt";
+/// The most that a plain user's pipe may hold, by default.
+const PIPE_SIZE: usize = 1 << 20;
 
 pub(in crate::backend) struct Qemu;
 
@@ -108,6 +112,7 @@ impl Parts {
 
         let failed = cannot("start QEMU");
         let initramfs = initramfs.in_memory().map_err(&failed)?;
+        let memory = memory.map(piped).transpose().map_err(&failed)?;
         let ([stream, console, monitor], far) = sockets().map_err(&failed)?;
         let mut descriptors = vec![initramfs.as_fd()];
         descriptors.extend(far.iter().map(AsFd::as_fd).chain(memory.as_ref().map(AsFd::as_fd)));
@@ -117,6 +122,19 @@ impl Parts {
         let monitor = Monitor::new(monitor).map_err(&failed)?;
         Ok(Launched { jail, stream, console, saving: Some((monitor, makeup)) })
     }
+}
+
+/// From version 11, `fd:` may not be a file, and before 8.2 there is no `file:`. All take a pipe.
+fn piped(memory: File) -> io::Result<PipeReader> {
+    let (reader, writer) = io::pipe()?;
+    // A small one is only slower.
+    let _ = rustix::pipe::fcntl_setpipe_size(&writer, PIPE_SIZE);
+    // After an error QEMU has gone, or finds the state cut short and says so.
+    std::thread::Builder::new().name("memory".into()).spawn(move || {
+        let send = || rustix::fs::sendfile(&writer, &memory, None, PIPE_SIZE);
+        while let Ok(1..) = rustix::io::retry_on_intr(send) {}
+    })?;
+    Ok(reader)
 }
 
 fn program(outfit: &Outfit) -> Result<PathBuf, Refusal> {

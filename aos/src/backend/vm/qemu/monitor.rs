@@ -18,6 +18,9 @@ const POLL: Duration = Duration::from_millis(1);
 /// The most bytes that may come before an answer has.
 const MAX_ANSWER: u64 = 64 << 10;
 const PIECE: usize = 256 << 10;
+/// A migration that has yet to end. Each passes through `device` from version 10, and one that goes
+/// wrong through `failing` from 11.
+const UNDER_WAY: [&str; 5] = ["setup", "active", "device", "cancelling", "failing"];
 
 pub(in crate::backend::vm) struct Monitor {
     socket: BufReader<UnixStream>,
@@ -38,14 +41,14 @@ impl Monitor {
         self.call("stop", json!({}), &[])?;
         self.migrate(sink).or_else(|error| {
             self.call("migrate_cancel", json!({}), &[])?;
-            self.await_status("query-migrate", &["setup", "active", "cancelling"])?;
+            self.await_status("query-migrate", &UNDER_WAY)?;
             self.call("cont", json!({}), &[]).and(Err(error))
         })
     }
 
     /// Waits until the state that QEMU was started with is loaded, and lets the machine run.
     pub(in crate::backend::vm) fn restore(&mut self) -> io::Result<()> {
-        // QEMU may answer nothing while it reads a file.
+        // QEMU may answer nothing while it loads.
         self.socket.get_ref().set_read_timeout(Some(TRANSFER))?;
         self.await_status("query-status", &["inmigrate"])?;
         self.socket.get_ref().set_read_timeout(Some(PATIENCE))?;
@@ -68,7 +71,7 @@ impl Monitor {
                 length => sink(&buffer[..length?])?,
             }
         }
-        match self.await_status("query-migrate", &["setup", "active"])? {
+        match self.await_status("query-migrate", &UNDER_WAY)? {
             answer if answer["status"] == "completed" => Ok(()),
             answer => Err(complaint(&answer["error-desc"])),
         }
@@ -120,4 +123,32 @@ impl Monitor {
 
 fn complaint(text: &Value) -> io::Error {
     io::Error::other(format!("QEMU says: {}", quote(text.as_str().unwrap_or("it failed"))))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_that_was_not_saved_runs_on_only_once_the_migration_has_ended() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let qemu = std::thread::spawn(move || {
+            let mut statuses = vec!["failed", "failed", "failing", "device"];
+            for line in BufReader::new(&far).lines() {
+                let request: Value = serde_json::from_str(&line.unwrap()).unwrap();
+                let status = (request["execute"] == "query-migrate").then(|| statuses.pop());
+                let answer = json!({"return": {"status": status, "error-desc": "no room"}});
+                writeln!(&far, "{answer}").unwrap();
+                if request["execute"] == "cont" {
+                    break;
+                }
+            }
+            statuses
+        });
+        let error = Monitor::new(near).unwrap().save(&mut |_| Ok(())).unwrap_err();
+        assert_eq!(error.to_string(), "QEMU says: no room");
+        assert_eq!(qemu.join().unwrap(), [""; 0]);
+    }
 }
