@@ -1,6 +1,6 @@
 //! `s3://` mounts, against a real server.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 
 use crate::lab::{Lab, eventually, noise};
@@ -90,6 +90,35 @@ fn a_silent_server_times_out_alone_and_recovers() {
     write!(back, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{listing}", listing.len()).unwrap();
     drop(silent);
     assert!(shell.ask("wait; cat ~/out").lines().any(|line| line == "f"));
+}
+
+#[test]
+fn a_busy_server_is_asked_again_and_an_empty_page_is_not_the_last() {
+    let lab = Lab::with_computer();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    lab.arc(&format!("mount c /s s3://shelf?endpoint=http://{address}")).ok();
+    std::thread::spawn(move || {
+        for (count, stream) in server.incoming().map(Result::unwrap).enumerate() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let head: String = lines.take_while(|line| !line.is_empty()).collect();
+            let (status, listed) = match count {
+                0 => continue,
+                1 => (503, ""),
+                _ if head.starts_with("HEAD") => (404, ""),
+                _ if head.contains("continuation-token=on") => {
+                    (200, "<Contents><Key>d/f</Key><Size>1</Size></Contents>")
+                }
+                _ => (
+                    200,
+                    "<IsTruncated>true</IsTruncated><NextContinuationToken>on</NextContinuationToken>",
+                ),
+            };
+            let head = format!("HTTP/1.1 {status} \r\nconnection: close\r\n\r\n");
+            let _ = write!(&stream, "{head}<ListBucketResult>{listed}</ListBucketResult>");
+        }
+    });
+    assert_eq!(lab.run("c", "stat -c %F /world/s/d").ok(), "directory");
 }
 
 #[test]

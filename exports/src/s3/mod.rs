@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use hyper::{Request, Uri};
-use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential, Checksum};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::signer::Url;
@@ -60,7 +60,8 @@ impl S3 {
 
     /// The service's URL.
     pub fn endpoint(&self) -> String {
-        let amazon = || format!("https://s3.{}.amazonaws.com", self.region());
+        let country = if self.region().starts_with("cn-") { ".cn" } else { "" };
+        let amazon = || format!("https://s3.{}.amazonaws.com{country}", self.region());
         self.endpoint.clone().unwrap_or_else(amazon)
     }
 
@@ -128,12 +129,16 @@ impl Bucket {
         };
         let mut builder = AmazonS3Builder::new()
             .with_http_connector(transport)
-            .with_endpoint(endpoint)
+            .with_endpoint(&endpoint)
             .with_bucket_name(bucket)
             .with_region(region)
             .with_access_key_id(&s3.key_id)
             .with_secret_access_key(s3.secret.as_str())
             .with_retry(retry);
+        // A bucket with Object Lock takes no object without one. Not every other store knows of it.
+        if endpoint.contains(".amazonaws.com") {
+            builder = builder.with_checksum_algorithm(Checksum::SHA256);
+        }
         if let Some(token) = &s3.token {
             builder = builder.with_token(token.as_str());
         }
@@ -277,4 +282,17 @@ fn cause(error: object_store::Error) -> String {
 
 fn invalid(what: &str) -> Error {
     Error::Invalid(what.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_region_in_china_has_its_own_domain() {
+        let endpoint =
+            |region: &str| S3 { region: Some(region.into()), ..S3::default() }.endpoint();
+        assert_eq!(endpoint("eu-west-1"), "https://s3.eu-west-1.amazonaws.com");
+        assert_eq!(endpoint("cn-north-1"), "https://s3.cn-north-1.amazonaws.com.cn");
+    }
 }

@@ -99,7 +99,7 @@ impl Records for Objects {
                 return Ok(entries);
             }
         }
-        Err(io::Error::other("the server's listing does not end"))
+        Err(endless())
     }
 
     fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -169,7 +169,18 @@ impl Objects {
 
     /// Enough of a folder's keys to tell whether it has any besides its mark.
     fn first_keys(&self, folder: &str) -> io::Result<Vec<String>> {
-        Ok(self.requests.list(folder, None, 2)?.keys.into_iter().map(|(key, _)| key).collect())
+        let (mut keys, mut token) = (Vec::new(), None::<String>);
+        // A page may be short or empty and not the last, as where many versions were deleted.
+        for _ in 0..MAX_PAGES {
+            let from = token.as_deref().map(|token| ("continuation-token", token));
+            let listing = self.requests.list(folder, from, 2)?;
+            keys.extend(listing.keys.into_iter().map(|(key, _)| key));
+            token = listing.next;
+            if token.is_none() || keys.iter().any(|key| key != folder) {
+                return Ok(keys);
+            }
+        }
+        Err(endless())
     }
 
     /// The last key that the entry `name` stands for.
@@ -179,6 +190,10 @@ impl Objects {
             self.head(&key)?.is_none() && !self.first_keys(&format!("{key}/"))?.is_empty();
         Ok(if is_folder { format!("{key}/{}", char::MAX) } else { key })
     }
+}
+
+fn endless() -> io::Error {
+    io::Error::other("the server's listing does not end")
 }
 
 fn is_top(path: &Path) -> bool {

@@ -19,6 +19,9 @@ use crate::sources::fetching::{gather, wait};
 
 /// How long the server may be quiet. An upload gets as long again for each MiB.
 const PATIENCE: Duration = Duration::from_secs(15);
+/// The wait before each repeat of a request that the server was too busy for.
+const PAUSES: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(500), Duration::from_secs(2)];
 /// How long a decrypted key is used before the store is asked again.
 const KEY_LIFETIME: Duration = Duration::from_secs(1);
 /// A page of the longest keys, all escaped, is under half of this.
@@ -72,7 +75,31 @@ impl Requests {
             .ok_or_else(|| io::Error::other("the server's reply is no listing of a bucket"))
     }
 
+    /// S3 fails some sound requests, and expects them again. Each one here may be repeated.
     fn send(
+        &self,
+        method: Method,
+        url: &str,
+        body: &[u8],
+        most: usize,
+    ) -> io::Result<Response<Vec<u8>>> {
+        let attempt = || self.attempt(method.clone(), url, body, most);
+        let mut reply = match attempt() {
+            // The connection broke, as one that was kept may.
+            Err(error) if error.kind() == ErrorKind::Other => attempt(),
+            reply => reply,
+        }?;
+        for pause in PAUSES {
+            if !matches!(reply.status().as_u16(), 429 | 500 | 502..=504) {
+                break;
+            }
+            std::thread::sleep(pause);
+            reply = attempt()?;
+        }
+        if reply.status().is_success() { Ok(reply) } else { Err(self.failure(&reply)) }
+    }
+
+    fn attempt(
         &self,
         method: Method,
         url: &str,
@@ -84,12 +111,11 @@ impl Requests {
         let mut request = request.map_err(|_| ErrorKind::InvalidFilename)?;
         self.sign(&mut request)?;
         let upstream = self.upstream.clone();
-        let reply = wait(&self.opening.runtime, async move {
+        wait(&self.opening.runtime, async move {
             let late = |_| io::Error::new(ErrorKind::TimedOut, "the S3 server gave no answer");
             let reply = timeout(patience, upstream.send(request)).await.map_err(late)?;
             gather(reply.map_err(io::Error::other)?, most, PATIENCE).await
-        })?;
-        if reply.status().is_success() { Ok(reply) } else { Err(self.failure(&reply)) }
+        })
     }
 
     fn sign(&self, request: &mut Request<Bytes>) -> io::Result<()> {
