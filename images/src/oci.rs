@@ -78,6 +78,13 @@ impl Descriptor {
         Err(Error::Corrupt(format!("the blob {} is corrupt: it {fault}", self.digest)))
     }
 
+    /// Whether it is a signature or an attestation, which `docker save` lists beside its image.
+    pub(crate) fn is_referrer(&self) -> bool {
+        self.annotations
+            .as_ref()
+            .is_some_and(|it| it.contains_key("io.containerd.manifest.subject"))
+    }
+
     /// The names that a layout gives it.
     pub(crate) fn tags(&self) -> impl Iterator<Item = &str> {
         ["org.opencontainers.image.ref.name", "io.containerd.image.name"]

@@ -155,3 +155,24 @@ fn a_corrupt_layer_and_another_architecture_are_named() {
     assert!(said().contains("has the digest"));
     assert_eq!(scene.store().list().unwrap(), []);
 }
+
+#[test]
+fn an_image_is_found_in_each_index_that_docker_saves() {
+    let scene = Scene::new();
+    let image = scene.add(&[&[(Regular, "f", "1")]]).unwrap();
+    let read = |path| serde_json::from_slice::<Value>(&fs::read(path).unwrap()).unwrap();
+    let path = scene.path("layout/index.json");
+    let mut attestation = scene.blob("manifest.v1+json", b"{}");
+    attestation["annotations"] = json!({"io.containerd.manifest.subject": image.digest});
+    let attested = json!({"manifests": [attestation, read(path.clone())["manifests"][0]]});
+    fs::write(&path, attested.to_string()).unwrap();
+    assert_eq!(scene.load().unwrap().digest, image.digest);
+
+    let manifest = read(scene.path("layout/blobs/sha256").join(image.digest.hex()));
+    let [config, layer] = [&manifest["config"], &manifest["layers"][0]]
+        .map(|blob| format!("blobs/{}", blob["digest"].as_str().unwrap().replace(':', "/")));
+    let saved = json!([{"Config": config, "RepoTags": null, "Layers": [layer]}]);
+    fs::write(scene.path("layout/manifest.json"), saved.to_string()).unwrap();
+    fs::write(&path, r#"{"schemaVersion":2,"manifests":null}"#).unwrap();
+    assert_eq!(scene.load().unwrap().layers, image.layers);
+}

@@ -50,13 +50,19 @@ pub(super) fn open(
         Files::Archive(Archive::open(top.into(), scratch)?)
     };
     let mut layout = Layout { files, top: Vec::new(), paths: BTreeMap::new() };
-    layout.top = if layout.files.open("index.json").is_ok() {
-        layout.indexed(tag, pinned)?
-    } else if layout.files.open("manifest.json").is_ok() {
-        layout.saved(tag)?
-    } else {
-        let path = path.display();
-        return Err(Error::NotAnImage(format!("{path} has no index.json and no manifest.json")));
+    let index = layout.files.open("index.json").ok().map(|file| oci::read(file, "index.json"));
+    let is_saved = layout.files.open("manifest.json").is_ok();
+    // Docker 25 leaves an image that has no tag out of its index.
+    let is_empty = |index: &[u8]| {
+        oci::parse::<Document>(index, "index.json").is_ok_and(|index| index.manifests.is_none())
+    };
+    layout.top = match index.transpose()? {
+        Some(index) if !(is_saved && is_empty(&index)) => Layout::indexed(&index, tag, pinned)?,
+        _ if is_saved => layout.saved(tag)?,
+        _ => {
+            let cause = format!("{} has no index.json and no manifest.json", path.display());
+            return Err(Error::NotAnImage(cause));
+        }
     };
     Ok(Box::new(layout))
 }
@@ -74,15 +80,14 @@ impl Origin for Layout {
 
 impl Layout {
     /// The layout's index, cut down to the one image that is meant.
-    fn indexed(&self, tag: Option<&str>, pinned: Option<Digest>) -> Result<Vec<u8>> {
-        let bytes = oci::read(self.files.open("index.json")?, "index.json")?;
-        let all = oci::parse::<Document>(&bytes, "index.json")?.manifests.unwrap_or_default();
+    fn indexed(bytes: &[u8], tag: Option<&str>, pinned: Option<Digest>) -> Result<Vec<u8>> {
+        let all = oci::parse::<Document>(bytes, "index.json")?.manifests.unwrap_or_default();
         let is_pinned = |entry: &Descriptor| Some(entry.digest) == pinned;
         let has_pinned = all.iter().any(is_pinned);
         let is_meant = |entry: &Descriptor| match tag {
             _ if has_pinned => is_pinned(entry),
             Some(tag) => entry.tags().any(|name| is_tagged(name, tag)),
-            None => true,
+            None => !entry.is_referrer(),
         };
         let meant: Vec<&Descriptor> = all.iter().filter(|entry| is_meant(entry)).collect();
         // Entries that differ in their platforms alone are one image.
@@ -93,7 +98,7 @@ impl Layout {
         if images.len() != 1 {
             return Err(unclear(tag, all.iter().filter_map(|entry| entry.tags().last())));
         }
-        let mut index: serde_json::Value = oci::parse(&bytes, "index.json")?;
+        let mut index: serde_json::Value = oci::parse(bytes, "index.json")?;
         if let Some(entries) = index.get_mut("manifests").and_then(|it| it.as_array_mut()) {
             let mut keep = all.iter().map(is_meant);
             entries.retain(|_| keep.next() == Some(true));

@@ -1,6 +1,7 @@
 //! Pulls from a registry, as the OCI distribution specification says.
 
-use std::io::Read;
+use std::io::{self, Read};
+use std::time::Duration;
 
 use serde::Deserialize;
 
@@ -13,6 +14,11 @@ const ACCEPTED: &str = "application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, \
     application/vnd.docker.distribution.manifest.v2+json";
 const MAX_REDIRECTS: usize = 5;
+/// The wait before each repeat of a request that a server was too busy for.
+const PAUSES: [Duration; 3] =
+    [Duration::from_millis(200), Duration::from_secs(1), Duration::from_secs(3)];
+/// How often a blob that breaks off is taken up again.
+const MAX_RESUMPTIONS: usize = 5;
 
 /// The caller's way to a registry, and to wherever that sends it.
 pub trait Web {
@@ -43,6 +49,16 @@ pub(super) struct Registry<'a> {
     authorization: Option<String>,
 }
 
+/// A blob on its way. Its digest will show whether the pieces fit.
+struct Download<'a, 'b> {
+    registry: &'a mut Registry<'b>,
+    digest: Digest,
+    body: Box<dyn Read>,
+    received: u64,
+    /// How much had come at each break.
+    breaks: Vec<u64>,
+}
+
 #[derive(Deserialize)]
 struct Token {
     token: Option<String>,
@@ -61,33 +77,40 @@ impl<'a> Registry<'a> {
         Self { web, remote, origin, authorization: None }
     }
 
-    fn fetch(&mut self, kind: &str, name: &str) -> Result<Box<dyn Read>> {
+    /// Gives all but the first `skipped` bytes.
+    fn fetch(&mut self, kind: &str, name: &str, skipped: u64) -> Result<Box<dyn Read>> {
         let url = format!("{}/v2/{}/{kind}/{name}", self.origin, self.remote.repository);
-        let mut answer = self.follow(&url)?;
+        let range = (skipped > 0).then(|| format!("bytes={skipped}-"));
+        let mut answer = self.follow(&url, range.as_deref())?;
         // A token can also expire in the middle of a pull.
         if let Some(challenge) = answer.challenge.take().filter(|_| answer.status == 401) {
             self.authorization = Some(self.authorize(&challenge)?);
-            answer = self.follow(&url)?;
+            answer = self.follow(&url, range.as_deref())?;
         }
         let registry = &self.remote.registry;
         match answer.status {
-            200 => Ok(answer.body),
+            206 if range.is_some() => Ok(answer.body),
+            // A server need not heed a range.
+            200 => match io::copy(&mut answer.body.by_ref().take(skipped), &mut io::sink()) {
+                Ok(_) => Ok(answer.body),
+                Err(error) => Err(Error::Unreachable(error.to_string())),
+            },
             401 | 403 => Err(self.denied()),
             404 => Err(Error::Absent(format!("{registry} does not have it"))),
-            status => Err(Error::Unreachable(format!("{registry} answered {status}"))),
+            status => Err(self.failed(status)),
         }
     }
 
     /// The credentials go to the registry alone, and not to the store that it redirects to.
-    fn follow(&mut self, url: &str) -> Result<Answer> {
+    fn follow(&mut self, url: &str, range: Option<&str>) -> Result<Answer> {
         let (mut url, own) = (url.to_owned(), format!("{}/", self.origin));
         for _ in 0..=MAX_REDIRECTS {
-            let authorization = self.authorization.as_deref().filter(|_| url.starts_with(&own));
+            let authorization = self.authorization.clone().filter(|_| url.starts_with(&own));
             let headers = [("accept", ACCEPTED)]
                 .into_iter()
-                .chain(authorization.map(|it| ("authorization", it)));
-            let mut answer =
-                self.web.get(&url, &Vec::from_iter(headers)).map_err(Error::Unreachable)?;
+                .chain(range.map(|it| ("range", it)))
+                .chain(authorization.as_deref().map(|it| ("authorization", it)));
+            let mut answer = self.get(&url, &Vec::from_iter(headers))?;
             answer.challenge.take_if(|_| !url.starts_with(&own));
             url = match answer.location.take().filter(|_| (301..=308).contains(&answer.status)) {
                 None => return Ok(answer),
@@ -98,6 +121,17 @@ impl<'a> Registry<'a> {
             };
         }
         Err(Error::Unreachable(format!("{} redirects too often", self.remote.registry)))
+    }
+
+    fn get(&mut self, url: &str, headers: &[(&'static str, &str)]) -> Result<Answer> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let answer = self.web.get(url, headers).map_err(Error::Unreachable)?;
+            match pauses.next().filter(|_| is_busy(answer.status)) {
+                Some(pause) => std::thread::sleep(pause),
+                None => return Ok(answer),
+            }
+        }
     }
 
     fn authorize(&mut self, challenge: &str) -> Result<String> {
@@ -114,7 +148,10 @@ impl<'a> Registry<'a> {
         let joint = if realm.contains('?') { '&' } else { '?' };
         let url = format!("{realm}{joint}scope={}{}", encode(&scope), service.unwrap_or_default());
         let headers = Vec::from_iter(basic.as_deref().map(|basic| ("authorization", basic)));
-        let answer = self.web.get(&url, &headers).map_err(Error::Unreachable)?;
+        let answer = self.get(&url, &headers)?;
+        if is_busy(answer.status) {
+            return Err(self.failed(answer.status));
+        }
         let issued = oci::parse::<Token>(&oci::read(answer.body, "the token")?, "the token").ok();
         let token = issued.and_then(|issued| issued.token.or(issued.access_token));
         token.map(|token| format!("Bearer {token}")).ok_or_else(|| self.denied())
@@ -131,6 +168,11 @@ impl<'a> Registry<'a> {
         Err(Error::Corrupt(format!("the registry points to {url:.100}, which is not https")))
     }
 
+    fn failed(&self, status: u16) -> Error {
+        let meaning = if status == 429 { ", too many pulls: wait, or log in" } else { "" };
+        Error::Unreachable(format!("{} answered {status}{meaning}", self.remote.registry))
+    }
+
     fn denied(&self) -> Error {
         Error::Denied(format!("{} wants a login, or has no such image", self.remote.registry))
     }
@@ -140,7 +182,7 @@ impl Origin for Registry<'_> {
     fn top(&mut self) -> Result<Vec<u8>> {
         let Remote { tag, digest, .. } = self.remote.clone();
         let name = digest.map(|digest| digest.to_string()).or(tag).unwrap_or_default();
-        let bytes = oci::read(self.fetch("manifests", &name)?, "the manifest")?;
+        let bytes = oci::read(self.fetch("manifests", &name, 0)?, "the manifest")?;
         match digest.filter(|digest| *digest != Digest::of(&bytes)) {
             Some(digest) => Err(Error::Corrupt(format!("the registry's manifest is not {digest}"))),
             None => Ok(bytes),
@@ -148,12 +190,37 @@ impl Origin for Registry<'_> {
     }
 
     fn blob(&mut self, digest: &Digest) -> Result<Box<dyn Read + '_>> {
-        self.fetch("blobs", &digest.to_string()).map(|body| body as _)
+        let (digest, body) = (*digest, self.fetch("blobs", &digest.to_string(), 0)?);
+        Ok(Box::new(Download { registry: self, digest, body, received: 0, breaks: Vec::new() }))
     }
 
     fn manifest(&mut self, digest: &Digest) -> Result<Box<dyn Read + '_>> {
-        self.fetch("manifests", &digest.to_string()).map(|body| body as _)
+        self.fetch("manifests", &digest.to_string(), 0).map(|body| body as _)
     }
+}
+
+impl Read for Download<'_, '_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let error = match self.body.read(buffer) {
+                Ok(count) => {
+                    self.received += count as u64;
+                    return Ok(count);
+                }
+                Err(error) => error,
+            };
+            if self.breaks.len() == MAX_RESUMPTIONS || self.breaks.last() == Some(&self.received) {
+                return Err(error);
+            }
+            self.breaks.push(self.received);
+            let rest = self.registry.fetch("blobs", &self.digest.to_string(), self.received);
+            self.body = rest.map_err(|_| error)?;
+        }
+    }
+}
+
+fn is_busy(status: u16) -> bool {
+    matches!(status, 429 | 500 | 502..=504)
 }
 
 /// The quoted value of one field of a challenge.
@@ -216,14 +283,61 @@ mod tests {
         }
     }
 
-    fn pull(store: &'static str) -> (Result<Vec<u8>>, Vec<String>) {
+    /// Gives these statuses and bodies in turn, and notes each range. A body breaks off at `!`.
+    struct Flaky(Vec<(u16, &'static str)>, Vec<String>);
+
+    struct Broken;
+
+    impl Web for Flaky {
+        fn get(&mut self, _: &str, headers: &[(&'static str, &str)]) -> Result<Answer, String> {
+            self.1.extend(headers.iter().filter(|it| it.0 == "range").map(|it| it.1.into()));
+            let (status, text) = self.0.remove(0);
+            let body: Box<dyn Read> = match text.strip_suffix('!') {
+                Some(start) => Box::new(start.as_bytes().chain(Broken)),
+                None => Box::new(text.as_bytes()),
+            };
+            let challenge = Some(r#"Bearer realm="https://auth.test/token""#.into());
+            Ok(Answer { status, location: None, challenge, body })
+        }
+
+        fn login(&mut self, _: &str) -> Result<Option<String>, String> {
+            Ok(None)
+        }
+    }
+
+    impl Read for Broken {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            Err(io::ErrorKind::ConnectionReset.into())
+        }
+    }
+
+    fn remote() -> Remote {
         let Ok(Reference::Remote(remote)) =
             Reference::parse("registry.test/a/b", |_| unreachable!())
         else {
             panic!("it is no remote");
         };
+        remote
+    }
+
+    fn pull(store: &'static str) -> (Result<Vec<u8>>, Vec<String>) {
         let mut web = Scripted { store, seen: Vec::new() };
-        (Registry::new(&remote, None, &mut web).top(), web.seen)
+        (Registry::new(&remote(), None, &mut web).top(), web.seen)
+    }
+
+    #[test]
+    fn a_busy_server_is_asked_again_and_a_blob_is_taken_up_while_it_gets_further() {
+        let download = |answers: &[_]| {
+            let mut web = Flaky(answers.into(), Vec::new());
+            let mut registry = Registry::new(&remote(), None, &mut web);
+            let text = io::read_to_string(registry.blob(&Digest::of(b"")).unwrap());
+            (text.ok(), web.1.join(" "))
+        };
+        let greeting = [(429, ""), (401, ""), (503, ""), (200, r#"{"token":"T"}"#)];
+        let pieces = [(200, "ab!"), (206, "cd!"), (200, "abcdef")];
+        let whole = (Some("abcdef".into()), "bytes=2- bytes=4-".into());
+        assert_eq!(download(&[&greeting[..], &pieces].concat()), whole);
+        assert_eq!(download(&[(200, "ab!"), (206, "!")]), (None, "bytes=2-".into()));
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::tool::Host;
 use crate::{Settings, read_text};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// `az acr login` stores an identity token, which Azure takes as the password of this user.
+const TOKEN_USER: &str = "00000000-0000-0000-0000-000000000000";
 
 pub(super) struct HostWeb<'a> {
     host: &'a Host,
@@ -61,8 +63,7 @@ impl<'a> HostWeb<'a> {
         });
         let said = said.map_err(|error| format!("cannot run {name}: {error}"))?;
         let found: Value = serde_json::from_slice(&said.stdout).unwrap_or_default();
-        let both = found["Username"].as_str().zip(found["Secret"].as_str());
-        Ok(both.map(|(user, secret)| BASE64_STANDARD.encode(format!("{user}:{secret}"))))
+        Ok(helped_login(&found))
     }
 }
 
@@ -98,11 +99,49 @@ impl Web for HostWeb<'_> {
             let helper = helper.or(file["credsStore"].as_str()).filter(|name| !name.contains('/'));
             let helped =
                 helper.map(|helper| self.ask_helper(helper, server)).transpose()?.flatten();
-            let stored = keys.iter().find_map(|key| file["auths"][key]["auth"].as_str());
-            if let Some(login) = helped.or(stored.map(String::from)) {
+            let stored = keys.iter().find_map(|key| stored_login(&file["auths"][key]));
+            if let Some(login) = helped.or(stored) {
                 return Ok(Some(login));
             }
         }
         Ok(None)
+    }
+}
+
+/// The login in a credential helper's answer.
+fn helped_login(answer: &Value) -> Option<String> {
+    let user = answer["Username"].as_str()?;
+    Some(basic(if user == "<token>" { TOKEN_USER } else { user }, filled(&answer["Secret"])?))
+}
+
+/// The login in one entry of a file's `auths`.
+fn stored_login(entry: &Value) -> Option<String> {
+    let token = filled(&entry["identitytoken"]).map(|token| basic(TOKEN_USER, token));
+    token.or(filled(&entry["auth"]).map(String::from))
+}
+
+/// An empty login would be refused even for a public image.
+fn filled(field: &Value) -> Option<&str> {
+    field.as_str().filter(|text| !text.is_empty())
+}
+
+fn basic(user: &str, password: &str) -> String {
+    BASE64_STANDARD.encode(format!("{user}:{password}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_identity_token_is_a_login_and_an_empty_entry_is_none() {
+        let token = Some(basic(TOKEN_USER, "T"));
+        let entry = json!({"auth": basic(TOKEN_USER, ""), "identitytoken": "T"});
+        assert_eq!(stored_login(&entry), token);
+        assert_eq!(helped_login(&json!({"Username": "<token>", "Secret": "T"})), token);
+        assert_eq!(stored_login(&json!({"auth": ""})), None);
+        assert_eq!(helped_login(&json!({"Username": "", "Secret": ""})), None);
     }
 }
