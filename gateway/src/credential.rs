@@ -40,6 +40,11 @@ impl Credential {
         Self { placeholder, source: Source::OAuth(renewer) }
     }
 
+    /// The same secret for another holder, who has a placeholder of their own.
+    pub fn behind(&self, placeholder: String) -> Self {
+        Self { placeholder, source: self.source.clone() }
+    }
+
     pub(crate) fn placeholder(&self) -> &str {
         &self.placeholder
     }

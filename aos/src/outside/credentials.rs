@@ -28,12 +28,9 @@ pub(super) struct Credentials {
     opened: Mutex<HashMap<PathBuf, Opened>>,
 }
 
-/// What stands for a secret in the sandboxes of one computer. It tells nothing of the secret.
-pub(super) fn placeholder(computer: &Did, name: &str) -> String {
-    format!(
-        "arc-placeholder-{:.32}",
-        Digest::of(format!("{computer} {name}").as_bytes()).to_string()
-    )
+/// What stands for a secret to one computer or sub-agent. It tells nothing of the secret.
+pub(super) fn placeholder(actor: &Did, name: &str) -> String {
+    format!("arc-placeholder-{:.32}", Digest::of(format!("{actor} {name}").as_bytes()).to_string())
 }
 
 /// The variables that the mounts in force give a run: their settings, and their placeholders.
@@ -76,9 +73,9 @@ impl Credentials {
     }
 
     /// The credential of `mount` as it is at this moment, or the name of a secret that is missing.
-    pub(super) fn of(&self, mount: &Mount, computer: &Did) -> Result<Option<Credential>, String> {
+    pub(super) fn of(&self, mount: &Mount, actor: &Did) -> Result<Option<Credential>, String> {
         let Some(name) = &mount.options.secret else { return Ok(None) };
-        let placeholder = placeholder(computer, name);
+        let placeholder = placeholder(actor, name);
         let credential = match Secrets::holding(&self.store, name) {
             Some(secrets) => self.stored(secrets, name, placeholder),
             None => {
@@ -109,7 +106,7 @@ impl Credentials {
         if let Some((_, credential)) =
             opened.get(&path).filter(|(seen, _)| *seen.lock() == stamp(&path))
         {
-            return Some(credential.clone());
+            return Some(credential.behind(placeholder));
         }
         let seen = Arc::new(Mutex::new(stamp(&path)));
         let credential = match secrets.get(name).ok()? {

@@ -45,6 +45,17 @@ fn a_secret_reaches_its_own_host_and_nothing_else() {
 }
 
 #[test]
+fn a_parent_and_its_sub_agent_both_use_a_stored_secret() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--secret KEY");
+    lab.host(&format!("echo {KEY} | arc secret set c KEY")).ok();
+    let call = r#"sh -c 'curl -s api.test -H "x-api-key: $KEY"'"#;
+    lab.run("c", &format!("{call}; arc spawn --grant /api:read -- {call}; {call}")).ok();
+    let arrived = upstream.seen();
+    assert_eq!(arrived.iter().map(|seen| seen.header("x-api-key")).collect::<Vec<_>>(), [KEY; 3]);
+}
+
+#[test]
 fn a_secret_that_is_set_changed_or_removed_applies_at_once() {
     let upstream = Upstream::plain();
     let (lab, _) = mounted(&upstream, "--secret KEY");
