@@ -82,6 +82,8 @@ impl State {
                 .iter_mut()
                 .filter(|held| !held.terms().budgets.is_empty())
                 .for_each(|held| held.suspend());
+            // Nor is whether an approval was used.
+            self.questions.clear();
         }
         // Only the last lease's are of use, and they are long.
         self.leases.last_mut().into_iter().for_each(|last| last.recipients.clear());

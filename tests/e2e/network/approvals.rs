@@ -78,6 +78,24 @@ fn a_late_approval_serves_exactly_that_retry_once() {
 }
 
 #[test]
+fn a_take_over_brings_back_no_approval() {
+    let upstream = Upstream::plain();
+    let (lab, _) = mounted(&upstream, "--ask write");
+    let held = || {
+        let run = lab.run("c --detach", "exec curl -s api.test -d pay=1").ok();
+        eventually("it waits", || waiting(&lab).len() == 1);
+        lab.host(&format!("arc kill c {run}; arc stop c")).ok();
+    };
+    held();
+    lab.host("arc approve c; arc export c -o ../before").ok();
+    assert_eq!(lab.run("c", "curl -s api.test -d pay=1").ok(), "ok");
+    lab.host("arc rm c --yes; arc import ../before --take-over --bind /api=http://api.test").ok();
+    held();
+    assert_eq!(upstream.seen().len(), 1);
+    lab.verify();
+}
+
+#[test]
 fn an_agent_asks_for_a_grant_and_learns_nothing_by_it() {
     let (upstream, (lab, _)) = (Upstream::plain(), Lab::mounted("--hide .env --hide /src/key"));
     for name in ["src/.env", "src/key", "src/main"] {
