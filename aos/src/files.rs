@@ -13,7 +13,7 @@ use zeroize::Zeroizing;
 
 use crate::{Context, Error, Result, ambient};
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 
 #[derive(Serialize)]
 struct Versioned<'a, T> {
@@ -86,9 +86,13 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         result => Zeroizing::new(result.cannot("read", path.display())?),
     };
-    // Serde's own message could quote a key.
-    let malformed = |error: serde_json::Error| damaged(path, &format!("at line {}", error.line()));
-    let Version { version } = serde_json::from_slice(&json).map_err(malformed)?;
+    check_version(path, &json)?;
+    serde_json::from_slice(&json).map(Some).map_err(|error| malformed(path, &error))
+}
+
+/// Refuses, by name, JSON from `path` that a later release wrote.
+pub(crate) fn check_version(path: &Path, json: &[u8]) -> Result<()> {
+    let Version { version } = serde_json::from_slice(json).map_err(|it| malformed(path, &it))?;
     if version != VERSION {
         let cause = format!(
             "{} has format version {version}, and this arc reads {VERSION}",
@@ -96,7 +100,7 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         );
         return Err(Error::failed(cause).fix("upgrade arc"));
     }
-    serde_json::from_slice(&json).map(Some).map_err(malformed)
+    Ok(())
 }
 
 /// Stores a key.
@@ -118,6 +122,11 @@ pub(crate) fn options() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.write(true).mode(0o600);
     options
+}
+
+/// Serde's own message could quote a key.
+fn malformed(path: &Path, error: &serde_json::Error) -> Error {
+    damaged(path, &format!("at line {}", error.line()))
 }
 
 fn damaged(path: &Path, place: &str) -> Error {

@@ -12,7 +12,6 @@ use zeroize::Zeroizing;
 
 use crate::{Context, Error, ErrorKind, Result, Store, files};
 
-const VERSION: u32 = 1;
 const MAX_NAME: usize = 128;
 const MAX_VALUE: usize = 16 << 10;
 /// A shorter one would be scrubbed from replies that never held it.
@@ -125,7 +124,8 @@ impl Secrets {
     pub fn set(&self, name: &str, secret: Secret) -> Result<()> {
         let path = self.file(&Secret::name(name)?);
         let plain = Zeroizing::new(
-            serde_json::to_vec(&Stored { version: VERSION, secret }).map_err(Error::failed)?,
+            serde_json::to_vec(&Stored { version: files::VERSION, secret })
+                .map_err(Error::failed)?,
         );
         let sealed =
             age::encrypt(&self.identity_or_new()?.to_public(), &plain).map_err(Error::failed)?;
@@ -168,9 +168,8 @@ impl Secrets {
         let plain = age::decrypt(&self.identity()?.ok_or_else(unreadable)?, &sealed)
             .map(Zeroizing::new)
             .map_err(|_| unreadable())?;
-        let stored =
-            serde_json::from_slice(&plain).ok().filter(|stored: &Stored| stored.version == VERSION);
-        stored.map(|stored| stored.secret).ok_or_else(unreadable)
+        files::check_version(&path, &plain)?;
+        serde_json::from_slice(&plain).map(|stored: Stored| stored.secret).map_err(|_| unreadable())
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {

@@ -128,4 +128,8 @@ fn a_newer_format_is_refused_by_name() {
     let lab = Lab::with_computer();
     lab.host(r#"sed -i 's/"version": 1/"version": 2/' "$ARC_HOME/computers/c/settings.json""#).ok();
     lab.arc("show c").fails(1, "version 2");
+    let head = &lab.arc("create d --json").json()["log"]["head"];
+    let line = format!(r#"{{"seq":2,"prev":{head},"format":2}}"#);
+    lab.host(&format!(r#"echo '{line}' >>"$ARC_HOME/computers/d/log.jsonl""#)).ok();
+    lab.arc("show d").fails(1, "format 2").fails(1, "upgrade arc");
 }

@@ -68,7 +68,11 @@ impl History {
                 none => State::begin(line).map(|first| none.insert(first)),
             };
             let checked = state.and_then(|state| agrees(checkpoint.as_ref(), state));
-            checked.map_err(|reason| damaged(store, format!("entry {seq}: {reason}")))?;
+            checked.map_err(|reason| match arc_spec::Entry::later_format(line) {
+                Some(_) => Error::failed(format!("in the log of {}, {reason}", store.name()))
+                    .fix("upgrade arc"),
+                None => damaged(store, format!("entry {seq}: {reason}")),
+            })?;
             position.pass(line);
         }
         let state = state.ok_or_else(|| damaged(store, "it is empty".into()))?;

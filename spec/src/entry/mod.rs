@@ -389,9 +389,22 @@ impl Entry {
         plain::parse(line).map_or_else(|| Self::parse_any(line), Ok)
     }
 
+    /// The format that a line names, which only an entry that a later release added does.
+    pub fn later_format(line: &[u8]) -> Option<u32> {
+        #[derive(Deserialize)]
+        struct Marked {
+            format: u32,
+        }
+        serde_json::from_slice(line).ok().map(|it: Marked| it.format).filter(|format| *format > 1)
+    }
+
     fn parse_any(line: &[u8]) -> Result<Self, Invalid> {
-        let entry: Self = serde_json::from_slice(line)
-            .map_err(|error| Invalid::new(format!("the line is not an entry: {error}")))?;
+        let entry: Self = serde_json::from_slice(line).map_err(|error| {
+            Invalid::new(match Self::later_format(line) {
+                Some(format) => format!("the entry has format {format}, and this arc reads 1"),
+                None => format!("the line is not an entry: {error}"),
+            })
+        })?;
         // Two parsers can disagree on a repeated key, a carriage return or a time's last digits.
         ensure!(entry.to_line()? == line, "the line is not in an entry's one spelling");
         Ok(entry)
