@@ -167,6 +167,7 @@ fn staged_changes_are_never_lost_in_silence() {
         lab.arc(command).fails(0, "1 change staged for");
     }
     lab.host("cd ..; mv project away; mkdir project; rmdir project; arc diff c | grep -x +n; ! arc accept c; mv away project").ok();
+    lab.host("arc export c --move -o ../bundle; arc import ../bundle").ok();
     lab.arc("rm c").fails(2, "removing c loses the 1 change staged");
     lab.arc("accept c /p").ok();
     assert_eq!(lab.read("new"), "n\n");

@@ -26,6 +26,8 @@ pub(super) struct Arrival<'a> {
     pub twins: Vec<(Computer, History, Custody)>,
     pub known: Known,
     parts: Vec<Part>,
+    /// Those that a later release added, and that the computer can do without.
+    skipped: Vec<Part>,
 }
 
 impl<'a> Arrival<'a> {
@@ -59,12 +61,17 @@ impl<'a> Arrival<'a> {
             let custody = history.custody()?;
             twins.push((computer, history, custody));
         }
-        Ok(Self { home, draft, state, about, twins, known, parts: unpacked.parts })
+        let Unpacked { parts, skipped, .. } = unpacked;
+        Ok(Self { home, draft, state, about, twins, known, parts, skipped })
     }
 
     pub(super) fn install(mut self, draft: &Draft, how: &Import) -> Result<Imported> {
         let mut name = words::name(how.name.as_ref().unwrap_or(&self.about.name))?;
         let mut notices = self.check_standing(how)?;
+        notices.extend(self.skipped.iter().take(8).map(|Part { name, .. }| {
+            Error::failed(format!("the bundle's part {name} is unknown here, and is left out"))
+                .fix("to keep it, import the bundle with a later arc")
+        }));
         let orders =
             if how.as_copy { Vec::new() } else { self.lease(how.take_over, &mut notices)? };
         let is_copy = orders.is_empty();
@@ -119,6 +126,13 @@ impl<'a> Arrival<'a> {
                 notices.push(Error::failed(format!("the secret {name} is left out, since its token URL could be a private address here")).fix("set it again"));
             } else if !self.is_shared_here(&name, &secret)? {
                 Secrets::of(self.draft).set(&name, Secret::checked(secret)?)?;
+            } else if secret.token_url().is_some()
+                && Secrets::shared(self.home.path()).get(&name)?.expose() != secret.expose()
+            {
+                let cause = format!(
+                    "the refresh token {name} changed while the computer was away, and the one here may have lapsed"
+                );
+                notices.push(Error::failed(cause).fix("if it has, set it again"));
             }
         }
         if self.parts.iter().any(|part| part.name == IMAGE) {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Error, ErrorKind, Result, Store, Volume, ambient, files};
 use arc_exports::bundle::Part;
+use arc_spec::checkpoint::MAX_CHECKPOINT;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{CHECKPOINT, DISKS, LOG, NOTES, VAULTS};
@@ -20,7 +21,7 @@ use crate::{Home, words};
 /// Starts the name of a draft, before its ID.
 const PREFIX: &str = ".import-";
 /// What stayed behind when a computer left, and is good again when it is back.
-const INHERITED: [&str; 3] = ["store", "snapshots.json", "kept"];
+const INHERITED: [&str; 6] = ["store", "snapshots.json", "kept", "staged", "undo", "pool.json"];
 
 pub(super) struct Draft {
     pub store: Store,
@@ -66,7 +67,9 @@ impl Draft {
     /// Moves the log, the notes, the vaults and the disks to where a computer has them.
     pub(super) fn lay_out(&self, parts: &[Part]) -> Result<()> {
         self.take_part(LOG, Metadata::is_file, &self.store.log())?;
-        self.take_part(CHECKPOINT, Metadata::is_file, &self.store.checkpoint())?;
+        // It is read whole, before any signature is checked.
+        let is_small = |found: &Metadata| found.is_file() && found.len() <= MAX_CHECKPOINT as u64;
+        self.take_part(CHECKPOINT, is_small, &self.store.checkpoint())?;
         if parts.iter().any(|part| part.name == NOTES) {
             self.store.notes().parent().map_or(Ok(()), files::make_folder)?;
             self.take_part(NOTES, Metadata::is_dir, &self.store.notes())?;
@@ -170,16 +173,19 @@ fn hold(store: &Store) -> Result<[File; 2]> {
     Ok([try_lock(&store.folder()).map_err(in_use)?, quiesce(store)?])
 }
 
-/// Gives files that never change a second name, so that they are in both trees at every moment.
+/// Gives files that nobody is changing a second name, so that they are in both trees at every moment.
 fn share(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.symlink_metadata()?.is_dir() {
+    let found = from.symlink_metadata()?;
+    if !found.is_dir() {
         return fs::hard_link(from, to).or_else(|_| fs::copy(from, to).map(drop));
     }
     fs::create_dir(to)?;
     fs::read_dir(from)?.try_for_each(|entry| {
         let name = entry?.file_name();
         share(&from.join(&name), &to.join(&name))
-    })
+    })?;
+    // A staged folder's mode is a part of the change.
+    fs::set_permissions(to, found.permissions())
 }
 
 fn rename(from: &Path, to: &Path, flags: RenameFlags) -> io::Result<()> {

@@ -5,12 +5,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use arc_aos::{Result, files};
+use arc_aos::{Error, Result, ambient, files};
 use arc_spec::identity::Identity;
-use arc_spec::{Did, Digest, SignedOrder, Standing, State, Time};
+use arc_spec::{Did, Digest, GrantId, Order, SignedOrder, Standing, State, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::Home;
+use crate::{Home, Signer};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Known {
@@ -44,6 +44,24 @@ impl Known {
     pub(crate) fn is_superseded_by(&self, state: &State) -> bool {
         let key_order = state.identity().owner_time.cmp(&self.owner_time());
         state.leases().iter().any(|it| it.gap && key_order.then(it.epoch.cmp(&self.seen)).is_gt())
+    }
+
+    /// A grant that the owner has revoked, and that `state` does not know to be.
+    pub(super) fn unrevoked(&self, state: &State) -> Option<GrantId> {
+        let now = state.clock(ambient::now());
+        let live = state.grants().into_iter();
+        let live = live.filter(|held| state.standing(held, now) != Standing::Revoked);
+        live.map(|held| held.id()).find(|id| self.revoked.contains(&id.to_string()))
+    }
+
+    /// Orders the end of each of those, and gives a notice for each.
+    pub(super) fn revoke_again(&self, signer: &mut Signer) -> Result<Vec<Error>> {
+        let mut notices = Vec::new();
+        while let Some(id) = self.unrevoked(signer.state()) {
+            signer.add(Order::Revoke(id), None)?;
+            notices.push(Error::failed(format!("grant {id} is revoked, as you had ordered")));
+        }
+        Ok(notices)
     }
 
     pub(crate) fn learn(&mut self, state: &State) {

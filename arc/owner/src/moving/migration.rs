@@ -9,8 +9,8 @@ use std::os::fd::OwnedFd;
 
 use arc_aos::client::Launcher;
 use arc_aos::log::{Custody, History};
-use arc_aos::{Context, Error, ErrorKind, Result, ambient};
-use arc_spec::{Order, Standing, State, WorldPath};
+use arc_aos::{Context, Error, ErrorKind, Result};
+use arc_spec::{State, WorldPath};
 
 use super::{Export, Import, Packing};
 use crate::remote::Link;
@@ -127,23 +127,9 @@ impl Computer {
     ) -> Result<Vec<Error>> {
         let history = History::open(self.store())?;
         let state = history.state();
-        let (revoked, now) = (self.home().known(&state.identity().did)?.revoked, ambient::now());
-        let is_due = |state: &State| {
-            let live = state.grants().into_iter();
-            let live =
-                live.filter(|held| state.standing(held, state.clock(now)) != Standing::Revoked);
-            live.map(|held| held.id()).find(|id| revoked.contains(&id.to_string()))
-        };
-        let mut notices = Vec::new();
-        if is_due(state).is_some() {
-            self.order_there(link, |signer| {
-                while let Some(id) = is_due(signer.state()) {
-                    signer.add(Order::Revoke(id), None)?;
-                    notices
-                        .push(Error::failed(format!("grant {id} is revoked, as you had ordered")));
-                }
-                Ok(())
-            })?;
+        let (known, mut notices) = (self.home().known(&state.identity().did)?, Vec::new());
+        if known.unrevoked(state).is_some() {
+            (notices, _) = self.order_there(link, |signer| known.revoke_again(signer))?;
         }
         notices.extend(binds.iter().filter_map(|(path, to)| self.bind_there(link, path, to).err()));
         Ok(notices)

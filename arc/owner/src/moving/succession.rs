@@ -4,7 +4,7 @@ use std::fs;
 
 use arc_aos::log::{self, Custody, History};
 use arc_aos::{Context, Error, ErrorKind, Result, ambient};
-use arc_spec::{Entry, Mounted, Order, SignedOrder, SourceKind, Standing, State, WorldPath};
+use arc_spec::{Entry, Mounted, Order, SignedOrder, SourceKind, State, WorldPath};
 
 use super::arrival::Arrival;
 use super::leasing::{Next, lease_in};
@@ -76,22 +76,11 @@ impl Arrival<'_> {
             let (mut state, now) = (state.clone(), ambient::now());
             let rehearsed = orders.into_iter().map(|order| state.rehearse(order, None, now));
             let mut entries = rehearsed.collect::<Result<Vec<_>, _>>().map_err(unverified)?;
-            let is_revoked = |state: &State| {
-                let live = state
-                    .grants()
-                    .into_iter()
-                    .filter(|held| state.standing(held, now) != Standing::Revoked);
-                live.map(|held| held.id()).find(|id| self.known.revoked.contains(&id.to_string()))
-            };
             // A signer also brings the keys of vaults up to the owner's own.
             let has_vaults = tenant.is_none() && !state.vaults().is_empty();
-            if (has_vaults || is_revoked(&state).is_some()) && self.home.owns(&state)? {
+            if (has_vaults || self.known.unrevoked(&state).is_some()) && self.home.owns(&state)? {
                 let mut signer = Signer::new(self.home.clone(), self.draft.name(), state.clone())?;
-                while let Some(id) = is_revoked(signer.state()) {
-                    signer.add(Order::Revoke(id), None)?;
-                    notices
-                        .push(Error::failed(format!("grant {id} is revoked, as you had ordered")));
-                }
+                notices.extend(self.known.revoke_again(&mut signer)?);
                 for order in signer.finish().0 {
                     entries.push(state.rehearse(order, None, now).map_err(Error::failed)?);
                 }
