@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use super::Mooring;
 use super::tally::Tally;
 use crate::log::Writer;
-use crate::{Result, ambient};
+use crate::{ErrorKind, Result, ambient};
 
 /// The least that a growing file reserves ahead of its writes.
 const MIN_SLACK: u64 = 256 << 10;
@@ -250,8 +250,12 @@ impl Books {
 
     fn pay_owed(&mut self, now: Time) -> Result<()> {
         while let Some(entry) = self.owed.front() {
-            self.log.append(entry.clone(), now)?;
-            self.owed.pop_front();
+            let written = self.log.append(entry.clone(), now);
+            // One that the replay refuses would hold up every later entry, revocations too.
+            if written.as_ref().err().is_none_or(|error| error.kind == ErrorKind::Input) {
+                self.owed.pop_front();
+            }
+            written?;
         }
         Ok(())
     }
