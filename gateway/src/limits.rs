@@ -59,5 +59,7 @@ pub(crate) const ATTEMPTS: usize = 3;
 
 /// Entries in each cache of TLS settings.
 pub(crate) const CERTIFICATES: usize = 256;
+/// What is read of a file of roots. A system's is under 1 MiB.
+pub(crate) const ROOTS: u64 = 16 << 20;
 pub(crate) const RENEWAL: Duration = Duration::from_secs(20);
 pub(crate) const TOKEN_REPLY: usize = 64 * KIB;

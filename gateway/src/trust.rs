@@ -1,7 +1,9 @@
 //! Which upstream certificates are believed.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -95,9 +97,13 @@ const SYSTEM_BUNDLES: [&str; 5] = [
 ];
 
 fn read_roots(files: &[PathBuf]) -> RootCertStore {
-    let system = SYSTEM_BUNDLES.iter().find_map(|path| std::fs::read(path).ok());
+    let read = |path: &Path| {
+        let mut pem = Vec::new();
+        File::open(path).ok()?.take(limits::ROOTS).read_to_end(&mut pem).ok().map(|_| pem)
+    };
+    let system = SYSTEM_BUNDLES.iter().find_map(|path| read(path.as_ref()));
     let mut roots = RootCertStore::empty();
-    for pem in files.iter().filter_map(|path| std::fs::read(path).ok()).chain(system) {
+    for pem in files.iter().filter_map(|path| read(path)).chain(system) {
         roots.add_parsable_certificates(certificates(&pem));
     }
     roots

@@ -1,7 +1,8 @@
 //! The HTTP client under `object_store`. Its own would bring a second TLS backend, follow
 //! redirects, read the environment, and take in a reply of any length.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,6 +32,8 @@ const SYSTEM_ROOTS: [&str; 4] = [
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+/// The most that is read of a file of roots. A system's is under 1 MiB.
+const MAX_ROOTS: u64 = 16 << 20;
 
 /// How many connections are kept for the next requests, and for how long.
 const KEPT: usize = 16;
@@ -49,10 +52,14 @@ pub(super) struct Transport {
 impl Transport {
     #[allow(deprecated, reason = "ring is the one backend here")]
     pub(super) fn tls(file: Option<&Path>) -> Result<Self> {
+        let read = |file: &Path| {
+            let mut pem = Vec::new();
+            File::open(file)?.take(MAX_ROOTS).read_to_end(&mut pem).map(|_| pem)
+        };
         let pem = match file {
-            Some(file) => std::fs::read(file).at(file)?,
+            Some(file) => read(file).at(file)?,
             None => {
-                SYSTEM_ROOTS.iter().find_map(|file| std::fs::read(file).ok()).unwrap_or_default()
+                SYSTEM_ROOTS.iter().find_map(|file| read(file.as_ref()).ok()).unwrap_or_default()
             }
         };
         let mut roots = RootCertStore::empty();

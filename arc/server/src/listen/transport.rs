@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_aos::{Error, Result};
+use arc_owner::read_text;
 use axum::http::uri::Authority;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::{self, PemObject};
@@ -62,10 +63,11 @@ fn acceptor(chain: &Path, key: &Path) -> Result<TlsAcceptor> {
     let unreadable = |path: &Path, error: pem::Error| {
         Error::input(format!("cannot read {}: {error}", path.display())).fix("give a PEM file")
     };
-    let certificates = CertificateDer::pem_file_iter(chain)
-        .and_then(Iterator::collect)
+    let certificates = CertificateDer::pem_slice_iter(read_text(chain)?.as_bytes())
+        .collect::<Result<_, _>>()
         .map_err(|error| unreadable(chain, error))?;
-    let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(key, error))?;
+    let private = PrivateKeyDer::from_pem_slice(read_text(key)?.as_bytes())
+        .map_err(|error| unreadable(key, error))?;
     #[allow(deprecated, reason = "ring is the one TLS backend here")]
     let mut config =
         ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))

@@ -91,11 +91,12 @@ fn grader(
 
 fn read_tasks(path: &Path) -> Result<Vec<String>> {
     let text = arc_owner::read_long_text(path, MAX_TASKS_FILE)?;
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines = text.lines().filter(|line| !line.trim().is_empty());
+    let lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let lines = lines.take(MAX_TASKS as usize + 1);
     let tasks: Vec<String> = lines.map(|line| format!("{line}\n")).collect();
     if !(1..=MAX_TASKS as usize).contains(&tasks.len()) {
-        return Err(Error::input(format!("{} has {} tasks", path.display(), tasks.len()))
+        let count = if tasks.is_empty() { "0" } else { "too many" };
+        return Err(Error::input(format!("{} has {count} tasks", path.display()))
             .fix(format!("give it from 1 to {MAX_TASKS}, one a line")));
     }
     Ok(tasks)
