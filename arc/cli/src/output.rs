@@ -96,12 +96,13 @@ pub(crate) fn table<const N: usize>(
         .try_for_each(|(index, row)| styled(if index == 0 { HEADING } else { PLAIN }, row))
 }
 
-/// Lines whose cells are padded to their column's width.
+/// Lines whose cells are padded to their column's width. A very long cell pushes only its own line.
 pub(crate) fn aligned<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Vec<String> {
+    const MAX_WIDTH: usize = 256;
     let rows: Vec<[String; N]> =
         rows.into_iter().map(|row| row.map(|cell| printable(&cell).into())).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(MAX_WIDTH)
     });
     let pad = |row: &[String; N]| {
         row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
