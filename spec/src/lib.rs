@@ -44,8 +44,8 @@ pub use server::{Loan, Tool};
 pub use site::{Scheme, Site, Url};
 pub use source::SourceKind;
 pub use state::{
-    Denial, Held, MAX_DEPTH, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Pairing, Question, Reach,
-    Request, Standing, State, Step, Subject,
+    Denial, Held, MAX_DEPTH, MAX_MOUNTS, MAX_QUESTIONS, MAX_UNKNOWN, Mark, Mounted, Pairing,
+    Question, Reach, Request, Standing, State, Step, Subject,
 };
 pub use text::{Text, printable};
 pub use time::Time;

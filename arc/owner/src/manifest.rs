@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use arc_aos::control::Policy;
 use arc_aos::{Context, Error, Result};
-use arc_spec::{Allow, Hide, Options, WorldPath};
+use arc_spec::{Allow, Hide, MAX_MOUNTS, Options, WorldPath};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -123,6 +123,11 @@ pub(crate) fn read_mounts(
     home: &Home,
     host: &Host,
 ) -> Result<Mounts> {
+    // Said here and not only by the log, since each is compared with all before it.
+    if let Some(name) = table.keys().nth(MAX_MOUNTS) {
+        let cause = format!("a computer can have at most {MAX_MOUNTS} mounts");
+        return file.check(name, |_| Err(Error::input(cause)));
+    }
     let mut mounts = Mounts::new();
     let typed = |path: &str| expand(path, host.home.as_deref());
     for (name, keys) in table {

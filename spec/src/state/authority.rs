@@ -185,7 +185,12 @@ impl State {
         };
         let has_files =
             |held: &&Held| self.mount_of(held).is_some_and(|mounted| !mounted.mount.is_site());
-        self.usable(subject).filter(has_files).map(reach).max().unwrap_or(Reach::None)
+        // This is asked of every name in a listing, so the cheapest test comes first.
+        let near = self.grants.iter().filter(|held| held.terms().path.overlaps(path));
+        let usable = near.filter(|held| {
+            self.is_given_to(held, subject) && self.standing(held, subject.time) == Standing::Active
+        });
+        usable.filter(has_files).map(reach).max().unwrap_or(Reach::None)
     }
 
     /// The oldest grant that allows `request` and can pay for it.

@@ -22,6 +22,7 @@ use self::activity::{Change, Running};
 pub use self::agents::MAX_DEPTH;
 pub use self::authority::{Denial, Mounted, Reach, Request, Subject};
 pub use self::ledger::{Held, Standing};
+pub use self::orders::MAX_MOUNTS;
 pub use self::outside::{MAX_UNKNOWN, Mark};
 pub use self::pairings::Pairing;
 pub use self::questions::{MAX_QUESTIONS, Question};

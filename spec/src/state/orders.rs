@@ -8,7 +8,8 @@ use crate::{
     Time, WorldPath, ensure,
 };
 
-const MAX_MOUNTS: usize = 256;
+/// The most mounts that a computer has at once.
+pub const MAX_MOUNTS: usize = 256;
 const MAX_GRANTS: usize = 1024;
 /// The most grants in a chain.
 const MAX_CHAIN: usize = 16;

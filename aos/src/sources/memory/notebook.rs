@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::ops::ControlFlow;
+use std::ops::{Bound, ControlFlow};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
@@ -37,6 +37,8 @@ struct Contents {
     /// Each name, with a number that no other version of any note has had.
     names: BTreeMap<Path, (Stat, i64)>,
     editions: i64,
+    /// The length of all the notes.
+    bytes: u64,
 }
 
 /// Copies a computer's notes to the new folder `to`, as they are at one moment. Returns whether it
@@ -95,7 +97,7 @@ impl Notebook {
         let child = |(path, (stat, _)): (&Path, &(Stat, i64))| {
             path.split().filter(|(above, _)| above == folder).map(|it| (it.1.into(), about(stat)))
         };
-        self.with(|contents| Ok(contents.names.iter().filter_map(child).collect()))
+        self.with(|contents| Ok(contents.beneath(folder).filter_map(child).collect()))
     }
 
     /// Each note, with a number that changes when it does.
@@ -137,7 +139,7 @@ impl Notebook {
     pub(super) fn delete(&self, path: &Path, is_folder: bool) -> io::Result<()> {
         self.change(|contents| {
             contents.files.remove(&place(path)?, is_folder)?;
-            contents.names.remove(path);
+            contents.forget(path);
             contents.sync_above(path)
         })
     }
@@ -145,14 +147,15 @@ impl Notebook {
     pub(super) fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.change(|contents| {
             let mut moved = Vec::new();
-            for (path, (stat, _)) in contents.names.iter().filter(|it| it.0.is_within(from)) {
-                let path = path.rebase(from, to).ok_or(ErrorKind::InvalidFilename)?;
-                check_path(&path)?;
-                moved.push((path, *stat));
+            let top = contents.names.get_key_value(from);
+            for (old, (stat, _)) in top.into_iter().chain(contents.beneath(from)) {
+                let new = old.rebase(from, to).ok_or(ErrorKind::InvalidFilename)?;
+                check_path(&new)?;
+                moved.push((old.clone(), new, *stat));
             }
             contents.files.rename(&place(from)?, &place(to)?, Rename::Replace)?;
-            contents.names.retain(|path, _| !path.is_within(from));
-            moved.into_iter().for_each(|(path, stat)| contents.add(path, stat));
+            moved.iter().for_each(|(old, ..)| contents.forget(old));
+            moved.into_iter().for_each(|(_, new, stat)| contents.add(new, stat));
             contents.sync_above(to)
         })
     }
@@ -180,7 +183,7 @@ impl Contents {
         files::make_folder(folder).map_err(|_| unusable())?;
         let files = Folder::open(folder.parent().ok_or_else(unusable)?, &[]);
         let files = files.map_err(|_| unusable())?;
-        let mut contents = Self { files, names: BTreeMap::new(), editions: 0 };
+        let mut contents = Self { files, names: BTreeMap::new(), editions: 0, bytes: 0 };
         let mut unlisted = vec![Path::root()];
         while let Some(folder) = unlisted.pop() {
             contents.files.find(&place(&folder)?)?.object.list(0, &mut |entry| {
@@ -198,24 +201,33 @@ impl Contents {
                 if is_over { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
         }
-        if contents.names.len() > MAX_NAMES || contents.bytes() > MAX_BYTES {
+        if contents.names.len() > MAX_NAMES || contents.bytes > MAX_BYTES {
             return Err(full());
         }
         Ok(contents)
     }
 
     fn add(&mut self, path: Path, stat: Stat) {
+        self.forget(&path);
         self.editions += 1;
+        self.bytes += length(&stat);
         self.names.insert(path, (stat, self.editions));
+    }
+
+    fn forget(&mut self, path: &Path) {
+        self.bytes -= self.names.remove(path).map_or(0, |(stat, _)| length(&stat));
+    }
+
+    /// The names at any depth in `folder`. They sort together, right after its path and a slash.
+    fn beneath(&self, folder: &Path) -> impl Iterator<Item = (&Path, &(Stat, i64))> {
+        let start = [folder.as_bytes(), if folder.is_root() { b"" } else { b"/" }].concat();
+        let rest = self.names.range::<[u8], _>((Bound::Excluded(&start[..]), Bound::Unbounded));
+        rest.take_while(move |(path, _)| path.as_bytes().starts_with(&start))
     }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         self.names.get(path).filter(|it| it.0.form == Form::File).ok_or(ErrorKind::NotFound)?;
         self.files.find(&place(path)?)?.object.read(0, MAX_NOTE)
-    }
-
-    fn bytes(&self) -> u64 {
-        self.names.values().map(|(stat, _)| length(stat)).sum()
     }
 
     fn check_room(&self, path: &Path, bytes: usize) -> io::Result<()> {
@@ -225,7 +237,7 @@ impl Contents {
             return Err(io::Error::new(ErrorKind::FileTooLarge, reason));
         }
         let old = self.names.get(path).map(|(stat, _)| length(stat));
-        let is_full = self.bytes() - old.unwrap_or(0) + bytes as u64 > MAX_BYTES
+        let is_full = self.bytes - old.unwrap_or(0) + bytes as u64 > MAX_BYTES
             || old.is_none() && self.names.len() >= MAX_NAMES;
         if is_full { Err(full()) } else { Ok(()) }
     }
