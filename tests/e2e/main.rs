@@ -23,6 +23,7 @@ mod index;
 mod interruptions;
 mod lab;
 mod layers;
+mod limits;
 mod manifests;
 mod mcp;
 mod messages;
