@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use crate::path::{self, Readings};
 use crate::pool::Head;
+use crate::usage::{Estimate, Usage};
 use crate::{Refusal, Service, Target, headers, limits};
 
 /// A request or a tunnel that waits for admission.
@@ -92,9 +93,11 @@ impl Request {
         self.upload.declared
     }
 
-    /// Whether there is a body, or may be one.
-    pub fn has_body(&self) -> bool {
-        self.upload.present
+    /// The most that a model could use for it, however a server reads its path. This reads the body.
+    pub async fn estimate(&mut self) -> Result<Usage, Refusal> {
+        let body = self.body().await?;
+        let paths = self.other_readings().iter().map(Vec::as_slice).chain([self.path()]);
+        Ok(Estimate::of(&body).usage_among(paths))
     }
 
     /// Reads the whole body, which is then sent from this copy. It may be cancelled and repeated.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arc_gateway::usage::Estimate;
 use arc_gateway::{Refusal, Request, RequestKind, Route, Service, Warden};
 use arc_spec::{
     Cost, Denial, Digest, Entry, MAX_UNKNOWN, Meter, Mount, Net, Permission, Scheme, Url,
@@ -146,12 +145,9 @@ impl<'a> Candidate<'a> {
         let metered = is_plain && self.net.permission() == Permission::Write && is_limited(&MODEL);
         if metered && self.price.guess.is_zero() {
             drop(repeats);
-            let body = self
-                .request
-                .body()
-                .await
-                .inspect_err(|refusal| door.refuse(entry, refusal.kind))?;
-            let guess = model_cost(&Estimate::of(&body).usage(), network);
+            let most = self.request.estimate().await;
+            let most = most.inspect_err(|refusal| door.refuse(entry, refusal.kind))?;
+            let guess = model_cost(&most, network);
             self.price.guess = guess.combine(Cost::of(Meter::Tokens, 1), u64::max);
             return Ok(None);
         }

@@ -10,7 +10,7 @@ const OTHER_OUTPUT: u64 = 4096;
 
 /// An upper bound on a request's usage, to reserve before it is sent.
 #[derive(Debug, Default)]
-pub struct Estimate {
+pub(crate) struct Estimate {
     bytes: u64,
     scanner: Scanner,
     asked: Asked,
@@ -18,16 +18,22 @@ pub struct Estimate {
 
 impl Estimate {
     /// Reads a whole request body.
-    pub fn of(request_body: &[u8]) -> Self {
+    pub(crate) fn of(request_body: &[u8]) -> Self {
         let mut estimate = Self::default();
         estimate.feed(request_body);
         estimate
     }
 
-    /// The bound, whichever endpoint the request goes to.
-    pub fn usage(&self) -> Usage {
+    /// The bound, at an endpoint that obeys every limit.
+    pub(super) fn usage(&self) -> Usage {
         let Asked { tokens, completion, output, .. } = self.asked;
         self.bound(tokens.max(completion).max(output), DEFAULT_OUTPUT)
+    }
+
+    /// The same, or more if the endpoint at one of `paths` ignores the limit that the body sets.
+    pub(crate) fn usage_among<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) -> Usage {
+        let each = paths.map(|path| self.usage_at(Endpoint::of(path)));
+        each.fold(self.usage(), |one, other| std::cmp::max_by_key(one, other, |it| it.output))
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) {

@@ -9,7 +9,7 @@ mod report;
 #[cfg(test)]
 mod tests;
 
-pub use estimate::Estimate;
+pub(crate) use estimate::Estimate;
 pub use meter::Meter;
 pub use prices::Prices;
 

@@ -48,6 +48,20 @@ fn tokens_overshoot_by_one_request_at_most_however_many_are_in_flight() {
 }
 
 #[test]
+fn a_limit_that_the_endpoint_ignores_lets_no_more_through() {
+    let upstream = Upstream::new(|_, out| {
+        // Long enough for the others to be asked meanwhile.
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        let usage = r#"{"object":"response","usage":{"input_tokens":10,"output_tokens":5000}}"#;
+        super::upstream::reply(out, 200, "content-type: application/json\r\n", usage);
+    });
+    let (lab, _) = mounted(&upstream, "--allow write --budget tokens=1000");
+    let call = r#"curl -s api.test/v1/responses -d '{"max_tokens":1}'"#;
+    lab.run("c", &format!("for n in $(seq 8); do {call} & done; wait")).ok();
+    assert_eq!((upstream.seen().len(), &spent(&lab)["tokens"]), (1, &5010.into()));
+}
+
+#[test]
 fn dollars_follow_the_users_prices() {
     let upstream = model();
     let (lab, _) = mounted(&upstream, "--allow write --budget usd=0.2");
