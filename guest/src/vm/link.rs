@@ -18,6 +18,8 @@ use super::root::Connections;
 
 const INTERRUPT: [u8; 4] = 36u32.to_ne_bytes();
 const NOTIFY_INVAL_INODE: [u8; 4] = 2u32.to_ne_bytes();
+const NOTIFY_RETRIEVE: [u8; 4] = 5u32.to_ne_bytes();
+const NOTIFY_REPLY: u32 = 41;
 
 /// The stream's sending half.
 pub(super) struct Link(Mutex<File>);
@@ -26,6 +28,8 @@ pub(super) struct Link(Mutex<File>);
 pub(super) enum Chore<'a> {
     Obey(Order),
     Notify(&'a File, Vec<u8>),
+    /// Tell the world that all before its question with this number is done.
+    Echo([u8; 8]),
     /// It comes after notifications, so that no run starts with caches that were declared stale.
     Channel(Vec<u8>),
 }
@@ -37,6 +41,13 @@ impl Link {
 
     pub(super) fn tell(&self, notice: &Notice) -> io::Result<()> {
         self.lock().write_all(&relay::control(notice)?)
+    }
+
+    /// Answers in the kernel's place, since Linux has come to refuse that question about a folder.
+    pub(super) fn echo(&self, number: [u8; 8]) -> io::Result<()> {
+        let start = [40, NOTIFY_REPLY].map(u32::to_ne_bytes);
+        let header = [start.as_flattened(), &number, &[0; 24]].concat();
+        self.lock().write_all(&relay::frame(Lane::World, &header)?)
     }
 
     /// Hands out what the host sends.
@@ -70,8 +81,8 @@ impl Link {
         let mut buffer = vec![0; MAX_BODY];
         loop {
             match rustix::io::read(connection, &mut buffer[..]) {
-                // Neither server gives up on a request.
-                Ok(_) if buffer[4..8] == INTERRUPT => {}
+                // The root's server gives up on no request.
+                Ok(_) if lane == Lane::Root && buffer[4..8] == INTERRUPT => {}
                 Ok(length) => self.lock().write_all(&relay::frame(lane, &buffer[..length])?)?,
                 Err(Errno::INTR | Errno::NOENT) => {}
                 Err(Errno::NODEV) if lane == Lane::World => return Ok(()),
@@ -125,6 +136,9 @@ pub(super) fn done(result: io::Result<()>) -> Notice {
 /// Gives the kernel a reply, or a notification that takes no lock. Any other becomes a chore.
 fn deliver<'a>(mut connection: &'a File, message: &[u8]) -> Option<Chore<'a>> {
     let is_reply = message.get(8..16) != Some(&[0; 8]);
+    if !is_reply && message.get(4..8) == Some(&NOTIFY_RETRIEVE) {
+        return message.get(16..24)?.try_into().ok().map(Chore::Echo);
+    }
     let offset =
         message.get(24..32).and_then(|bytes| bytes.try_into().ok()).map(i64::from_ne_bytes);
     let only_attributes = message.get(4..8) == Some(&NOTIFY_INVAL_INODE) && offset < Some(0);

@@ -83,6 +83,7 @@ fn work(
         match chore {
             // It fails if the kernel has forgotten the node already.
             Chore::Notify(mut connection, message) => drop(connection.write(&message)),
+            Chore::Echo(number) => link.echo(number)?,
             Chore::Channel(bytes) => drop(to_init.send(bytes)),
             Chore::Obey(Order::Show(paths)) => link.tell(&done(scratch.show(&paths)))?,
             Chore::Obey(Order::Freeze) => link.tell(&done(programs::freeze()))?,

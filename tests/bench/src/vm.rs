@@ -17,8 +17,8 @@ const ROUNDS: usize = 15;
 const QEMU: &str = "qemu-system-x86_64";
 /// What arc gives QEMU and a kernel, and bare QEMU gets too.
 const COPIED: [&str; 7] = ["-machine", "-accel", "-cpu", "-m", "-smp", "-kernel", "-append"];
-const BARE: &str = "-nodefaults -no-user-config -display none -nic none -no-reboot -initrd initramfs \
-    -serial stdio -qmp unix:monitor";
+const BARE: &str = "-nodefaults -no-user-config -display none -nic none -no-reboot -bios qboot.rom \
+    -initrd initramfs -serial stdio -qmp unix:monitor";
 const INIT: &str = "#include <unistd.h>
 int main(void) { char line[64]; do write(1, \"!\", 1); while (read(0, line, sizeof line) > 0); }";
 

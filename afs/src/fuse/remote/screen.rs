@@ -68,7 +68,7 @@ pub(super) fn unsupported(unique: u64) -> Vec<u8> {
     [&16u32.to_ne_bytes()[..], &(-libc::ENOSYS).to_ne_bytes(), &unique.to_ne_bytes()].concat()
 }
 
-/// Asks for no bytes of the root's cache. The kernel answers once it has taken all before.
+/// Asks for no bytes of the root's cache. The guest answers once the kernel has taken all before.
 pub(super) fn question(number: u64) -> Vec<u8> {
     const NOTIFY_RETRIEVE: u32 = 5;
     let header = [48, NOTIFY_RETRIEVE].map(u32::to_ne_bytes);
