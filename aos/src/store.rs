@@ -181,7 +181,7 @@ impl Store {
     }
 
     /// The folder that is a session's `/home/agent`, made at first use.
-    pub fn agent_home(&self, session: &str) -> Result<PathBuf> {
+    pub(crate) fn agent_home(&self, session: &str) -> Result<PathBuf> {
         home_in(&self.session(session))
     }
 

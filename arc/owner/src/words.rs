@@ -81,7 +81,7 @@ pub fn show_size(bytes: u64) -> String {
 }
 
 /// How a number of seconds is shown: in the largest unit that divides it.
-pub fn show_seconds(seconds: u64) -> String {
+pub(crate) fn show_seconds(seconds: u64) -> String {
     let units = [(86_400, "d"), (3600, "h"), (60, "m")];
     let (length, unit) =
         units.into_iter().find(|(length, _)| seconds.is_multiple_of(*length)).unwrap_or((1, "s"));

@@ -40,7 +40,7 @@ impl Usage {
 }
 
 /// Whether a request runs a model. `path` is normalised, and has no query.
-pub fn is_model_call(method: &str, path: &[u8]) -> bool {
+pub(crate) fn is_model_call(method: &str, path: &[u8]) -> bool {
     method.eq_ignore_ascii_case("POST") && Endpoint::of(path).runs_model()
 }
 

@@ -70,7 +70,7 @@ impl Permission {
 
 impl Allow {
     /// Whether `permission` is among these.
-    pub fn includes(self, permission: Permission) -> bool {
+    pub(crate) fn includes(self, permission: Permission) -> bool {
         match permission {
             Permission::Read => true,
             Permission::Write => self.write,

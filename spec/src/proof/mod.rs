@@ -18,7 +18,7 @@ pub use self::anchor::{Anchor, Anchored, Lineage};
 pub use self::history::trailer;
 pub use self::inclusion::{audit, opening};
 use self::lines::{Lines, on_line, read_exact, to_line};
-pub use self::payloads::{MAX_PAYLOAD, MAX_PAYLOADS, payload};
+pub use self::payloads::{MAX_PAYLOADS, payload};
 use crate::checkpoint::Checkpoint;
 use crate::identity::Identity;
 use crate::witness::WitnessKey;

@@ -12,7 +12,7 @@ use crate::{Digest, Invalid};
 /// The most payloads in a proof.
 pub const MAX_PAYLOADS: usize = 10_000;
 /// The most bytes in one.
-pub const MAX_PAYLOAD: usize = 16 << 20;
+pub(crate) const MAX_PAYLOAD: usize = 16 << 20;
 /// The bytes in each line of one but the last.
 const PIECE: usize = 512 << 10;
 

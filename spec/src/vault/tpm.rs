@@ -35,7 +35,7 @@ pub struct Quote {
 
 impl Tpm {
     /// How many registers a TPM has.
-    pub const REGISTERS: u8 = 24;
+    pub(crate) const REGISTERS: u8 = 24;
 
     pub(super) fn check_form(&self) -> Result<(), Invalid> {
         ensure!(self.verifying_key().is_some(), "the TPM's key is no P-256 point in hex");

@@ -79,7 +79,7 @@ impl Head {
     }
 
     /// Whether `node` has it.
-    pub fn is_held_by(&self, node: &str) -> bool {
+    pub(crate) fn is_held_by(&self, node: &str) -> bool {
         self.holder.as_deref() == Some(node)
     }
 

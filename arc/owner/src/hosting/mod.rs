@@ -27,7 +27,7 @@ pub struct Tenant {
 
 impl Tenant {
     /// Refuses `what`, which is the machine's own, unless they are trusted with that.
-    pub fn check_host(&self, what: impl std::fmt::Display) -> Result<()> {
+    pub(crate) fn check_host(&self, what: impl std::fmt::Display) -> Result<()> {
         if self.has_host {
             return Ok(());
         }

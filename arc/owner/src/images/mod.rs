@@ -132,13 +132,13 @@ impl Home {
     }
 
     /// The OCI layout of the image in `settings`, to pack in a bundle. The host's has none.
-    pub fn image_layout(&self, settings: &Settings) -> Result<Option<PathBuf>> {
+    pub(crate) fn image_layout(&self, settings: &Settings) -> Result<Option<PathBuf>> {
         let layout = |digest| Ok(self.pinned_image(&settings.image, digest)?.layout);
         settings.image_digest.as_ref().map(layout).transpose()
     }
 
     /// Adds the image of `settings` from a layout that came with them, which is not trusted.
-    pub fn adopt_image(&self, layout: &Path, settings: &Settings) -> Result<()> {
+    pub(crate) fn adopt_image(&self, layout: &Path, settings: &Settings) -> Result<()> {
         let unsound = |cause: &str| {
             Error::new(ErrorKind::Unverified, format!("the bundle does not hold: {cause}"))
         };

@@ -48,7 +48,7 @@ impl Filter {
 /// The entry on a line of a computer's own log.
 pub fn parse(line: &[u8]) -> Result<Entry> {
     Entry::parse(line).map_err(|reason| {
-        Error::new(ErrorKind::Unverified, format!("the log is damaged: {reason}"))
+        Error::new(ErrorKind::Unverified, format!("the log cannot be read: {reason}"))
     })
 }
 

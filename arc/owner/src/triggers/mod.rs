@@ -124,7 +124,7 @@ impl Computer {
     }
 
     /// Those that a bundle takes along. A port belongs to this host.
-    pub fn travelling_triggers(&self) -> Result<Vec<Trigger>> {
+    pub(crate) fn travelling_triggers(&self) -> Result<Vec<Trigger>> {
         Ok(self.triggers()?.into_iter().filter(|one| one.host_port().is_none()).collect())
     }
 
