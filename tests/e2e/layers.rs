@@ -13,7 +13,7 @@ const FLOORS: [&[&str]; 5] = [
     &["arc-aos"],
     &["arc-owner", "arc-witness"],
     &["arc-server"],
-    &["arc", "arc-bench", "arc-controller", "arc-page"],
+    &["arc", "arc-bench", "arc-controller", "arc-fuzz", "arc-page"],
 ];
 
 #[test]

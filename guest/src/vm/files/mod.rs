@@ -45,7 +45,12 @@ pub(super) fn serve(socket: &UnixStream) -> io::Result<()> {
     rustix::process::umask(Mode::empty());
     let Rlimit { maximum, .. } = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    let mut server = Server::new(Path::new("/"), Path::new(HOME))?;
+    serve_folder(socket, Path::new("/"), Path::new(HOME))
+}
+
+/// The same for any folder, which is how `tests/fuzz` comes in.
+pub(super) fn serve_folder(socket: &UnixStream, root: &Path, spill: &Path) -> io::Result<()> {
+    let mut server = Server::new(root, spill)?;
     loop {
         let (message, mut descriptors) = match setup::receive(socket) {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => return Ok(()),
