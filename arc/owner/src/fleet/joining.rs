@@ -103,8 +103,7 @@ impl Home {
     /// Gives it the host keys in `folder`, unless it has those already.
     pub fn adopt_host_keys(&self, folder: &Path) -> Result<()> {
         let read = |folder: &Path| {
-            let read =
-                |name| std::fs::read(folder.join(name)).cannot("read", folder.join(name).display());
+            let read = |name| crate::read_text(&folder.join(name)).map(String::into_bytes);
             HOST_FILES
                 .into_iter()
                 .map(read)
