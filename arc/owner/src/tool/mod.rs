@@ -56,7 +56,11 @@ pub fn resolve(name: &str, host: &Host) -> Result<Tool, Refusal> {
 
 /// The tool to add so that a command can run, if its program is on the host and would not show in
 /// a sandbox with the tools in `have`.
-pub(crate) fn for_command(program: &OsStr, have: &[Tool], host: &Host) -> Result<Option<Tool>, Refusal> {
+pub(crate) fn for_command(
+    program: &OsStr,
+    have: &[Tool],
+    host: &Host,
+) -> Result<Option<Tool>, Refusal> {
     let path = Path::new(program);
     let found = if path.is_absolute() {
         let own = [AGENT_HOME, WORLD, "/proc", "/dev"].iter().any(|top| path.starts_with(top));

@@ -1,6 +1,5 @@
 //! `undo`.
 
-
 use arc_afs::layers::{Archive, Fate, Record};
 use arc_aos::{Context as _, Error, ErrorKind, NO_RUN, Result};
 use arc_owner::{Computer, review};
