@@ -35,10 +35,11 @@ for name in "$@"; do
     printf '%s\n' '"\xff\xff\xff\xff\xff\xff\xff\x7f"' >>"$work/words"
     echo "Fuzzing $name" >&2
     # A parser that does get out of its folder finds nothing of the host to harm, and no network.
-    time bwrap --unshare-all --unshare-user --uid 1000 --die-with-parent --clearenv --dev /dev --proc /proc \
+    bwrap --unshare-all --unshare-user --uid 1000 --die-with-parent --dev /dev --proc /proc \
         --ro-bind /usr /usr --ro-bind-try /lib /lib --ro-bind-try /lib64 /lib64 \
         --ro-bind target/release/arc-fuzz /arc-fuzz --bind "$work" /work --chdir /work \
-        --size $((64 << 20)) --tmpfs /tmp --setenv RUST_BACKTRACE 1 --setenv ARC_FUZZ_TARGET "$name" \
+        --size $((64 << 20)) --tmpfs /tmp \
+        --clearenv --setenv RUST_BACKTRACE 1 --setenv ARC_FUZZ_TARGET "$name" \
         /arc-fuzz corpus findings -artifact_prefix=findings/ -dict=words -print_final_stats=1 \
         -max_total_time="${ARC_FUZZ_SECONDS:-600}" -len_control=20 -timeout=10 -rss_limit_mb=1024
 done

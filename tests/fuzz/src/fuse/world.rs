@@ -1,7 +1,9 @@
 //! The server of a world, in which `/w` can be written, `/r` read, and `/w/hid` is hidden.
 
 use std::collections::HashMap;
+use std::fs::{self, Permissions};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use arc_afs::fuse::{Conversation, Fault, Remote};
@@ -52,6 +54,8 @@ pub(super) fn serve(
         served.start(None);
         let is_taken = talk(&mut served);
         served.stop();
+        // The kernel may change the mode of `/w`, which would keep `hid` from being checked.
+        fs::set_permissions(scratch.at("top/w"), Permissions::from_mode(0o700)).unwrap();
         is_taken
     })
 }
