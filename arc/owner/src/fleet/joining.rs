@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arc_aos::log::History;
 use arc_aos::tether::Tether;
-use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, files};
+use arc_aos::{Error, ErrorKind, Result, Store, ambient, files};
 use arc_exports::backup::S3;
 use arc_exports::replica::Depot;
 use arc_spec::{Did, Mounted, SecretKey, SourceKind, Text};
