@@ -9,6 +9,8 @@ mod egress;
 mod mooring;
 mod sites;
 mod tally;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

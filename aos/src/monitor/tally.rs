@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use arc_spec::{Action, Entry, WorldPath};
+use arc_spec::{Action, Did, Entry, WorldPath};
 
 /// How long a count runs before it is written.
 const WINDOW: Duration = Duration::from_secs(10);
@@ -17,7 +17,7 @@ pub(super) struct Tally {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Key(Action, [Option<WorldPath>; 2], [Option<String>; 5]);
+struct Key(Did, Action, [Option<WorldPath>; 2], [Option<String>; 5]);
 
 impl Tally {
     /// Gives the refusal back if it is the first of its kind, and so to be written now.
@@ -51,9 +51,10 @@ impl Tally {
 
 impl Key {
     fn of(entry: &Entry) -> Self {
-        let Entry { action, path, to, session, run, via, reason, net, .. } = entry;
+        let Entry { actor, action, path, to, session, run, via, reason, net, .. } = entry;
         let request = &net.as_ref().map(|net| format!("{} {}", net.method, net.url));
         Self(
+            actor.clone(),
             *action,
             [path, to].map(Clone::clone),
             [session, run, via, reason, request].map(Clone::clone),
@@ -63,7 +64,7 @@ impl Key {
 
 #[cfg(test)]
 mod tests {
-    use arc_spec::{Outcome, SecretKey};
+    use arc_spec::{FileKind, Net, Outcome, SecretKey};
 
     use super::*;
 
@@ -72,14 +73,20 @@ mod tests {
         let actor = SecretKey::from_seed(&[1; 32]).did();
         let refusal = |number: usize| Entry {
             path: Some(format!("/{number}").parse().unwrap()),
-            ..Entry::new(actor.clone(), Action::FileRead, Outcome::Denied)
+            to: Some(format!("/{number}.new").parse().unwrap()),
+            kind: Some(FileKind::Folder),
+            net: Some(Box::new(Net { url: number.to_string(), ..Net::default() })),
+            ..Entry::new(actor.clone(), Action::FileRename, Outcome::Denied)
         };
         let mut tally = Tally::default();
         let names = (0..3 * MAX_DISTINCT).chain([7; 5]);
         let mut written: Vec<Entry> =
             names.filter_map(|number| tally.count(refusal(number))).collect();
         assert_eq!(written.len(), MAX_DISTINCT + 1);
+        assert_eq!(written[MAX_DISTINCT].kind, None);
 
+        tally.since = Instant::now().checked_sub(WINDOW);
+        assert!(tally.is_due());
         let counts = tally.drain();
         assert_eq!(counts.len(), 2);
         assert!(counts.contains(&Entry { count: Some(5), ..refusal(7) }));
