@@ -212,6 +212,7 @@ mod tests {
             assert!(!hide.hides(path, false), "{path:?}");
         }
         assert!(hide.hides("build", true));
+        assert!(!self::hide(&["*"]).hides("", true), "a grant's own path is never hidden");
     }
 
     #[test]
@@ -226,6 +227,19 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_whose_depth_cannot_be_told_pins_every_folder() {
+        for part in r"{a [a [!a] [^a] [+-9] {a\b} [a]** []a][ [a]{b} ]a[ }a{ [[a] {{a}".split(' ') {
+            assert!(may_span_folders(part), "{part}");
+        }
+        assert!(may_span_folders("[][]"));
+        for part in ["a", "**", r"a\b", "[ab]", "{a,b}", "a.-b"] {
+            assert!(!may_span_folders(part), "{part}");
+        }
+        let pins = |depth| hide(&[&["a"; 32][..depth].join("/")]).pins("b");
+        assert_eq!([pins(MAX_TRACED), pins(MAX_TRACED + 1)], [false, true]);
+    }
+
+    #[test]
     fn whatever_hides_a_file_is_known_to_from_its_folder() {
         let hiding = "1.json * *n ?.js[o]n 1.{json,x} 1.jso\\n t/1.json /t/* */1.json **/1.json /** \
             t/** **/t/*.json {t,u}/1.json {t/1.json,x}";
@@ -233,7 +247,9 @@ mod tests {
             let hide = hide(&[pattern]);
             assert!(hide.hides("t/1.json", false) && hide.may_hide_in("t", ".json"), "{pattern}");
         }
-        for pattern in ["u", "/u", "u/", "u/*", "u/**", "u/1.json", "*.pem", ".env", "!1.json"] {
+        for pattern in
+            ["u", "/u", "u/", "u/*", "u/**", "u/1.json", "u/n", "t/n", "*.pem", ".env", "!1.json"]
+        {
             assert!(!hide(&[pattern]).may_hide_in("t", ".json"), "{pattern}");
         }
         assert!(hide(&["/1.json"]).may_hide_in("", ".json"));

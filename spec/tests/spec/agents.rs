@@ -92,3 +92,27 @@ fn a_grant_for_a_server_serves_that_mounts_server_alone() {
         assert_eq!(host.try_add(read).is_ok(), serves.is_some());
     }
 }
+
+#[test]
+fn only_what_no_open_change_needs_is_forgotten_with_a_sub_agent() {
+    let (mut host, whole, part) = family();
+    let revoked = host.grant(&readable("/m"));
+    host.order(Order::Revoke(revoked));
+    host.add(host.act(FileWrite, "/m/own", whole, 0));
+    host.add(Entry { actor: key(AGENT).did(), ..host.act(FileWrite, "/m/its", part, 0) });
+    let mut parts = Vec::new();
+    for agent in [10, 11] {
+        host.add(start(&host, agent, host.did()));
+        let part = Terms { parent: Some(whole), ..readable("/m") };
+        parts.push(host.add(host.delegated(&part, HOST, &key(agent).did())).grant.unwrap());
+    }
+    host.order(Order::Revoke(parts[0]));
+    let again = Entry { session: Some("side".into()), ..start(&host, 10, host.did()) };
+    host.refuses(again, "already running");
+
+    host.add(by(&host, 11, SandboxStop, None));
+    let kept: Vec<GrantId> = host.state.grants().iter().map(|held| held.id()).collect();
+    assert_eq!(kept, [whole, part, revoked, parts[0]]);
+    host.refuses(by(&host, 11, RunStart, Some("r")), "whose sandbox is up");
+    host.add(by(&host, 10, RunStart, Some("r")));
+}

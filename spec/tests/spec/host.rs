@@ -80,6 +80,16 @@ impl Host {
         self.try_add(entry).unwrap()
     }
 
+    #[track_caller]
+    pub(crate) fn refuses(&self, entry: Entry, words: &str) {
+        assert_refused(self.state.check(self.place(entry)), words);
+    }
+
+    /// An entry by the computer that has no other field.
+    pub(crate) fn own(&self, action: Action) -> Entry {
+        Entry::new(self.did(), action, Outcome::Ok)
+    }
+
     /// The entry for the owner's next order.
     pub(crate) fn ordered(&self, order: Order) -> Entry {
         self.state
@@ -296,4 +306,10 @@ pub(crate) fn verify(proof: impl AsRef<[u8]>, expect: &Expect) -> Result<Verifie
 #[track_caller]
 pub(crate) fn fault(proof: impl AsRef<[u8]>) -> Fault {
     verify(proof, &Expect::default()).expect_err("the proof was accepted")
+}
+
+#[track_caller]
+pub(crate) fn assert_refused<T>(result: Result<T, impl ToString>, words: &str) {
+    let reason = result.map(drop).map_err(|reason| reason.to_string()).expect_err(words);
+    assert!(reason.contains(words), "{reason:?} lacks {words:?}");
 }

@@ -1,10 +1,11 @@
 //! A history of three epochs and two owner's keys, and the proofs that are drawn from it.
 
 use arc_spec::checkpoint::{self, Checkpoint};
-use arc_spec::proof::{self, Expect, Head, Header, Lineage};
+use arc_spec::proof::{self, Anchor, Expect, Head, Header, Lineage};
 use arc_spec::webvh::{self, Version};
 use arc_spec::witness::WitnessKey;
 use arc_spec::{Action, Digest, Entry, Lease, Order, Outcome, Text, work};
+use serde_json::{Value, json};
 
 use crate::host::*;
 
@@ -121,7 +122,7 @@ impl Journey {
         start.into_iter().chain(payloads.into_iter().flat_map(proof::payload)).collect()
     }
 
-    pub(crate) fn credential(&self, signer: u8) -> serde_json::Value {
+    pub(crate) fn credential(&self, signer: u8) -> Value {
         let entry = Entry::parse(self.host.lines.last().unwrap().as_bytes()).unwrap();
         work::sign(&entry, &self.inclusion(false), &key(signer)).unwrap()
     }
@@ -162,6 +163,53 @@ fn the_proof_names_each_epoch_and_the_latest_key() {
     let epochs: Vec<_> = verified.epochs.iter().map(|epoch| (epoch.epoch, epoch.gap)).collect();
     assert_eq!(epochs, [(1, false), (2, false), (1000, true)]);
     assert_eq!(verified.owner_key, key(ROTATED).public());
+}
+
+#[test]
+fn an_anchor_has_the_latest_keys_and_the_rotation_under_its_lease() {
+    let lines = Journey::new().host.lines;
+    let after = |lines: &[String]| {
+        let mut lineage = Lineage::default();
+        lines.iter().for_each(|line| lineage.push(line.as_bytes()).unwrap());
+        lineage
+    };
+    let (rotated, last) = (after(&lines[..lines.len() - 2]), after(&lines));
+    assert!(rotated.is_rotated() && !last.is_rotated());
+    assert!(!Lineage::needs(lines.last().unwrap().as_bytes()));
+    assert_eq!(last.computer_log().lines().count(), 2);
+    let anchored = rotated.anchor().unwrap().verify().unwrap();
+    assert_eq!((anchored.signer, anchored.since.seconds()), (key(ROTATED).public(), START + 60));
+    assert_eq!(anchored.identity.owner_time, anchored.since);
+
+    let [rotated, last] = [rotated, last].map(|lineage| json!(lineage.anchor().unwrap()));
+    let with = |field: &str, value| {
+        let mut anchor = last.clone();
+        anchor[field] = value;
+        serde_json::from_value::<Anchor>(anchor).unwrap().verify()
+    };
+    assert_refused(with("rotation", rotated["rotation"].clone()), "not under its lease");
+    assert_refused(with("owner_logs", json!(vec![&last["owner_logs"][0]; 9])), "more than 8");
+}
+
+#[test]
+fn a_lease_can_bring_a_rotation_that_replaces_the_shorter_log() {
+    let mut journey = Journey::new();
+    let mut orders = journey.host.lines.iter().map(|line| Entry::parse(line.as_bytes()).unwrap());
+    let rotation = orders.find(|entry| entry.action == Action::OwnerRotate).unwrap();
+    let Order::Rotate { mut owner_log, .. } = rotation.order.unwrap().body else { unreachable!() };
+    journey.host.now += 60;
+    let log = owner_log.join("\n");
+    let last = webvh::resolve(&log, None).unwrap().version().unwrap();
+    let next = Version { signing_key: key(AGENT).public(), ..last };
+    owner_log.push(next.sign(&log, &key(RECOVERY), journey.host.time()).unwrap());
+
+    let Order::Lease(lease) = journey.lease(HOST, 1001) else { unreachable!() };
+    let lease = Order::Lease(Lease { gap: true, owner_log: owner_log.clone(), ..lease });
+    journey.host.refuses(journey.signed(lease.clone(), ROTATED), "did not sign");
+    journey.obey(lease, AGENT);
+    assert!(journey.host.state.lease().unwrap().owner_log.is_empty());
+    let opening = journey.inclusion(false).lines().nth(1).map(serde_json::from_str::<Value>);
+    assert_eq!(opening.unwrap().unwrap()["anchor"]["owner_logs"], json!([owner_log]));
 }
 
 #[test]

@@ -7,15 +7,11 @@ use arc_spec::{
 
 use crate::host::{HOST, Host, OWNER, SESSION, STRANGER, budget, key, mount, path, readable};
 
-fn own(host: &Host, action: Action) -> Entry {
-    Entry::new(host.did(), action, Outcome::Ok)
-}
-
 fn bind(host: &Host, at: &str, source: &str) -> Entry {
     Entry {
         path: Some(path(at)),
         source: Some(Text::from_bytes(source.as_bytes())),
-        ..own(host, MountBind)
+        ..host.own(MountBind)
     }
 }
 
@@ -31,24 +27,18 @@ fn signed(host: &Host, lease: Lease, serial: u64, by: u8) -> Entry {
     host.state.entry_for(Order::Lease(lease).sign(&host.did(), serial, &key(by)).unwrap())
 }
 
-#[track_caller]
-fn refuses(host: &Host, entry: Entry, reason: &str) {
-    let found = host.clone().try_add(entry).unwrap_err().to_string();
-    assert!(found.contains(reason), "{found:?} lacks {reason:?}");
-}
-
 #[test]
 fn only_the_owners_next_lease_follows_a_seal() {
     let mut host = Host::new();
     let earlier = host.checkpoint();
-    refuses(&host, host.ordered(Order::Lease(next(&host))), "already holds");
+    host.refuses(host.ordered(Order::Lease(next(&host))), "already holds");
     let mut busy = host.clone();
     busy.add(busy.lifecycle(RunStart, SESSION, Some("r")));
-    refuses(&busy, own(&busy, LeaseEnd), "still running");
+    busy.refuses(busy.own(LeaseEnd), "still running");
 
-    host.add(own(&host, LeaseEnd));
-    refuses(&host, host.lifecycle(RunStart, SESSION, Some("r")), "no host holds");
-    refuses(&host, host.ordered(Order::Mount(mount("m"))), "no host holds");
+    host.add(host.own(LeaseEnd));
+    host.refuses(host.lifecycle(RunStart, SESSION, Some("r")), "no host holds");
+    host.refuses(host.ordered(Order::Mount(mount("m"))), "no host holds");
     let (good, serial) = (next(&host), host.state.next_serial());
     for (lease, serial, by, reason) in [
         (good.clone(), serial, HOST, "did not sign"),
@@ -59,7 +49,7 @@ fn only_the_owners_next_lease_follows_a_seal() {
         (Lease { checkpoint: None, ..good.clone() }, serial, OWNER, "lacks"),
         (Lease { checkpoint: Some(earlier), ..good.clone() }, serial, OWNER, "covers 2 entries"),
     ] {
-        refuses(&host, signed(&host, lease, serial, by), reason);
+        host.refuses(signed(&host, lease, serial, by), reason);
     }
 
     host.order(Order::Lease(good));
@@ -97,11 +87,28 @@ fn after_a_gap_no_budget_binding_or_lost_order_holds() {
     let lost_order = lost.ordered(Order::Mount(mount("wider")));
 
     host.add(signed(&host, Lease { gap: true, epoch: 3, ..next(&host) }, 3 << 32, OWNER));
-    refuses(&host, lost_order, "belongs");
-    refuses(&host, host.act(FileRead, "/m/f", plain, 1), "no grant allowed");
-    refuses(&host, bind(&host, "/site", "http://localhost:22"), "can be bound only");
-    refuses(&host, bind(&host, "/m", "https://elsewhere.test"), "can be bound only");
+    host.refuses(lost_order, "belongs");
+    host.refuses(host.act(FileRead, "/m/f", plain, 1), "no grant allowed");
+    host.refuses(bind(&host, "/site", "http://localhost:22"), "can be bound only");
+    host.refuses(bind(&host, "/m", "https://elsewhere.test"), "can be bound only");
     host.add(bind(&host, "/m", "/srv/m"));
     host.add(host.act(FileRead, "/m/f", plain, 1));
-    refuses(&host, host.act(FileRead, "/m/f", budgeted, 1), "no grant allowed");
+    host.refuses(host.act(FileRead, "/m/f", budgeted, 1), "no grant allowed");
+}
+
+#[test]
+fn epochs_start_at_one_and_stay_within_what_json_can_count() {
+    let host = Host::unleased();
+    let first = Lease::new(key(HOST).did(), 1, host.state.tree());
+    for lease in [Lease { epoch: 2, ..first.clone() }, Lease { gap: true, ..first }] {
+        host.refuses(host.ordered(Order::Lease(lease)), "another history");
+    }
+    let mut host = Host::new();
+    let far = |epoch| host.ordered(Order::Lease(Lease { epoch, gap: true, ..next(&host) }));
+    host.refuses(far(1 << 53), "the lease is for epoch");
+    host.add(far((1 << 53) - 1));
+    assert_eq!(host.state.lease().unwrap().checkpoint, None);
+    assert!(!host.state.is_sealed());
+    host.add(host.own(LeaseEnd));
+    assert!(host.state.is_sealed());
 }

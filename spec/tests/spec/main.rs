@@ -1,23 +1,28 @@
 //! The crate's tests, in one binary so that they link once.
 
 mod agents;
+mod bounds;
 mod budgets;
 mod chains;
+mod fields;
 mod forgeries;
 mod host;
 mod journey;
 mod leases;
 mod malformed;
 mod messages;
+mod mounts;
 mod moves;
 mod mutation;
 mod network;
 mod outside;
 mod pairings;
+mod parts;
 mod sample;
 mod sleep;
 mod tampering;
 mod vectors;
+mod verdicts;
 
 use proptest::strategy::Strategy;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};

@@ -63,12 +63,6 @@ fn envelope(header: &[u8], tag: &str, payload: Ipld) -> Vec<u8> {
     serde_ipld_dagcbor::to_vec(&(Ipld::Bytes(signature.to_bytes().into()), fields)).unwrap()
 }
 
-#[track_caller]
-fn assert_refused<T>(result: Result<T, impl ToString>, words: &str) {
-    let reason = result.map(drop).map_err(|reason| reason.to_string()).unwrap_err();
-    assert!(reason.contains(words), "{reason}");
-}
-
 #[test]
 fn deep_nesting_is_refused_before_the_stack_ends() {
     let token = [&[0x82, 0x40, 0xa1, 0x61, b'h'][..], &[0x81; 60_000], &[0]].concat();

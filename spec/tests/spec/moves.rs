@@ -155,3 +155,18 @@ fn only_the_way_to_a_grant_exists_and_only_in_its_session() {
         assert_eq!(reach("other", at), Reach::None, "{at}");
     }
 }
+
+#[test]
+fn only_a_grant_that_would_show_more_after_a_move_stops_it() {
+    let rename = |host: &Host| host.ask(FileRename, &["/m/a", "/m/b"], true).err();
+    let mut host = hiding(&[".env"]);
+    host.grant(&readable("/m/elsewhere"));
+    host.grant(&Terms { expires: Some(START), ..readable("/m/b") });
+    host.grant(&Terms { hide: hide(&["b/"]), ..readable("/m") });
+    host.grant(&Terms { hide: hide(&["a/", "b/"]), ..readable("/m") });
+    assert_eq!(rename(&host), None);
+    assert_eq!(host.ask(FileExchange, &["/m/a", "/m/b"], true).err(), Some(Denial::Pinned));
+    assert!(host.ask(FileExchange, &["/m/c", "/m/d"], true).is_ok());
+    host.grant(&Terms { hide: hide(&["a/"]), ..readable("/m") });
+    assert_eq!(rename(&host), Some(Denial::Pinned));
+}

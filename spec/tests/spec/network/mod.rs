@@ -36,7 +36,7 @@ impl Host {
         using(&asked, request)
     }
 
-    fn mark(&self, top: &str) -> Entry {
+    pub(crate) fn mark(&self, top: &str) -> Entry {
         Entry { path: Some(path(top)), ..self.lifecycle(Action::ComputerMark, SESSION, None) }
     }
 
@@ -47,16 +47,10 @@ impl Host {
     }
 
     /// Attaches `mount`, and grants writing to all of it.
-    fn open(&mut self, mount: Mount) -> GrantId {
+    pub(crate) fn open(&mut self, mount: Mount) -> GrantId {
         let terms: Terms = writable(mount.path.as_str());
         self.order(Order::Mount(mount));
         self.grant(&terms)
-    }
-
-    #[track_caller]
-    fn refuses(&self, entry: Entry, words: &str) {
-        let reason = self.state.check(self.place(entry)).expect_err(words).to_string();
-        assert!(reason.contains(words), "{reason}");
     }
 }
 
@@ -89,7 +83,7 @@ fn completed(request: &Entry) -> Entry {
     result
 }
 
-fn with_net(mut entry: Entry, change: impl FnOnce(&mut Net)) -> Entry {
+pub(crate) fn with_net(mut entry: Entry, change: impl FnOnce(&mut Net)) -> Entry {
     change(entry.net.as_mut().unwrap());
     entry
 }
