@@ -143,10 +143,14 @@ fn a_marked_computer_sends_a_server_no_name() {
     let lab = Lab::with_computer();
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = server.local_addr().unwrap();
+    let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     lab.host(&format!(
         "mkdir mail; touch mail/f; arc mount c /mail mail --sensitive
         arc mount c /s 's3://shelf?endpoint=http://{address}' --allow write
-        arc mount c /db postgres://agent@{address}/shop"
+        arc mount c /db postgres://agent@{address}/shop
+        arc mount c /cleared postgres://agent@{closed}/a --cleared
+        arc mount c /private postgres://agent@{closed}/b --sensitive
+        sqlite3 local.db 'create table t(a); insert into t values(7)'; arc mount c /local sqlite:local.db"
     ))
     .ok();
     let mut shell = lab.shell("c --workdir /world");
@@ -156,6 +160,11 @@ fn a_marked_computer_sends_a_server_no_name() {
         assert!(said.contains("Permission denied"), "{command}: {said}");
     }
     assert!(shell.ask("tail -n 1 .self/errors").contains("not cleared"));
+    for mount in ["cleared", "private"] {
+        let said = shell.ask(&format!("cat {mount}/t/1.json; tail -n 1 .self/errors"));
+        assert!(said.contains("refused") && !said.contains("not cleared"), "{said}");
+    }
+    assert!(shell.ask("cat local/t/1.json").contains('7'));
     drop(shell);
     server.set_nonblocking(true).unwrap();
     assert!(server.accept().is_err());

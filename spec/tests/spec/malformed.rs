@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use arc_spec::checkpoint::{self, LogKey};
+use arc_spec::identity::Birth;
 use arc_spec::ucan::{Delegation, Policy, Token};
 use arc_spec::{Action, Entry, Grant, GrantId, Hide, MAX_LINE, Meter, Terms, WorldPath};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -86,7 +88,7 @@ fn a_length_is_not_believed() {
 
 #[test]
 fn sizes_are_limited() {
-    assert!("/a".repeat(2048).parse::<WorldPath>().is_ok());
+    assert!("/ab".repeat(2048).parse::<WorldPath>().is_ok());
     assert_refused("/a".repeat(2049).parse::<WorldPath>(), "parts");
     assert_refused(format!("/{}", "a".repeat(32 << 10)).parse::<WorldPath>(), "longer");
     assert_refused(Hide::new(vec!["a".into(); 257]), "more than 256");
@@ -124,4 +126,25 @@ fn a_reason_prints_as_text() {
     let grant = host.owners_grant(&readable("/repo")).id();
     let entry = host.act(Action::FileRead, "/\x1b[2J\nvalid", grant, 0);
     assert_refused(host.try_add(entry), r"on /\u{1b}[2J\nvalid:");
+}
+
+#[test]
+fn a_key_that_is_not_the_named_one_is_refused() {
+    let host = Host::new();
+    assert_refused(checkpoint::sign(&host.state, &key(STRANGER)), "does not hold");
+    let log = birth(OWNER, 0).owner_log.join("\n");
+    let born = Birth::new(&log, &key(STRANGER), &key(HOST).public(), [0; 8], host.time());
+    assert_refused(born, "not the one that");
+    let verifier = LogKey::current(&host.state).unwrap().to_string();
+    assert!(verifier.parse::<LogKey>().is_ok());
+    assert_refused(format!("another{verifier}").parse::<LogKey>(), "not the verifier key");
+}
+
+#[test]
+fn a_policy_compares_exactly() {
+    let holds = |statement, value| Policy::parse(&[statement]).unwrap().allows(&value);
+    assert!(!holds(ipld!(["<=", ".", 1_u64 << 53]), ipld!((1_u64 << 53) + 1)));
+    let is_like = |text| holds(ipld!(["like", ".", "a"]), ipld!(text));
+    assert!(is_like("a") && !is_like("ab"));
+    assert_ne!(hide(&["a"]), hide(&["b"]));
 }

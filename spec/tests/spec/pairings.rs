@@ -172,3 +172,11 @@ fn why_names_the_browser_and_its_yes_can_be_proved_alone() {
         + &audit(&tree, yes).unwrap();
     assert_eq!(verify(proof, &Expect::default()).unwrap().entries, 1);
 }
+
+#[test]
+fn unpairing_ends_only_the_browser_that_it_names() {
+    let (mut host, browsers) = (Host::new(), [10, 11].map(|seed| key(seed).did()));
+    browsers.iter().for_each(|browser| drop(host.order(Order::Pair(browser.clone()))));
+    host.order(Order::Unpair(browsers[0].clone()));
+    assert_eq!(browsers.map(|browser| host.state.is_paired(&browser)), [false, true]);
+}

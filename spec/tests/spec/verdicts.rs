@@ -76,6 +76,12 @@ fn a_witness_that_is_asked_for_must_have_cosigned() {
     let expect = Expect { witnesses: vec![witness()], ..Expect::default() };
     assert_refused(verify(Host::new().proof(), &expect), "has not cosigned");
     verify(Journey::new().inclusion(true), &expect).unwrap();
+
+    let mut head = Head::from(Host::new().checkpoint());
+    head.cosigned(witness(), "— witness.example AAAAAAAA");
+    assert_eq!(head.witnesses(), [witness()]);
+    assert_eq!(Checkpoint::parse(head.checkpoint()).unwrap().text(), head.checkpoint());
+    assert!(checkpoint::origin_hash("abc").starts_with("ba7816bf"), "it is SHA-256, in hex");
 }
 
 #[test]
@@ -101,6 +107,7 @@ fn what_an_editor_did_to_a_proof_is_named() {
         (format!("{header}\r\n{rest}"), 2, "otherwise than the first"),
         (format!("{header}\n"), 2, "cut short before this line"),
         (format!("{header}\n{}", "a".repeat(MAX_LINE)), 2, "has no newline"),
+        (format!("{}\n", "a".repeat(MAX_LINE + 2)), 1, "longer than 1 MiB"),
         (format!("{header}\r\n{}\r\n", "a".repeat(MAX_LINE)), 2, "expected value"),
         (proof.replace(r#"{"head""#, r#"{"hea""#), 4, "closing checkpoint"),
         (proof.replace(r#""entries":2"#, r#""entries":3"#), 1, "announces 3"),
@@ -126,4 +133,28 @@ fn a_payload_comes_in_whole_pieces_and_is_bounded() {
     assert_fault(&(start + &pieces), 6, "not the payload");
     let split = "{\"payload\":\"YQ==\",\"more\":true}\n{\"payload\":\"Yg==\"}\n";
     assert_fault(&(disclosing(b"ab").0 + split), 6, "not the payload");
+}
+
+#[test]
+fn an_entry_is_blamed_only_if_it_is_the_one_that_is_missing_or_changed() {
+    let (host, twin) = (having_made(b"a"), having_made(b"b"));
+    let mut later = host.clone();
+    later.mount("m");
+    let closed = |announced: &Host, trailer: String| {
+        Header::new(&announced.state, None, Vec::new()).to_line() + &joined(&host.lines) + &trailer
+    };
+    let trailer = |head: &Host, signed: &Host| proof::trailer(&head.state, signed.checkpoint());
+    for (proof, line, seq) in [
+        (closed(&later, trailer(&later, &later)), 5, Some(3)),
+        (closed(&later, String::new()), 5, Some(3)),
+        (closed(&host, trailer(&twin, &twin)), 4, Some(2)),
+        (closed(&later, trailer(&host, &twin)), 5, None),
+        (closed(&host, trailer(&host, &later)), 5, None),
+        (closed(&host, "{}\n".into()), 5, None),
+        (closed(&host, joined(&later.lines[3..]) + &trailer(&later, &later)), 1, None),
+        (closed(&host, joined(&host.lines[2..]) + &trailer(&host, &host)), 5, Some(3)),
+    ] {
+        let fault = fault(&proof);
+        assert_eq!((fault.line, fault.seq), (line, seq), "{fault}");
+    }
 }

@@ -1,6 +1,7 @@
 //! Reads and changes of files.
 
 use arc_afs::Reach;
+use arc_spec::vault::Vault;
 use arc_spec::{Action, Cost, Digest, FileKind, Outcome};
 
 use super::*;
@@ -30,6 +31,32 @@ fn a_read_is_charged_and_recorded_or_else_refused() {
 
     rig.break_log();
     assert_eq!(read(&rig.door, "/p/c", b"x"), Err(Refusal::Unrecorded));
+}
+
+#[test]
+fn a_vault_s_files_have_no_hash_that_could_confirm_a_guess() {
+    let rig = Rig::new();
+    let check = Digest::default();
+    rig.order(
+        Order::Vault(Vault { name: "v".into(), check, key: "k".into(), trust: vec![] }),
+        None,
+    );
+    rig.give("vault:v", terms("/v"));
+    rig.give("/srv", terms("/p"));
+    for (name, content) in [("/v/a", None), ("/p/a", Some(Digest::of(b"yes")))] {
+        read(&rig.door, name, b"yes").unwrap();
+        assert_eq!(rig.last().content, content);
+        let ticket = write(&rig.door, name, 3).unwrap();
+        rig.door.settle(ticket, Settlement { content: Some(Digest::of(b"yes").0), ..done(3) });
+        assert_eq!(rig.last().content, content);
+    }
+}
+
+#[test]
+fn grants_are_judged_by_the_clock_and_not_by_the_last_entry() {
+    let rig = Rig::new();
+    let now = ambient::now();
+    assert!(rig.last().time < now && rig.door.read(|_, subject| subject.time) >= now);
 }
 
 #[test]
