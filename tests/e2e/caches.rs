@@ -37,6 +37,7 @@ fn every_kind_of_host_edit_shows() {
         "echo by another name >../out/g",
         "cp -p g ../out/time; echo BY ANOTHER NAME >../out/g; touch -r ../out/time g",
         "python3 -c 'import mmap; f = open(\"d/f\", \"r+b\"); mmap.mmap(f.fileno(), 0)[:3] = b\"map\"'",
+        "ln d/f twin; echo by a new name >>twin",
         "echo made >new; echo made >d/new",
         "echo replaced >draft; mv draft d/e/f",
         "chmod 600 f; ln -sfn g link",

@@ -114,6 +114,10 @@ impl Table {
         (self.slots.len() >= most && !self.by_key.contains_key(&key)).then(|| self.free_id(key))
     }
 
+    pub(super) fn keyed(&self, key: Key) -> Option<NodeId> {
+        self.by_key.get(&key).copied()
+    }
+
     pub(super) fn names(&self, id: NodeId) -> Result<Names> {
         self.slots.get(&id).map(|slot| slot.names.clone()).ok_or(Error::Stale)
     }

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use super::item::{Item, Spot};
 use super::lookout::{Stir, Tidings};
 use super::mount::Version;
+use super::table::Key;
 use super::{NodeId, World};
 use crate::provider::{Form, Stat};
 use crate::{Path, Provider};
@@ -30,6 +31,8 @@ struct Stale {
 enum Finding {
     /// It was missing.
     Made,
+    /// It is a new name of this node, whose edits its first folder will not hear of.
+    Linked(NodeId),
     /// It leads elsewhere, or nowhere.
     Lost(Path),
     /// Its object has another version.
@@ -139,6 +142,11 @@ impl World {
                     self.table.lock().note_present(folder, &name);
                     stale.names.insert((folder, name));
                 }
+                Some(Finding::Linked(id)) => {
+                    self.table.lock().note_present(folder, &name);
+                    stale.names.insert((folder, name));
+                    stale.nodes.insert(id);
+                }
                 Some(Finding::Edited(id, version)) => {
                     self.item(id).iter().for_each(|item| item.usage.lock().cached = Some(version));
                     stale.names.insert((folder, NO_NAME.into()));
@@ -175,12 +183,14 @@ impl World {
         let (known, was_absent) = (table.named(&path), table.is_absent(folder, name));
         drop(table);
         let known = known.and_then(|id| Some((id, self.item(id)?)));
-        if known.is_none() && !was_absent {
-            return None;
-        }
         let found = provider.find(&root.mount.inner(&path).ok()?).ok().map(|found| found.stat);
         match (known, found) {
-            (None, found) => found.map(|_| Finding::Made),
+            (None, found) => {
+                let stat = found?;
+                let twin = (stat.form != Form::Folder && stat.links > 1)
+                    .then(|| self.table.lock().keyed(Key::new(&root.mount.path, &stat)));
+                twin.flatten().map(Finding::Linked).or(was_absent.then_some(Finding::Made))
+            }
             (Some((id, item)), Some(stat)) if item.is(&stat) => {
                 let (version, usage) = (Version::of(&stat), item.usage.lock());
                 // A folder's own watch tells of it, and without one it is not kept for long.
