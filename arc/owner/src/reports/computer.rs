@@ -9,7 +9,8 @@ use arc_aos::witnesses::Round;
 use arc_aos::{Error, Result, ambient};
 use arc_spec::checkpoint::LogKey;
 use arc_spec::{Did, Digest, Mark, Mounted, Options, Text, WorldPath};
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
@@ -46,11 +47,16 @@ pub struct Shown {
     /// How many effects are unknown.
     pub effects: usize,
     /// Its settings.
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "through_value")]
     #[schema(value_type = Object)]
     pub settings: Settings,
     /// What is attached to its world.
     pub mounts: Vec<ShownMount>,
+}
+
+/// Numbers are kept as text, and behind `flatten` only a [`Value`] reads a fraction from that.
+fn through_value<'de, D: Deserializer<'de>>(fields: D) -> std::result::Result<Settings, D::Error> {
+    serde_json::from_value(Value::deserialize(fields)?).map_err(D::Error::custom)
 }
 
 /// The end of a log.
