@@ -31,7 +31,7 @@ fn main() -> ExitCode {
         Some(store) => keeper::serve(store).map_or_else(|error| output::fail(&error, 1), |()| 0),
         None => {
             let matches = Cli::command().get_matches();
-            let Cli { server, command } =
+            let Cli { server, command, .. } =
                 Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
             let is_run = matches!(command, Command::Run(_));
             dispatch(&server, matches.subcommand_name().unwrap_or_default(), command)

@@ -45,6 +45,9 @@ use crate::output;
 pub(crate) struct Cli {
     #[command(flatten)]
     pub server: remote::Server,
+    /// Taken by the commands that ask nothing too, so that a script can always give it
+    #[arg(long, short, global = true, hide = true)]
+    yes: bool,
     #[command(subcommand)]
     pub command: Command,
 }

@@ -53,9 +53,6 @@ pub(crate) struct Reset {
 pub(crate) struct DiskChange {
     #[command(flatten)]
     pub session: Session,
-    /// Has no effect: the disk is kept as a snapshot, so nothing is asked
-    #[arg(long, short)]
-    pub yes: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -23,7 +23,8 @@ fn describe(command: &mut Command) -> String {
         command.get_bin_name().unwrap()
     );
     let help = |argument: &Arg| argument.get_help().map(ToString::to_string).unwrap_or_default();
-    for argument in command.get_arguments().filter(|argument| argument.get_id() != "help") {
+    for argument in command.get_arguments().filter(|it| it.get_id() != "help" && !it.is_hide_set())
+    {
         let short = argument.get_short().map_or(String::new(), |short| format!("-{short}, "));
         let defaults =
             argument.get_default_values().iter().filter(|_| argument.get_action().takes_values());

@@ -25,9 +25,6 @@ pub(crate) struct Paths {
     /// The computer, and paths in its world, such as /repo/src. Without a path, every change
     #[arg(value_name = "NAME /PATH")]
     pub words: Vec<OsString>,
-    /// Changes nothing, since nothing is asked
-    #[arg(long, short, hide = true)]
-    yes: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -41,9 +38,6 @@ pub(crate) struct Undo {
     /// List the runs that can be undone, and change nothing
     #[arg(long)]
     pub list: bool,
-    /// Changes nothing, since nothing is asked
-    #[arg(long, short, hide = true)]
-    yes: bool,
     /// Print JSON
     #[arg(long)]
     pub json: bool,

@@ -26,7 +26,7 @@ fn an_owner_works_a_computer_on_a_server_that_never_has_their_key() {
     run("arc unmount c /v; echo made-up-1 | arc secret set c K; echo made-up-2 | arc secret set --all S").ok();
     assert_eq!(run("arc secret ls c --json").json(), far.inside("arc secret ls c --json").json());
     assert_eq!(
-        run("arc secret rm c K; arc secret ls c --json").json(),
+        run("arc secret rm c K --yes; arc secret ls c --json").json(),
         json!([{"name": "S", "scope": "all"}])
     );
 
@@ -36,7 +36,7 @@ fn an_owner_works_a_computer_on_a_server_that_never_has_their_key() {
         [state("start c"), state("pause c"), state("stop c")],
         ["running", "paused", "stopped"]
     );
-    run("arc run c --session other -- true").ok();
+    run("arc run c --session other -- true; arc set c --cpus 0.5").ok();
     for report in ["ls", "show c", "grants c", "log c", "snapshots c", "sessions c", "checkpoint c"]
     {
         let script = format!("arc {report} --json");
