@@ -210,5 +210,6 @@ fn narrowing_that_would_not_hold_is_refused_or_warned_of() {
         lab.run(&format!("c --write . --hide {pattern}"), "true").fails(125, "the pattern");
     }
     lab.run("c --write . --read conf", "true").fails(0, "lets the same things be written");
+    assert_eq!(lab.run("c --review . --read conf", "true").err, "");
     lab.run("c --read . --read conf --hide conf/key", "true").fails(0, "does not hide conf/key");
 }

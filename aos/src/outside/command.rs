@@ -18,9 +18,7 @@ impl Border {
             Some("request" | "sign") if self.door.is_sub_agent() => Err(Failure::SubAgent),
             Some("request") => plea::ask(&self.door, &words[1..]),
             Some("sign") => signing::sign(self, &arguments[1..]),
-            _ => Err(Failure::Usage(
-                "in a sandbox, the commands are `spawn`, `request` and `sign`".into(),
-            )),
+            _ => Err(Failure::Usage("in a sandbox, `arc` has only the commands below".into())),
         }
     }
 }

@@ -132,8 +132,7 @@ impl Wish {
 
 /// Fails with the first reason in `unfit` that holds.
 pub(crate) fn refuse(source: &Source, unfit: &[(bool, &str)]) -> Result<()> {
-    unfit
-        .iter()
-        .find(|(holds, _)| *holds)
-        .map_or(Ok(()), |(_, why)| Err(Error::input(format!("that does not fit {source}: {why}"))))
+    let Some((_, why)) = unfit.iter().find(|(holds, _)| *holds) else { return Ok(()) };
+    Err(Error::input(format!("a flag does not fit {source}: {why}"))
+        .fix("change it or leave it out; `arc mount --help` lists the flags"))
 }

@@ -11,12 +11,14 @@ use crate::source::place;
 pub(crate) struct Placed<'a> {
     pub terms: &'a Terms,
     pub place: PathBuf,
+    /// Whether what is written waits for the owner's review.
+    is_staged: bool,
 }
 
 impl<'a> Placed<'a> {
     pub(crate) fn new(terms: &'a Terms, mount: &Mount) -> Self {
         let beneath = terms.path.to_bytes().split_off(mount.path.to_bytes().len());
-        Self { terms, place: place(mount, &beneath) }
+        Self { terms, place: place(mount, &beneath), is_staged: mount.options.review }
     }
 
     /// Refuses a pattern that would hide nothing, and leave the owner believing otherwise.
@@ -63,6 +65,7 @@ impl<'a> Placed<'a> {
             let is_writable = is_inside
                 && narrow.place.starts_with(&wide.place)
                 && wide.terms.allow.write
+                && !wide.is_staged
                 && !narrow.terms.allow.write;
             // A pattern with a slash in it means something else from another folder.
             let holds = |pattern: &&String| {
