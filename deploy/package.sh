@@ -21,7 +21,7 @@ install -Ds "$arc" "$top/bin/arc"
 "$arc" completions bash | put share/bash-completion/completions/arc
 "$arc" completions fish | put share/fish/vendor_completions.d/arc.fish
 "$arc" completions zsh | put share/zsh/vendor-completions/_arc
-put lib/systemd/user/arc.service <deploy/arc.service
+put share/systemd/user/arc.service <deploy/arc.service
 mkdir -p "$manual"
 cp -r --parents README.md LICENSE docs examples spec/*.md page/README.md "$manual"
 
