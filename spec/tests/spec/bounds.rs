@@ -97,6 +97,9 @@ fn a_grant_has_only_so_many_terms() {
     issue(with(16, 1024)).unwrap();
     assert_refused(issue(with(17, 0)), "more than 16 budgets");
     assert_refused(issue(with(0, 1025)), "longer than 1024");
+    let up_to = |limit| Terms { budgets: vec![budget(Meter::Read, limit, None)], ..readable("/m") };
+    issue(up_to((1 << 53) - 1)).unwrap();
+    assert_refused(issue(up_to(1 << 53)), "a budget is larger");
     for operator in ["and", "or"] {
         let nested = (0..16).fold(ipld!(["and", []]), |inner, _| ipld!([operator, [inner]]));
         assert_refused(Policy::parse(&[nested]), "nested");
