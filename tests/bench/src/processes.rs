@@ -13,7 +13,14 @@ pub(crate) fn keepers(lab: &Lab) -> Vec<u32> {
 
 pub(crate) fn keepers_in(home: &Path) -> Vec<u32> {
     let start = ["arc", "--keeper", home.to_str().unwrap()].map(String::from);
-    all().filter(|pid| arguments(*pid).starts_with(&start)).collect()
+    let is_keeper = |pid: u32| arguments(pid).starts_with(&start);
+    // A keeper's child has its arguments until it executes its own program.
+    all().filter(|pid| is_keeper(*pid) && parent(*pid).is_some_and(|it| !is_keeper(it))).collect()
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
 }
 
 pub(crate) fn all() -> impl Iterator<Item = u32> {
