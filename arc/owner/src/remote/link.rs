@@ -265,7 +265,7 @@ impl Reply {
     pub(crate) fn json<T: DeserializeOwned>(self) -> Result<T> {
         let (server, body) = (self.server.clone(), self.bytes()?);
         serde_json::from_slice(if body.is_empty() { b"null" } else { &body })
-            .map_err(|error| not_arc(&server, &format!("what arc cannot read: {error}")))
+            .map_err(|error| not_arc(&server, format!("what arc cannot read: {error}")))
     }
 
     fn whole(&mut self) -> Result<Vec<u8>> {
