@@ -1,9 +1,7 @@
 //! Changes of host: seals, leases, gaps and bindings.
 
 use arc_spec::Action::{FileRead, LeaseEnd, MountBind, RunStart};
-use arc_spec::{
-    Action, Entry, Lease, Meter, Mount, Order, Outcome, Terms, Text, checkpoint, manifest, proof,
-};
+use arc_spec::{Entry, Lease, Meter, Mount, Order, Terms, Text, checkpoint, manifest, proof};
 
 use crate::host::{HOST, Host, OWNER, SESSION, STRANGER, budget, key, mount, path, readable};
 
