@@ -148,3 +148,16 @@ fn a_policy_compares_exactly() {
     assert!(is_like("a") && !is_like("ab"));
     assert_ne!(hide(&["a"]), hide(&["b"]));
 }
+
+#[test]
+fn a_token_has_one_spelling() {
+    let header = [&[0x61, b'h', 0x48][..], &ED25519].concat();
+    let token =
+        |fields: &[&[u8]]| Token::decode(&[&[0x82, 0x40, 0xa2], &fields.concat()[..]].concat());
+    let tag = [0x61, b't'];
+    token(&[&header, &tag, &[1]]).unwrap();
+    // The keys out of order, a number in two bytes, and 1.5 in 32 bits.
+    assert_refused(token(&[&tag, &[1], &header]), "a UCAN is");
+    assert_refused(token(&[&header, &tag, &[0x18, 1]]), "a UCAN is");
+    assert_refused(token(&[&header, &tag, &[0xfa, 0x3f, 0xc0, 0, 0]]), "a UCAN is");
+}
