@@ -29,10 +29,8 @@ struct Stale {
 
 /// How a name differs from what a kernel may believe.
 enum Finding {
-    /// It was missing.
-    Made,
-    /// It is a new name of this node, whose edits its first folder will not hear of.
-    Linked(NodeId),
+    /// It was missing, or is a new name of this node, whose first folder will not hear of its edits.
+    Made(Option<NodeId>),
     /// It leads elsewhere, or nowhere.
     Lost(Path),
     /// Its object has another version.
@@ -138,14 +136,10 @@ impl World {
             let Ok(alone) = root.mount.enter_alone() else { return };
             match finding(&**alone) {
                 None => {}
-                Some(Finding::Made) => {
+                Some(Finding::Made(twin)) => {
                     self.table.lock().note_present(folder, &name);
                     stale.names.insert((folder, name));
-                }
-                Some(Finding::Linked(id)) => {
-                    self.table.lock().note_present(folder, &name);
-                    stale.names.insert((folder, name));
-                    stale.nodes.insert(id);
+                    stale.nodes.extend(twin);
                 }
                 Some(Finding::Edited(id, version)) => {
                     self.item(id).iter().for_each(|item| item.usage.lock().cached = Some(version));
@@ -188,8 +182,9 @@ impl World {
             (None, found) => {
                 let stat = found?;
                 let twin = (stat.form != Form::Folder && stat.links > 1)
-                    .then(|| self.table.lock().keyed(Key::new(&root.mount.path, &stat)));
-                twin.flatten().map(Finding::Linked).or(was_absent.then_some(Finding::Made))
+                    .then(|| self.table.lock().keyed(Key::new(&root.mount.path, &stat)))
+                    .flatten();
+                (was_absent || twin.is_some()).then_some(Finding::Made(twin))
             }
             (Some((id, item)), Some(stat)) if item.is(&stat) => {
                 let (version, usage) = (Version::of(&stat), item.usage.lock());
