@@ -4,7 +4,7 @@ use arc_spec::Action::*;
 use arc_spec::{Action, Cost, Digest, Entry, Meter, Order, Outcome, State, Terms, Usage};
 
 use crate::host::*;
-use crate::network::{answered, site, with_net};
+use crate::network::{answered, sensitive, site, with_net};
 use crate::sample::sample;
 
 type Change<'a> = (&'a str, &'a dyn Fn(&mut Entry));
@@ -177,9 +177,7 @@ fn a_result_has_other_content_than_its_start_unless_that_was_an_approved_request
 #[test]
 fn a_mark_comes_from_the_computer_or_with_a_disk_that_had_one() {
     let mut host = Host::new();
-    let mut private = mount("private");
-    private.options.sensitive = true;
-    host.open(private);
+    host.open(sensitive(mount("private")));
     only(&host, host.mark("/private"), &[("fields of a mark", &|it| it.actor = host.owner())]);
 
     let restore = host.lifecycle(DiskRestore, SESSION, None);

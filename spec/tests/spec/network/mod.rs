@@ -107,6 +107,6 @@ pub(crate) fn hash(entry: &Entry) -> Digest {
     Digest::of(line(entry).as_bytes())
 }
 
-fn sensitive(mount: Mount) -> Mount {
+pub(crate) fn sensitive(mount: Mount) -> Mount {
     Mount { options: Options { sensitive: true, ..mount.options }, ..mount }
 }
