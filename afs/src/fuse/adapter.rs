@@ -123,8 +123,18 @@ impl Adapter {
         }
     }
 
-    fn attr(&self, found: Result<Attributes>, reply: ReplyAttr) {
-        match found {
+    /// Whether the kernel may cache is asked first: if not, a change meanwhile goes untold.
+    fn attr(
+        &self,
+        ino: INodeNo,
+        find: impl FnOnce(NodeId) -> Result<Attributes>,
+        reply: ReplyAttr,
+    ) {
+        let may_cache = self.kernel.may_cache(node(ino));
+        match find(node(ino)) {
+            Ok(found) if !may_cache => {
+                reply.attr(&Duration::ZERO, &convert::attr(&found, self.owner))
+            }
             Ok(found) => reply.attr(&self.lifetime(&found), &convert::attr(&found, self.owner)),
             Err(error) => reply.error(error.into()),
         }
@@ -157,6 +167,7 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, req: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        self.kernel.has_entered(node(parent));
         let instead = self.detours.instead(req.pid(), node(parent), name.as_bytes());
         let name = name.to_owned();
         self.serve(req, parent, move |it| {
@@ -181,7 +192,7 @@ impl Filesystem for Adapter {
 
     fn getattr(&self, req: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         self.serve(req, ino, move |it| {
-            it.attr(it.world.stat(node(ino)), reply);
+            it.attr(ino, |node| it.world.stat(node), reply);
         });
     }
 
@@ -203,7 +214,7 @@ impl Filesystem for Adapter {
                 || gid.is_some_and(|gid| gid != self.owner.gid),
             by_handle: handle.is_some(),
         };
-        self.serve(req, ino, move |it| it.attr(it.world.set(node(ino), settings), reply));
+        self.serve(req, ino, move |it| it.attr(ino, |node| it.world.set(node, settings), reply));
     }
 
     fn readlink(&self, _: &Request, ino: INodeNo, reply: ReplyData) {
@@ -452,6 +463,7 @@ impl Filesystem for Adapter {
     fn readdirplus(
         &self, req: &Request, ino: INodeNo, _: FileHandle, after: u64, mut reply: ReplyDirectoryPlus,
     ) {
+        self.kernel.has_entered(node(ino));
         self.serve(req, ino, move |it| {
             let mut any = false;
             let outcome = it.world.list(node(ino), after, &mut |listed| {

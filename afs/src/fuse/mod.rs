@@ -13,6 +13,7 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -48,7 +49,8 @@ pub struct Mounted(SessionUnmounter);
 pub fn serve(world: Arc<World>, connection: OwnedFd, uid: u32, gid: u32) -> io::Result<Served> {
     let pace = Pace::new(connection.try_clone()?, THREADS);
     spawn(move || {
-        let kernel = Arc::new(Kernel::default());
+        let is_new = world.is_shortcut().into();
+        let kernel = Arc::new(Kernel { is_new, ..Kernel::default() });
         let adapter = Adapter::new(world.clone(), kernel.clone(), Owner { uid, gid }, None);
         let adapter = adapter.at(pace);
         // The kernel admits only the mount's user, whose number here is the sandbox's own.
@@ -107,23 +109,41 @@ impl Drop for Mounted {
 
 /// The way to tell a kernel something unasked. Telling fails only once the connection is gone.
 #[derive(Default)]
-struct Kernel(OnceLock<Notifier>);
+struct Kernel {
+    notifier: OnceLock<Notifier>,
+    /// Set until it first looks into a shortcut's root. A kernel discards attributes that it was
+    /// told to drop while they were on their way, and a root starts with no permissions and no
+    /// owner. So until then the root's are never dropped, and last no time.
+    is_new: AtomicBool,
+}
 
 impl Kernel {
+    fn may_cache(&self, node: NodeId) -> bool {
+        node != NodeId::ROOT || !self.is_new.load(Ordering::SeqCst)
+    }
+
+    /// It has checked the permissions of `folder`, and so has them.
+    fn has_entered(&self, folder: NodeId) {
+        if folder == NodeId::ROOT {
+            self.is_new.store(false, Ordering::SeqCst);
+        }
+    }
+
     /// Unlike the others this takes no lock in the kernel, so a request's handler may call it.
     fn drop_attributes(&self, node: NodeId) {
-        _ = self.0.get().map(|kernel| kernel.inval_inode(INodeNo(node.0), -1, 0));
+        _ = self.notifier.get().map(|kernel| kernel.inval_inode(INodeNo(node.0), -1, 0));
     }
 }
 
 impl Watcher for Kernel {
     fn drop_node(&self, node: NodeId) {
-        _ = self.0.get().map(|kernel| kernel.inval_inode(INodeNo(node.0), 0, 0));
+        let told = self.notifier.get().filter(|_| self.may_cache(node));
+        _ = told.map(|kernel| kernel.inval_inode(INodeNo(node.0), 0, 0));
     }
 
     fn drop_name(&self, parent: NodeId, name: &[u8]) {
         let name = OsStr::from_bytes(name);
-        _ = self.0.get().map(|kernel| kernel.inval_entry(INodeNo(parent.0), name));
+        _ = self.notifier.get().map(|kernel| kernel.inval_entry(INodeNo(parent.0), name));
     }
 }
 
@@ -139,7 +159,7 @@ fn spawn(serve: impl FnOnce() + Send + 'static) -> io::Result<thread::JoinHandle
 }
 
 fn run(session: Session<Adapter>, world: &World, kernel: Arc<Kernel>) {
-    kernel.0.get_or_init(|| session.notifier());
+    kernel.notifier.get_or_init(|| session.notifier());
     let watcher: Arc<dyn Watcher> = kernel;
     world.watch(watcher.clone());
     // However it ends, the connection is closed, and its users get the error.

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fuser::Errno;
 use parking_lot::Mutex;
-use rustix::fs::{Mode, OFlags, XattrFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, StatxFlags, XattrFlags};
 use rustix::mount::{MountFlags, UnmountFlags};
 
 use super::scene::{Scene, eventually, os_errno, path};
@@ -201,6 +201,40 @@ fn a_connection_that_another_mounted_is_served_until_it_ends() {
     let scene = Scene::new();
     scene.put("w/f", "f");
     symlink(scene.host("secret"), scene.host("w/link")).unwrap();
+    let Some(device) = mount_by_hand(&scene) else { return };
+    fuse::serve(scene.world.clone(), device, 12, 34).unwrap();
+    let (file, link) =
+        (fs::metadata(scene.host("mnt/w/f")), fs::read_link(scene.host("mnt/w/link")));
+    rustix::mount::unmount(scene.host("mnt"), UnmountFlags::DETACH).unwrap();
+    assert_eq!(file.map(|file| (file.uid(), file.gid())).unwrap(), (12, 34));
+    assert_eq!(link.unwrap(), scene.host("secret"));
+    eventually(|| Arc::strong_count(&scene.world) == 1);
+}
+
+#[test]
+fn a_shortcuts_kernel_learns_its_roots_mode_though_grants_change_meanwhile() {
+    for _ in 0..50 {
+        let scene = Scene::new();
+        let Some(device) = mount_by_hand(&scene) else { return };
+        fuse::serve_shortcut(scene.world.shortcut(&path("/w")).unwrap(), device, 0, 0).unwrap();
+        let mode = |how| rustix::fs::statx(CWD, scene.host("mnt"), how, StatxFlags::MODE);
+        let kept = std::thread::scope(|scope| {
+            let first = scope.spawn(|| mode(AtFlags::empty()).and(mode(AtFlags::STATX_DONT_SYNC)));
+            while !first.is_finished() {
+                scene.world.widened();
+            }
+            first.join().unwrap()
+        });
+        rustix::mount::unmount(scene.host("mnt"), UnmountFlags::DETACH).unwrap();
+        assert_eq!(
+            u32::from(kept.unwrap().stx_mode),
+            fs::metadata(scene.host("w")).unwrap().mode()
+        );
+    }
+}
+
+/// A connection that is mounted on `mnt`, as a sandbox's is, and not yet served.
+fn mount_by_hand(scene: &Scene) -> Option<OwnedFd> {
     fs::create_dir(scene.host("mnt")).unwrap();
     let mount = || {
         let device = OwnedFd::from(File::options().read(true).write(true).open("/dev/fuse")?);
@@ -210,12 +244,5 @@ fn a_connection_that_another_mounted_is_served_until_it_ends() {
         rustix::mount::mount("arc", scene.host("mnt"), "fuse", flags, options.as_c_str())?;
         io::Result::Ok(device)
     };
-    let Ok(device) = mount() else { return super::skip("only root can mount by hand") };
-    fuse::serve(scene.world.clone(), device, 12, 34).unwrap();
-    let (file, link) =
-        (fs::metadata(scene.host("mnt/w/f")), fs::read_link(scene.host("mnt/w/link")));
-    rustix::mount::unmount(scene.host("mnt"), UnmountFlags::DETACH).unwrap();
-    assert_eq!(file.map(|file| (file.uid(), file.gid())).unwrap(), (12, 34));
-    assert_eq!(link.unwrap(), scene.host("secret"));
-    eventually(|| Arc::strong_count(&scene.world) == 1);
+    mount().inspect_err(|_| super::skip("only root can mount by hand")).ok()
 }

@@ -139,7 +139,7 @@ impl Drop for Remote {
 impl Caches {
     /// Joins the world's watchers at once. The result serves until the link is closed.
     fn attend(self: Arc<Self>, session: Session<Adapter>, world: Arc<World>) -> impl FnOnce() {
-        self.kernel.0.get_or_init(|| session.notifier());
+        self.kernel.notifier.get_or_init(|| session.notifier());
         let (link, watcher): (_, Arc<dyn Watcher>) = (self.link.clone(), self);
         world.watch(watcher.clone());
         move || {
