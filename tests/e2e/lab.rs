@@ -7,6 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, ChildStdout, Command, Output, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
@@ -19,6 +20,7 @@ pub(crate) const PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin";
 pub(crate) struct Lab {
     _folder: TempDir,
     root: PathBuf,
+    _alive: Sender<()>,
 }
 
 /// What a command did.
@@ -53,7 +55,7 @@ impl Lab {
         for name in ["project", "user"] {
             fs::create_dir(root.join(name)).unwrap();
         }
-        Self { _folder: folder, root }
+        Self { _folder: folder, root, _alive: watchdog() }
     }
 
     /// A lab with a computer `c`.
@@ -234,6 +236,22 @@ impl Drop for Shell {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+/// In CI, ends all tests and names this one, unless the result is dropped within ten minutes.
+fn watchdog() -> Sender<()> {
+    let (alive, ended) = mpsc::channel();
+    let test = std::thread::current().name().unwrap_or("a test").to_owned();
+    let watch = move || {
+        if ended.recv_timeout(Duration::from_secs(600)) == Err(RecvTimeoutError::Timeout) {
+            let _ = writeln!(std::io::stderr(), "\nFAILED: {test} hangs");
+            std::process::exit(101);
+        }
+    };
+    if std::env::var_os("CI").is_some() {
+        std::thread::spawn(watch);
+    }
+    alive
 }
 
 /// Sends a signal to a process that the test started, or that one of those did.

@@ -125,7 +125,8 @@ fn a_run_starts_in_the_callers_folder_if_the_world_has_it() {
 #[test]
 fn many_runs_at_once_share_one_sandbox() {
     let lab = Lab::new();
-    lab.host("for n in $(seq 16); do arc run --write . -- sh -c \"echo >/tmp/$n; until [ \\$(ls /tmp | wc -l) = 16 ]; do sleep 0.05; done; echo >$n\" & done; wait").ok();
+    let all = lab.host("for n in $(seq 16); do arc run --timeout 1m --write . -- sh -c \"echo >/tmp/$n; until [ \\$(ls /tmp | wc -l) = 16 ]; do sleep 0.05; done; echo >$n\" & done; wait");
+    assert!(!all.err.contains("error"), "{}", all.err);
     assert_eq!(lab.host("ls | wc -l; arc ls --json | grep -o '\"did\"' | wc -l; arc log --action sandbox.start | wc -l").ok(), "16\n1\n1");
     lab.host("arc prove -o - | arc verify -").ok();
 }
