@@ -21,7 +21,7 @@ need git:git tmux:tmux curl:curl openssl:openssl python3:python3 sqlite3:sqlite3
     /usr/share/doc/python3-venv:python3-venv /usr/share/gocode/src/golang.org/x/mod:golang-golang-x-mod-dev \
     runsc:runsc /usr/share/doc/busybox-static:busybox-static cc:gcc strace:strace zstd:zstd \
     qemu-system-x86_64:qemu-system-x86 docker-registry:docker-registry skopeo:skopeo mmdebstrap:mmdebstrap \
-    ip:iproute2 chromium:chromium certutil:libnss3-tools /usr/share/doc/postgresql:postgresql \
+    newuidmap:uidmap ip:iproute2 chromium:chromium certutil:libnss3-tools /usr/share/doc/postgresql:postgresql \
     swtpm:swtpm tpm2_pcrextend:tpm2-tools
 conda_tools s3 seaweedfs || [ -z "${CI:-}" ]
 conda_tools minio minio-server || [ -z "${CI:-}" ]
