@@ -2,6 +2,7 @@
 
 mod fetching;
 pub(crate) mod http;
+mod json;
 mod mcp;
 mod memory;
 mod postgres;

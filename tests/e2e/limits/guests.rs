@@ -1,17 +1,15 @@
 //! What a program in a sandbox can ask too much of, and what it can leave on its disk.
 
-use super::{CAPPED, capped, check};
+use super::{capped, check, check_inside};
 use crate::lab::Lab;
 
 #[test]
 fn a_guest_is_refused_and_its_keeper_lives_on() {
     let lab = Lab::in_memory();
-    // The keeper's threads have stacks and buffers that count as data, though they are hardly touched.
-    let before = r"ulimit -S -d 524288; arc create c; touch db; mkdir p; arc mount c /p p --allow write
+    let before = r"arc create c; touch db; mkdir p; arc mount c /p p --allow write
         arc mount c /m memory: --allow write,exec; arc mount c /v vault:v --allow write
-        arc mount c /db sqlite:db --allow exec; arc start c";
-    capped(&lab, before).ok();
-    let keeper = lab.show()["keeper_pid"].clone();
+        arc mount c /db sqlite:db --allow exec";
+    lab.host(before).ok();
     let rows = [
         (r"touch /world/p/$(text 256)", 1, "File name too long"),
         (r"truncate -s 17T /world/p/f", 1, "File too large"),
@@ -37,9 +35,7 @@ fn a_guest_is_refused_and_its_keeper_lives_on() {
         ),
         (r"arc spawn $(many 33 '--grant /p/%d') -- true", 125, "32 grants"),
     ];
-    check(&rows, |script| lab.run("c", &format!("{CAPPED}{script}")));
-    assert!(keeper.is_u64() && lab.show()["keeper_pid"] == keeper);
-    lab.verify();
+    check_inside(&lab, &rows);
 }
 
 #[test]

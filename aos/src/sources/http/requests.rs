@@ -48,7 +48,7 @@ impl Requests {
 
     /// The request that the program's input describes.
     pub(super) fn read(&self, input: &[u8]) -> io::Result<Request<Bytes>> {
-        let Input { method, path, headers, body } = serde_json::from_slice(input)
+        let Input { method, path, headers, body } = crate::sources::json::parse(input)
             .map_err(|error| invalid(format!("its input is not as --help says: {error}")))?;
         let mut request = self.get(path.as_bytes())?;
         let method = method.unwrap_or_else(|| if body.is_some() { "POST" } else { "GET" }.into());

@@ -8,21 +8,24 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arc_gateway::Streamed;
 use arc_spec::Mount;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode, Uri};
-use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::model::{
+    ClientJsonRpcMessage, ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::BoxedSseResponse;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError,
     StreamableHttpPostResponse,
 };
-use sse_stream::SseStream;
+use sse_stream::{Error as SseError, Sse, SseStream};
 
 use crate::outside::{Border, Upstream};
+use crate::sources::json::Gauge;
 use crate::worlds::MAX_TOOL_BYTES;
 
 const SESSION: &str = "mcp-session-id";
@@ -30,6 +33,11 @@ const EVENTS: &str = "text/event-stream";
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Result<T> = std::result::Result<T, StreamableHttpError<io::Error>>;
+
+/// What a message has too much of.
+#[derive(Debug, thiserror::Error)]
+#[error("its server's answer has {0}")]
+struct Unfit(String);
 
 #[derive(Clone)]
 pub(super) struct Http {
@@ -115,13 +123,16 @@ impl StreamableHttpClient for Http {
                 .ok_or_else(|| refusal(status, None));
         };
         if status.is_success() && is_events(&reply) {
-            return Ok(StreamableHttpPostResponse::Sse(events(reply), session));
+            let answers = events(reply).map(move |event| event.or_else(|it| unfit(it, &asked.id)));
+            return Ok(StreamableHttpPostResponse::Sse(Box::pin(answers), session));
         }
         let body = Limited::new(reply.into_body(), MAX_TOOL_BYTES).collect().await;
         let cut = |_| {
             failure(format!("its answer broke off, or is over the limit of {MAX_TOOL_BYTES} bytes"))
         };
-        let answer = match serde_json::from_slice(&body.map_err(cut)?.to_bytes()) {
+        let body = body.map_err(cut)?.to_bytes();
+        Gauge::default().take(&body).map_err(|excess| failure(Unfit(excess)))?;
+        let answer = match serde_json::from_slice(&body) {
             Ok(answer) if status.is_success() => answer,
             Err(_) if status.is_success() => return Err(failure("its server's answer is not MCP")),
             // In a session, this may mean that the server has forgotten it, so it counts as a break.
@@ -172,7 +183,7 @@ fn is_events(reply: &Streamed) -> bool {
     kind.is_some_and(|kind| kind.starts_with(EVENTS.as_bytes()))
 }
 
-/// The parser would hold an event of any length.
+/// The parser would hold an event of any length. The stream ends with its first error.
 fn events(reply: Streamed) -> BoxedSseResponse {
     let held = Arc::new(AtomicUsize::new(0));
     let count = {
@@ -180,13 +191,37 @@ fn events(reply: Streamed) -> BoxedSseResponse {
         move |piece: io::Result<Bytes>| {
             let piece = piece?;
             if held.fetch_add(piece.len(), Ordering::Relaxed) > MAX_TOOL_BYTES {
-                return Err(io::Error::other("an event is over the limit"));
+                return Err(io::Error::other(Unfit(format!("more than {MAX_TOOL_BYTES} bytes"))));
             }
             Ok(piece)
         }
     };
+    let measure = move |event: Sse| {
+        held.store(0, Ordering::Relaxed);
+        let data = event.data.as_deref().unwrap_or_default();
+        let measured = Gauge::default().take(data.as_bytes());
+        let unfit = |excess| SseError::Body(io::Error::other(Unfit(excess)).into());
+        measured.map(|()| event).map_err(unfit)
+    };
     let events = SseStream::from_bytes_stream(reply.into_body().into_data_stream().map(count));
-    Box::pin(events.inspect_ok(move |_| held.store(0, Ordering::Relaxed)))
+    let events = Box::pin(events.map(move |event| event.and_then(&measure)));
+    Box::pin(stream::unfold(Some(events), async |events| {
+        let mut events = events?;
+        let event = events.next().await?;
+        let rest = event.is_ok().then_some(events);
+        Some((event, rest))
+    }))
+}
+
+/// Answers the request `id` with a limit that was passed. Any other error is a break, after which
+/// the client library may take the stream up again.
+fn unfit(error: SseError, id: &RequestId) -> std::result::Result<Sse, SseError> {
+    let SseError::Body(cause) = &error else { return Err(error) };
+    let inner = cause.downcast_ref().and_then(io::Error::get_ref);
+    let Some(unfit) = inner.filter(|inner| inner.is::<Unfit>()) else { return Err(error) };
+    let said = ErrorData::internal_error(unfit.to_string(), None);
+    let data = serde_json::to_string(&ServerJsonRpcMessage::error(said, Some(id.clone()))).ok();
+    Ok(Sse { data, ..Sse::default() })
 }
 
 fn refusal(status: StatusCode, said: Option<&str>) -> StreamableHttpError<io::Error> {

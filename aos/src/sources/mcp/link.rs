@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
 use super::catalog::Section;
+use super::lines::Excess;
 use super::screen::{Changes, Screen};
 
 /// How long a server is given to hear that the conversation is over.
@@ -28,6 +29,7 @@ pub(super) struct Link {
     peer: Peer<RoleClient>,
     runtime: Handle,
     changes: Arc<Changes>,
+    excess: Excess,
     /// Whether a request was left without an answer, and none has had one since.
     in_doubt: AtomicBool,
     _alive: oneshot::Sender<()>,
@@ -59,13 +61,16 @@ impl Link {
     /// Greets the server on the transport that `make` gives.
     pub(super) async fn open<T: Transport<RoleClient> + 'static>(
         greeting: Greeting,
-        make: impl FnOnce() -> T + Send + 'static,
+        make: impl FnOnce(Excess) -> T + Send + 'static,
     ) -> Result<Self, Fault> {
+        let excess = Excess::default();
+        let noted = excess.clone();
         let (changes, (alive, mut dropped)) = (Arc::<Changes>::default(), oneshot::channel());
         let ((tell, told), heard) = (oneshot::channel(), changes.clone());
         let converse = async move {
             let (client, lifecycle) = introduce(greeting);
-            let greeted = client.serve_with_lifecycle(Screen::new(make(), heard), lifecycle);
+            let screen = Screen::new(make(noted.clone()), heard, noted);
+            let greeted = client.serve_with_lifecycle(screen, lifecycle);
             match tokio::select! { greeted = greeted => greeted, _ = &mut dropped => return } {
                 Err(error) => drop(tell.send(Err(of_greeting(&error)))),
                 Ok(mut service) => {
@@ -82,8 +87,8 @@ impl Link {
         });
         let no_room = || Fault::Broken("the host has no room for another thread".into());
         started.map_err(|_| no_room())?;
-        let (peer, runtime) = told.await.map_err(|_| no_room())??;
-        Ok(Self { greeting, peer, runtime, changes, in_doubt: false.into(), _alive: alive })
+        let (peer, runtime) = told.await.map_err(|_| no_room())?.map_err(|it| it.after(&excess))?;
+        Ok(Self { greeting, peer, runtime, changes, excess, in_doubt: false.into(), _alive: alive })
     }
 
     /// Dropping the future cancels the request.
@@ -93,7 +98,8 @@ impl Link {
         let mut pending = Pending(self, None);
         let answer = (&mut pending.1.insert(sent.await.map_err(of_request)?).rx).await;
         pending.1 = None;
-        let answer = answer.map_err(|_| Fault::Ended)?.map_err(of_request);
+        let answer = answer.map_or(Err(Fault::Ended), |answer| answer.map_err(of_request));
+        let answer = answer.map_err(|fault| fault.after(&self.excess));
         self.in_doubt.store(matches!(answer, Err(Fault::Broken(_))), Ordering::Relaxed);
         serde_json::to_value(answer?).map_err(|error| Fault::Broken(error.to_string()))
     }
@@ -118,6 +124,17 @@ impl Link {
 
     pub(super) fn is_in_doubt(&self) -> bool {
         self.in_doubt.load(Ordering::Relaxed)
+    }
+}
+
+impl Fault {
+    /// Names the cause, if it was arc that ended the conversation.
+    fn after(self, excess: &Excess) -> Self {
+        excess.get().map_or(self, |excess| {
+            Self::Broken(format!(
+                "its server sent {excess} at once, and is started again at its next use"
+            ))
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod command;
 mod content;
 mod http;
+mod lines;
 mod link;
 mod screen;
 mod server;
@@ -53,7 +54,7 @@ impl Source for Mcp {
         let section = Section::of(tool).ok_or("it is not a tool")?;
         let arguments: Map<String, Value> = match input.trim_ascii() {
             [] => Map::new(),
-            text => serde_json::from_slice(text)
+            text => super::json::parse(text)
                 .map_err(|error| format!("its input must be one JSON object: {error}"))?,
         };
         let catalog = self.server.catalog(section).await?;

@@ -11,6 +11,7 @@ use rmcp::transport::Transport;
 use tokio::time::Instant;
 
 use super::catalog::Section;
+use super::lines::Excess;
 
 /// How many messages are taken from a server in a second. The rest wait.
 const PACE: u32 = 2000;
@@ -23,14 +24,15 @@ pub(super) type Changes = [AtomicU64; Section::ALL.len()];
 pub(super) struct Screen<T> {
     inner: T,
     changes: Arc<Changes>,
+    excess: Excess,
     owed: Arc<AtomicU64>,
     /// When this second ends, and how many messages it has had.
     second: (Instant, u32),
 }
 
 impl<T> Screen<T> {
-    pub(super) fn new(inner: T, changes: Arc<Changes>) -> Self {
-        Self { inner, changes, owed: Arc::default(), second: (Instant::now(), PACE) }
+    pub(super) fn new(inner: T, changes: Arc<Changes>, excess: Excess) -> Self {
+        Self { inner, changes, excess, owed: Arc::default(), second: (Instant::now(), PACE) }
     }
 }
 
@@ -67,8 +69,11 @@ impl<T: Transport<RoleClient>> Transport<RoleClient> for Screen<T> {
                     _ => continue,
                 },
                 JsonRpcMessage::Request(_) => {
-                    return (self.owed.fetch_add(1, Ordering::Relaxed) < MAX_OWED)
-                        .then_some(message);
+                    if self.owed.fetch_add(1, Ordering::Relaxed) < MAX_OWED {
+                        return Some(message);
+                    }
+                    self.excess.get_or_init(|| format!("more than {MAX_OWED} requests"));
+                    return None;
                 }
                 JsonRpcMessage::Response(_) | JsonRpcMessage::Error(_) => return Some(message),
             };

@@ -12,6 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::ServerCommand;
 use super::catalog::{Catalog, Section};
 use super::http::Http;
+use super::lines::Lines;
 use super::link::{Fault, Greeting, Link};
 use crate::keeper::child::{self, Complaint, Order};
 use crate::sources::Opening;
@@ -169,7 +170,7 @@ impl Server {
             Way::Stdio(command) => command,
             Way::Http(http) => {
                 let http = http.clone();
-                return Link::open(greeting, move || http.transport()).await;
+                return Link::open(greeting, move |_| http.transport()).await;
             }
         };
         let children = self.opening.children.as_ref();
@@ -197,7 +198,10 @@ impl Server {
         })?;
         *complaint = Some(server.complaint);
         let (reader, writer) = tokio::io::split(server.pipe);
-        Link::open(greeting, move || AsyncRwTransport::new(reader, writer)).await
+        Link::open(greeting, move |excess| {
+            AsyncRwTransport::new(Lines::new(reader, excess), writer)
+        })
+        .await
     }
 
     async fn explain<T>(&self, life: &Arc<Life>, answer: Result<T, Fault>) -> Result<T, String> {

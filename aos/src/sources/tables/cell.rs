@@ -71,6 +71,6 @@ impl Cell {
 
     /// Whether `value` is what this reads as.
     pub(super) fn is(&self, value: &Value) -> bool {
-        serde_json::from_str::<Value>(&self.json()).is_ok_and(|own| own == *value)
+        crate::sources::json::parse::<Value>(self.json().as_bytes()).is_ok_and(|own| own == *value)
     }
 }

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::names::{self, ENDING, QUERY, SCHEMA};
 use super::writing::{self, Fields};
 use super::{Cell, Database, Key, Row, Table, Visit, commas, invalid};
+use crate::sources::json;
 
 /// The most bytes of long keys that are remembered.
 const MAX_REMEMBERED: usize = 4 << 20;
@@ -181,7 +182,7 @@ impl<D: Database> Records for Files<D> {
     }
 
     fn put(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        self.write(path, &serde_json::from_slice(bytes).map_err(malformed)?, None)?.commit()
+        self.write(path, &json::parse(bytes).map_err(malformed)?, None)?.commit()
     }
 
     fn can_hold(&self, path: &Path) -> io::Result<()> {
@@ -194,7 +195,7 @@ impl<D: Database> Records for Files<D> {
 
     /// A row that is whole is written and rolled back, so that a broken constraint fails the write.
     fn vet(&self, path: &Path, start: &[u8]) -> io::Result<()> {
-        match serde_json::from_slice(start) {
+        match json::parse(start) {
             Ok(fields) => self.write(path, &fields, None).map(drop),
             Err(error) if error.is_eof() => Ok(()),
             Err(error) => Err(malformed(error)),
@@ -213,7 +214,7 @@ impl<D: Database> Records for Files<D> {
         if is_folder {
             return Err(fixed());
         }
-        let fields = serde_json::from_slice(&self.get(from)?).map_err(|_| fixed())?;
+        let fields = json::parse(&self.get(from)?).map_err(|_| fixed())?;
         self.write(to, &fields, Some(from))?.commit()
     }
 }

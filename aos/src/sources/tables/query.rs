@@ -26,7 +26,7 @@ impl Query {
     pub(super) fn read(input: Vec<u8>) -> Result<Self, String> {
         let sql = String::from_utf8(input).map_err(|_| "the input is not UTF-8")?;
         let query: Self = if sql.trim_start().starts_with('{') {
-            serde_json::from_str(&sql).map_err(|error| {
+            crate::sources::json::parse(sql.as_bytes()).map_err(|error| {
                 format!(r#"the input is not like {{"sql": "...", "params": [...]}}: {error}"#)
             })?
         } else {
