@@ -167,3 +167,22 @@ fn a_keeper_whose_server_has_gone_reads_no_more_and_then_ends() {
     let command = format!("/proc/{keeper}/cmdline");
     eventually("the keeper ends", || std::fs::read(&command).unwrap_or_default().is_empty());
 }
+
+#[test]
+fn a_huge_body_or_object_is_not_read_into_memory() {
+    let Some(fleet) = Fleet::new() else { return };
+    let first = fleet.node("first", "--linger 1s");
+    fleet.on(&first, "arc create c; arc run c -- touch f").ok();
+    first.lets_go();
+    drop(first);
+    let grow = r#"s3() { curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret \
+            -H x-amz-content-sha256:UNSIGNED-PAYLOAD "$AWS_ENDPOINT_URL/shelf$@"; }
+        truncate -s 300M huge; s3 /$(s3 '?prefix=f%2Fdata' | grep -o 'f/data/[^<]*' | head -1) -T huge"#;
+    fleet.store.host(&fleet.lab, grow).ok();
+
+    let node = fleet.node_within("prlimit --data=268435456", "capped", "");
+    let send = r#"curl -sSf -m 60 -H "x-api-key: $ARC_TOKEN" -X POST -T /dev/zero $ARC_HOST/v1/computers/c/orders"#;
+    fleet.on(&node, send).fails(22, "413");
+    fleet.on(&node, "arc run c -- true").fails(125, "altered or damaged");
+    assert_eq!(fleet.call(&node, "GET /v1/health", None).0, 200);
+}
