@@ -12,6 +12,8 @@ use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, bell, files};
 
 use crate::{Home, Settings, Signer};
 
+const DOOMED: &str = ".removed-";
+
 /// A computer that exists.
 #[derive(Debug, Clone)]
 pub struct Computer {
@@ -154,9 +156,9 @@ impl Computer {
             }
         }
         // The name is free at once, and a removal that is cut off leaves no half of a computer.
-        let doomed = store.folder().with_file_name(format!(".removed-{}", ambient::new_id()?));
+        let doomed = store.folder().with_file_name(doomed_name()?);
         files::rename(&store.folder(), &doomed).cannot("remove", store.folder().display())?;
-        remove_tree(&doomed)
+        remove_doomed(&doomed)
     }
 
     /// The home that it is in.
@@ -192,4 +194,17 @@ pub(crate) fn quiesce(store: &Store) -> Result<fs::File> {
 /// Deletes a folder that an agent may have filled, if it is there.
 pub(crate) fn remove_tree(top: &Path) -> Result<()> {
     arc_exports::remove_tree(top).map_err(crate::faults::of_exports)
+}
+
+/// A new name for a folder that is about to be removed.
+pub(crate) fn doomed_name() -> Result<String> {
+    Ok(format!("{DOOMED}{}", ambient::new_id()?))
+}
+
+/// Removes a folder with such a name, and any beside it whose removal was cut off.
+pub(crate) fn remove_doomed(doomed: &Path) -> Result<()> {
+    let beside = doomed.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten();
+    let left = beside.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(DOOMED));
+    left.for_each(|it| drop(remove_tree(&it.path())));
+    remove_tree(doomed)
 }

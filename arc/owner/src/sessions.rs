@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use arc_aos::client::{Connection, Launcher};
-use arc_aos::{Context, Error, Result, ambient, bell, files};
+use arc_aos::{Context, Error, Result, bell, files};
 use arc_spec::Action;
 
-use crate::computer::remove_tree;
+use crate::computer::{doomed_name, remove_doomed};
 use crate::snapshots::disk_entry;
 use crate::{Computer, reports, words};
 
@@ -51,12 +51,12 @@ impl Computer {
         // To the history, a disk that is gone is an empty one.
         hold.note(&disk_entry(Action::DiskRestore, &did, name))?;
         let folder = self.store().session(name);
-        let doomed = self.store().folder().join(format!(".removed-{}", ambient::new_id()?));
+        let doomed = self.store().folder().join(doomed_name()?);
         if folder.exists() {
             files::rename(&folder, &doomed).cannot("remove", folder.display())?;
         }
         hold.close();
         bell::ring(self.store());
-        remove_tree(&doomed)
+        remove_doomed(&doomed)
     }
 }

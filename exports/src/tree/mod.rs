@@ -2,6 +2,7 @@
 
 mod build;
 mod open;
+mod remove;
 mod walk;
 
 use std::ffi::OsStr;
@@ -9,7 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub(crate) use build::{Builder, NewFile};
-pub use open::{remove_tree, sync_tree};
+pub use open::sync_tree;
+pub use remove::remove_tree;
 pub use walk::Choose;
 pub(crate) use walk::{Source, Unopened, walk, walk_chosen};
 

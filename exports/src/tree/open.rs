@@ -5,19 +5,11 @@ use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use rustix::path::Arg;
 
 use crate::error::{At, Result};
-
-/// Removes a tree, also where its folders are read-only or unreadable. It need not exist.
-pub fn remove_tree(path: &Path) -> Result<()> {
-    match remove(CWD, path, 0) {
-        Err(Errno::NOENT) => Ok(()),
-        result => result.at(path),
-    }
-}
 
 /// Makes a restored or unpacked tree durable. Call it before the rename that installs the tree.
 ///
@@ -59,7 +51,7 @@ impl Opened {
         Ok(names)
     }
 
-    fn new(
+    pub(super) fn new(
         parent: BorrowedFd<'_>,
         name: impl Arg + Copy,
         kind: FileType,
@@ -115,20 +107,4 @@ impl Drop for Widened {
 fn binds_caller(stat: &Stat) -> bool {
     let caller = rustix::process::geteuid();
     !caller.is_root() && caller.as_raw() == stat.st_uid
-}
-
-fn remove(parent: BorrowedFd<'_>, name: impl Arg + Copy, depth: usize) -> Result<(), Errno> {
-    let stat = fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW)?;
-    if FileType::from_raw_mode(stat.st_mode) != FileType::Directory {
-        return fs::unlinkat(parent, name, AtFlags::empty());
-    }
-    // Room for the deepest tree inside a staging folder.
-    if depth > 2 * super::MAX_DEPTH {
-        return Err(Errno::NAMETOOLONG);
-    }
-    let folder = Opened::new(parent, name, FileType::Directory, Mode::RWXU)?;
-    for child in folder.list()? {
-        remove(folder.file.as_fd(), child.as_c_str(), depth + 1)?;
-    }
-    fs::unlinkat(parent, name, AtFlags::REMOVEDIR)
 }

@@ -70,3 +70,17 @@ fn room_for_notes_is_counted_through_renames_and_removals() {
     let done = lab.run("c", script).fails(1, "No space left");
     assert_eq!(done.out, "a.b c search\n29\nx\ny\n");
 }
+
+#[test]
+fn a_disk_of_any_depth_is_removed_with_what_an_earlier_removal_left() {
+    let lab = Lab::with_computer();
+    let dig = r#"python3 -c "
+import os
+os.mkdir('.deep-1')
+for _ in range(3000): os.mkdir('d'); os.chdir('d'); os.chmod('..', 0o100)""#;
+    lab.run("c", dig).ok();
+    lab.run("c --session other", dig).ok();
+    let script = "ulimit -n 128; mkdir -p $ARC_HOME/computers/.removed-0/a
+        arc sessions c --rm other --yes; arc rm c --yes; ls -A $ARC_HOME/computers";
+    assert_eq!(capped(&lab, script).ok(), "");
+}
