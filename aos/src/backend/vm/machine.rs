@@ -175,6 +175,10 @@ impl Machine {
     fn write(&mut self, folder: &Path) -> Result<Draft, Refusal> {
         let mut draft = Draft::new(folder);
         let filed = self.relay.ask_files(&ToFiles::Save, &[draft.tables()?.as_fd()]);
+        if let Some(Err(cause)) = filed {
+            let fix = "see to that and try again, or stop the computer".into();
+            return Err(Refusal { cause: format!("the machine cannot be saved: {cause}"), fix });
+        }
         self.check(filed)?;
         let (monitor, makeup) = self.saving.as_mut().ok_or_else(forgetful)?;
         draft.memory(makeup, |out| monitor.save(out))?;
