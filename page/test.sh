@@ -16,6 +16,9 @@ not_tested() {
 }
 
 browser=$(command -v "${CHROMIUM:-chromium}") || not_tested "chromium on PATH, or in CHROMIUM"
+# shellcheck source=tests/packages.sh
+. tests/packages.sh
+has_new_node || not_tested "Node.js 20"
 page=$(page/build.sh) || {
   [[ $? -eq 77 ]] || exit 1
   not_tested "Rust's WebAssembly target"

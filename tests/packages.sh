@@ -16,3 +16,8 @@ need() {
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}" >/dev/null
 }
+
+# Whether Node.js is new enough for Playwright. Debian 12's is not.
+has_new_node() {
+    node -e 'process.exit(+(parseInt(process.versions.node) < 20))' 2>/dev/null
+}

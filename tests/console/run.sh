@@ -10,8 +10,10 @@ arc=$(realpath "$1")
 pictures=${2:+$(realpath -m "$2")}
 cd "$(dirname "$0")/../.."
 
-if ! browser=$(command -v "${CHROMIUM:-chromium}"); then
-  echo "NOT TESTED: the console needs chromium on PATH, or in CHROMIUM" >&2
+# shellcheck source=tests/packages.sh
+. tests/packages.sh
+if ! browser=$(command -v "${CHROMIUM:-chromium}") || ! has_new_node; then
+  echo "NOT TESTED: the console needs Node.js 20, and chromium on PATH, or in CHROMIUM" >&2
   [[ -z ${CI:-} ]]
   exit
 fi

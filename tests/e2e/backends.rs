@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::lab::{ARC, Done, Lab, PATH, is_running};
+use crate::lab::{ARC, Done, Lab, PATH, as_root, is_running};
 
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/backend-bwrap");
 
@@ -27,7 +27,12 @@ fn passes(arguments: &str) {
     let done = arc(&Lab::new(), &format!("backend check {arguments} --json --quiet 2s"));
     let report: Value = serde_json::from_str(&done.out).unwrap_or_else(|_| panic!("{done:?}"));
     let rows = report["rows"].as_array().unwrap();
-    let others: Vec<_> = rows.iter().filter(|row| row["result"] != "passed").collect();
+    let lacks_root = |row: &Value| {
+        let is_limit = row["row"].as_str().unwrap().starts_with("limits/");
+        is_limit && row["result"] == "not tested" && !as_root("a cgroup limit")
+    };
+    let others: Vec<_> =
+        rows.iter().filter(|row| row["result"] != "passed" && !lacks_root(row)).collect();
     assert!(others.is_empty() && rows.len() > 50 && done.status == 0, "{others:#?}");
 }
 

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::lab::{Lab, eventually};
-use crate::tools::{from_system, tool};
+use crate::tools::{from_system, new_node, tool};
 
 const RECIPE: &str = include_str!("../../guest/images/browser/bin/browser");
 /// Visits the page at the second argument, and prints the cookies that it finds there.
@@ -20,8 +20,7 @@ require("playwright-core").chromium.connectOverCDP(`http://127.0.0.1:${port}`).t
 
 #[test]
 fn a_cookie_survives_a_stop_and_a_start() {
-    let programs =
-        tool("/usr/lib/chromium/chromium").and(from_system("certutil")).and(from_system("node"));
+    let programs = tool("/usr/lib/chromium/chromium").and(from_system("certutil")).and(new_node());
     let Some((node, modules)) = programs.zip(tool("page/node_modules")) else { return };
     let lab = Lab::with_computer();
     lab.write("p/browser", RECIPE);

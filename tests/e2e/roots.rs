@@ -49,7 +49,8 @@ fn the_agent_is_root_of_its_image_and_of_nothing_else() {
         sh(&lab, "c", "id -u; whoami; pwd; touch /made ~/made").ok(),
         "0\nroot\n/home/agent"
     );
-    let owners = lab.host(r#"find "$ARC_HOME" -name made -printf '%U\n'"#).ok();
+    let owners =
+        lab.host(r#"find "$ARC_HOME" -name work -prune -o -name made -printf '%U\n'"#).ok();
     assert!(owners.lines().count() == 2 && owners.lines().all(|user| user != "0"), "{owners}");
     for refused in [
         "mount -t tmpfs none /tmp",

@@ -121,6 +121,10 @@ fn whatever_a_kernel_sends_it_is_answered_or_cut_off() {
     let mut noise = blake3::Hasher::new().finalize_xof();
     let (mut served, mut cut) = (0, 0);
     for opcode in (0..56).filter(|opcode| *opcode != NOTIFY_REPLY) {
+        // A request may have set any mode, and that binds a plain user.
+        for name in ["w", "w/f"] {
+            let _ = rustix::fs::chmod(scene.host(name), rustix::fs::Mode::RWXU);
+        }
         scene.put("w/f", "text");
         let mut link = None;
         for length in (0..136).step_by(4).chain([1, 9, 41]) {

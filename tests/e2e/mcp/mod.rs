@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
 use crate::lab::{Done, Lab, eventually};
-use crate::tools::tool;
+use crate::tools::{new_node, tool};
 
 /// A server on the host, which ends with the test.
 pub(crate) struct Started(Child);
@@ -40,6 +40,7 @@ fn awkward_server(lab: &Lab) -> String {
 
 impl<'a> Http<'a> {
     pub(crate) fn new(lab: &'a Lab) -> Option<Self> {
+        new_node()?;
         // It has no setting for its address, and would listen on every one.
         lab.write(
             "loopback.cjs",
