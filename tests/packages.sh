@@ -17,7 +17,7 @@ need() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qqy --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# Whether Node.js is new enough for Playwright. Debian 12's is not.
+# Whether Node.js is 20 or later. Debian 12's is older.
 has_new_node() {
     node -e 'process.exit(+(parseInt(process.versions.node) < 20))' 2>/dev/null
 }

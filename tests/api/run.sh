@@ -16,13 +16,13 @@ if [[ -z ${ARC_TEST_ALONE:-} ]]; then
   lab=$(mktemp -d)
   trap 'rm -rf "$lab"' EXIT
   alone=(unshare --net)
-  [[ $(id -u) -eq 0 ]] || alone+=(--map-root-user)
+  [[ $(id -u) -eq 0 ]] || alone+=(--map-current-user --keep-caps)
+  alone+=(sh -ec 'ip link set lo up; exec setpriv --inh-caps=-all --ambient-caps=-all "$@"' -)
   env -i ARC_TEST_ALONE=1 PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME="$lab" ARC_HOME="$lab/arc" \
     "${alone[@]}" "$here/run.sh" "$(realpath "$1")" "${@:2}"
   exit
 fi
 arc=$1
-ip link set lo up
 mkdir "$HOME/project"
 cd "$HOME"
 

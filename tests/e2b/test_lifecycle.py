@@ -166,6 +166,8 @@ def test_a_virtual_machine_pauses_to_the_disk(lab):
 
 
 def test_the_javascript_sdk(server, lab):
+    if lab.host(need("node"), "-p", "process.features.require_module") != "true\n":
+        (pytest.fail if os.environ["CI"] else pytest.skip)("NOT TESTED: it needs Node.js 20.19")
     script = (Path(__file__).parent / "client.mjs").read_text()
     variables = [f"{name}={value}" for name, value in server.variables.items()]
     node = ["env", "-C", ROOT / "target/tools/e2b", *variables, "node", "--input-type=module"]
