@@ -15,6 +15,10 @@ if ! command -v mmdebstrap >/dev/null; then
     echo "This needs mmdebstrap: apt-get install mmdebstrap" >&2
     exit 1
 fi
+if [[ $EUID -ne 0 ]] && ! command -v newuidmap >/dev/null; then
+    echo "Without root, this needs newuidmap: apt-get install uidmap" >&2
+    exit 1
+fi
 
 draft=$(mktemp -d "$2.XXXXXX")
 trap 'rm -rf "$draft"' EXIT

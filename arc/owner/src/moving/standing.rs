@@ -29,7 +29,7 @@ impl Arrival<'_> {
         let mut notices: Vec<Error> = gaps.take(3).map(gap).collect();
         if self.home.has_replaced_key_of(state)? && !self.has_only_known_orders()? {
             let cause =
-                "it has orders by a key that you have replaced, which this home does not know of";
+                "it has orders that are new to this home, signed by a key that you have replaced";
             if !how.take_over {
                 return Err(Error::new(ErrorKind::Unverified, cause)
                     .fix("if you signed them, add --take-over, and then check `arc grants`"));

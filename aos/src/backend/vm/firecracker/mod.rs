@@ -145,7 +145,7 @@ fn kernel(outfit: &Outfit, arc_home: &Path) -> Result<Kernel, Refusal> {
 }
 
 fn accelerator(outfit: &Outfit) -> Result<(), Refusal> {
-    const EMULATE: &str = "emulate with `arc set --backend qemu --accel tcg`";
+    const EMULATE: &str = "emulate with `arc set NAME --backend qemu --accel tcg`";
     match outfit.accel {
         Accel::Kvm => processor::check_kvm(EMULATE),
         Accel::Tcg => {

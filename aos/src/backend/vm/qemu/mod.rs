@@ -152,7 +152,7 @@ fn accelerator(outfit: &Outfit) -> Result<&'static str, Refusal> {
         Accel::Tcg => {
             Ok("emulation, which is slow, and which QEMU does not count as a security boundary")
         }
-        Accel::Kvm => processor::check_kvm("ask for emulation with `arc set --accel tcg`")
+        Accel::Kvm => processor::check_kvm("ask for emulation with `arc set NAME --accel tcg`")
             .map(|()| "KVM. arc has been booted under emulation only"),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arc_aos::{Error, ErrorKind, Result};
 use arc_owner::images::{self, Digest, Image};
-use bytesize::ByteSize;
+use arc_owner::words;
 use serde::Serialize;
 use serde_json::json;
 
@@ -40,7 +40,7 @@ pub(super) fn list(context: &Context, args: Json) -> Result<()> {
         [
             format!("{:.12}", digest.hex()),
             Vec::from_iter(names).join(", "),
-            ByteSize(size).display().si().to_string(),
+            words::show_size(size),
             computers.join(", "),
         ]
     };
