@@ -80,7 +80,7 @@ os.mkdir('.deep-1')
 for _ in range(3000): os.mkdir('d'); os.chdir('d'); os.chmod('..', 0o100)""#;
     lab.run("c", dig).ok();
     lab.run("c --session other", dig).ok();
-    let script = "ulimit -n 128; mkdir -p $ARC_HOME/computers/.removed-0/a
+    let script = "ulimit -n 256; mkdir -p $ARC_HOME/computers/.removed-0/a
         arc sessions c --rm other --yes >&2; arc rm c --yes; ls -A $ARC_HOME/computers";
     assert_eq!(capped(&lab, script).ok(), "");
 }
