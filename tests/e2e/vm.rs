@@ -113,6 +113,8 @@ fn an_image_takes_changes_and_limits_hold() {
     assert_eq!(lab.run("c", appends).ok(), "1\n2\n3");
     lab.run("c", "cat /dev/zero >/tmp/x || { : >/tmp/x; exit 1; }").fails(1, "No space");
     lab.run("c", "tail /dev/zero").fails(137, "memory limit");
+    lab.run("c", "tail /dev/zero || true").ok();
+    assert_eq!(lab.run("c", "exit 3").fails(3, "").err, "");
     let forks =
         lab.run("c", "exec sh -c 'i=0; while [ $i -lt 30 ]; do sleep 99 & i=$((i+1)); done'");
     forks.fails(2, "fork");

@@ -92,7 +92,7 @@ impl Link {
     }
 
     /// Sends all that init writes. Before the end of a run goes the count of `kills`, which may
-    /// explain it.
+    /// explain it, and must not be laid to a later one.
     pub(super) fn speak_for(&self, init: &UnixStream, kills: impl Fn() -> u64) -> io::Result<()> {
         let (mut init, mut header) = (BufReader::with_capacity(MAX_BODY, init), [0; 4]);
         while init.read_exact(&mut header).is_ok() {
@@ -101,7 +101,7 @@ impl Link {
             init.read_exact(&mut message[4..])?;
             let mut frames = Vec::new();
             if message.len() < 16
-                && matches!(protocol::decode(&message[4..]), Ok(FromGuest::Exited(_, 1..)))
+                && matches!(protocol::decode(&message[4..]), Ok(FromGuest::Exited(..)))
             {
                 frames = relay::control(&Notice::Kills(kills()))?;
             }
