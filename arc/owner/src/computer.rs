@@ -8,11 +8,10 @@ use arc_aos::client::{Connection, Launcher};
 use arc_aos::control::{RunStatus, Status};
 use arc_aos::keeper::Memory;
 use arc_aos::log::{Custody, History};
-use arc_aos::{Context, Error, ErrorKind, Result, Store, ambient, bell, files};
+use arc_aos::{Error, ErrorKind, Result, Store, bell, files};
 
+use crate::doomed::Doomed;
 use crate::{Home, Settings, Signer};
-
-const DOOMED: &str = ".removed-";
 
 /// A computer that exists.
 #[derive(Debug, Clone)]
@@ -155,10 +154,7 @@ impl Computer {
                 _ => {}
             }
         }
-        // The name is free at once, and a removal that is cut off leaves no half of a computer.
-        let doomed = store.folder().with_file_name(doomed_name()?);
-        files::rename(&store.folder(), &doomed).cannot("remove", store.folder().display())?;
-        remove_doomed(&doomed)
+        Doomed::set_aside(&store.folder(), &Store::all(store.home()))?.remove()
     }
 
     /// The home that it is in.
@@ -194,17 +190,4 @@ pub(crate) fn quiesce(store: &Store) -> Result<fs::File> {
 /// Deletes a folder that an agent may have filled, if it is there.
 pub(crate) fn remove_tree(top: &Path) -> Result<()> {
     arc_exports::remove_tree(top).map_err(crate::faults::of_exports)
-}
-
-/// A new name for a folder that is about to be removed.
-pub(crate) fn doomed_name() -> Result<String> {
-    Ok(format!("{DOOMED}{}", ambient::new_id()?))
-}
-
-/// Removes a folder with such a name, and any beside it whose removal was cut off.
-pub(crate) fn remove_doomed(doomed: &Path) -> Result<()> {
-    let beside = doomed.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten();
-    let left = beside.flatten().filter(|it| it.file_name().to_string_lossy().starts_with(DOOMED));
-    left.for_each(|it| drop(remove_tree(&it.path())));
-    remove_tree(doomed)
 }

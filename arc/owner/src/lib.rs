@@ -8,6 +8,7 @@ mod attachment;
 mod computer;
 mod config;
 mod custody;
+mod doomed;
 mod e2b;
 mod exposed;
 mod faults;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use arc_aos::client::{Connection, Launcher};
-use arc_aos::{Context, Error, Result, bell, files};
+use arc_aos::{Error, Result, bell};
 use arc_spec::Action;
 
-use crate::computer::{doomed_name, remove_doomed};
+use crate::doomed::Doomed;
 use crate::snapshots::disk_entry;
 use crate::{Computer, reports, words};
 
@@ -50,13 +50,9 @@ impl Computer {
         let mut hold = Connection::open(self.store(), launcher)?.hold(name, true)?;
         // To the history, a disk that is gone is an empty one.
         hold.note(&disk_entry(Action::DiskRestore, &did, name))?;
-        let folder = self.store().session(name);
-        let doomed = self.store().folder().join(doomed_name()?);
-        if folder.exists() {
-            files::rename(&folder, &doomed).cannot("remove", folder.display())?;
-        }
+        let doomed = Doomed::set_aside(&self.store().session(name), &self.store().folder())?;
         hold.close();
         bell::ring(self.store());
-        remove_doomed(&doomed)
+        doomed.remove()
     }
 }

@@ -277,7 +277,13 @@ impl Snapshots<'_> {
         let disk = self.computer.store().disk(session)?;
         let take =
             Take { exclude: vec![LEFT_OUT.into()], cache: Some(disk.with_file_name("seen")) };
-        self.objects.snapshot(&disk, &take).map_err(faults::of_exports)
+        self.objects.snapshot(&disk, &take).map_err(|fault| match fault {
+            arc_exports::Error::Limit(_) => faults::of_exports(fault).fix(format!(
+                "delete that in a run, or the whole disk with `arc sessions {} --rm {session}`",
+                self.computer.name()
+            )),
+            fault => faults::of_exports(fault),
+        })
     }
 
     /// Drops the oldest untagged snapshots of each session.

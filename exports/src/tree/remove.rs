@@ -20,8 +20,7 @@ struct Removal<'a> {
     raised: u64,
 }
 
-/// Removes a tree, also where its folders are read-only or unreadable. It need not exist, and
-/// another process may be removing it too.
+/// Removes a tree, also where its folders are read-only or unreadable. It need not exist.
 pub fn remove_tree(path: &Path) -> Result<()> {
     let empty = |top: &Opened| {
         let mut removal = Removal { top: top.file.as_fd(), raised: 0 };

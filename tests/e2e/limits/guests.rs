@@ -46,6 +46,7 @@ fn what_goes_in_and_out_of_a_sandbox_is_bounded() {
     let rows = [
         (r"arc cp c:d out", 1, "nested too deeply"),
         (r"arc snapshot c", 1, "too deep"),
+        (r"arc reset c", 1, "arc sessions c --rm main"),
         (r"arc export c -o out.arc", 1, "too deep"),
         (
             r"for n in $(seq 5); do echo V$n=$(text 1000000) >$n; done; arc run c $(many 5 '--env-file %d') -- true",

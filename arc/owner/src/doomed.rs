@@ -1,0 +1,43 @@
+//! Removes a folder in two steps, so that its name is free at once, and no half of it is ever seen.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use arc_aos::{Context, Result, ambient, files};
+
+use crate::computer::remove_tree;
+
+const PREFIX: &str = ".removed-";
+
+/// A folder that has been set aside. Its lock tells other removals to leave it alone.
+pub(crate) struct Doomed {
+    path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl Doomed {
+    /// Moves `folder`, if it is there, into `place`.
+    pub(crate) fn set_aside(folder: &Path, place: &Path) -> Result<Self> {
+        let (path, lock) = (place.join(format!("{PREFIX}{}", ambient::new_id()?)), claim(folder));
+        if folder.exists() {
+            files::rename(folder, &path).cannot("remove", folder.display())?;
+        }
+        Ok(Self { path, _lock: lock })
+    }
+
+    /// Deletes it, and any beside it whose removal was cut off.
+    pub(crate) fn remove(self) -> Result<()> {
+        let beside = self.path.parent().and_then(|place| place.read_dir().ok());
+        for other in beside.into_iter().flatten().flatten() {
+            let is_doomed = other.file_name().to_string_lossy().starts_with(PREFIX);
+            if let Some(_lock) = is_doomed.then(|| claim(&other.path())).flatten() {
+                let _ = remove_tree(&other.path());
+            }
+        }
+        remove_tree(&self.path)
+    }
+}
+
+fn claim(folder: &Path) -> Option<File> {
+    File::open(folder).ok().filter(|folder| folder.try_lock().is_ok())
+}
