@@ -18,6 +18,7 @@ def call(name: str) -> str:
         print("a" * 65536, end="")
     while name == "asks":
         say(id=1, method="ping")
+    print("\x1b[K" * 200)
     inner = {"deep": "[" * 99_999 + "]" * 99_999, "crumbs": "[" + "0," * 8_000_000 + "0]"}
     text = '"content":[{"type":"text","text":"fine"}]'
     return f'{{{text},"structuredContent":{{"a":{inner.get(name, 0)}}}}}'

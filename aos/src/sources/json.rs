@@ -6,44 +6,28 @@ const MAX_VALUES: usize = 250_000;
 /// Less than the parser's own limit, so that nothing which passes is too deep for that.
 const MAX_DEPTH: usize = 100;
 
-/// Measures one text, as its bytes go by. It does not check that they are JSON.
-#[derive(Default)]
-pub(super) struct Gauge {
-    values: usize,
-    depth: usize,
-    in_string: bool,
-    is_escaped: bool,
-}
-
-impl Gauge {
-    /// The error completes "it has".
-    pub(super) fn take(&mut self, bytes: &[u8]) -> Result<(), String> {
-        for byte in bytes {
-            match (self.in_string, byte) {
-                _ if self.is_escaped => self.is_escaped = false,
-                (true, b'\\') => self.is_escaped = true,
-                (_, b'"') => self.in_string = !self.in_string,
-                (false, b',') => self.values += 1,
-                (false, b'[' | b'{') => {
-                    (self.values, self.depth) = (self.values + 1, self.depth + 1);
-                    if self.depth > MAX_DEPTH {
-                        return Err(format!("more than {MAX_DEPTH} levels"));
-                    }
-                }
-                (false, b']' | b'}') => self.depth = self.depth.saturating_sub(1),
-                _ => {}
+/// Says what `text` has too much of, if anything. It does not check that it is JSON.
+pub(super) fn measure(text: &[u8]) -> Result<(), String> {
+    let (mut values, mut depth, mut in_string, mut is_escaped) = (0, 0_usize, false, false);
+    for byte in text {
+        match (in_string, byte) {
+            _ if is_escaped => is_escaped = false,
+            (true, b'\\') => is_escaped = true,
+            (_, b'"') => in_string = !in_string,
+            (false, b',') => values += 1,
+            (false, b'[' | b'{') if depth == MAX_DEPTH => {
+                return Err(format!("more than {MAX_DEPTH} levels"));
             }
-        }
-        if self.values > MAX_VALUES {
-            Err(format!("more than {MAX_VALUES} values"))
-        } else {
-            Ok(())
+            (false, b'[' | b'{') => (values, depth) = (values + 1, depth + 1),
+            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+            _ => {}
         }
     }
+    if values > MAX_VALUES { Err(format!("more than {MAX_VALUES} values")) } else { Ok(()) }
 }
 
 pub(super) fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
-    Gauge::default().take(text).map_err(|excess| Error::custom(format!("it has {excess}")))?;
+    measure(text).map_err(|excess| Error::custom(format!("it is too large, with {excess}")))?;
     serde_json::from_slice(text)
 }
 

@@ -13,9 +13,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue, LOCATION};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, StatusCode, Uri};
-use rmcp::model::{
-    ClientJsonRpcMessage, ErrorData, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
-};
+use rmcp::model::{ClientJsonRpcMessage, JsonRpcMessage, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::common::client_side_sse::BoxedSseResponse;
 use rmcp::transport::streamable_http_client::{
@@ -24,8 +22,9 @@ use rmcp::transport::streamable_http_client::{
 };
 use sse_stream::{Error as SseError, Sse, SseStream};
 
+use super::unfit::Unfit;
 use crate::outside::{Border, Upstream};
-use crate::sources::json::Gauge;
+use crate::sources::json;
 use crate::worlds::MAX_TOOL_BYTES;
 
 const SESSION: &str = "mcp-session-id";
@@ -33,11 +32,6 @@ const EVENTS: &str = "text/event-stream";
 
 type Headers = HashMap<HeaderName, HeaderValue>;
 type Result<T> = std::result::Result<T, StreamableHttpError<io::Error>>;
-
-/// What a message has too much of.
-#[derive(Debug, thiserror::Error)]
-#[error("its server's answer has {0}")]
-struct Unfit(String);
 
 #[derive(Clone)]
 pub(super) struct Http {
@@ -131,7 +125,7 @@ impl StreamableHttpClient for Http {
             failure(format!("its answer broke off, or is over the limit of {MAX_TOOL_BYTES} bytes"))
         };
         let body = body.map_err(cut)?.to_bytes();
-        Gauge::default().take(&body).map_err(|excess| failure(Unfit(excess)))?;
+        json::measure(&body).map_err(|excess| failure(Unfit(excess)))?;
         let answer = match serde_json::from_slice(&body) {
             Ok(answer) if status.is_success() => answer,
             Err(_) if status.is_success() => return Err(failure("its server's answer is not MCP")),
@@ -199,7 +193,7 @@ fn events(reply: Streamed) -> BoxedSseResponse {
     let measure = move |event: Sse| {
         held.store(0, Ordering::Relaxed);
         let data = event.data.as_deref().unwrap_or_default();
-        let measured = Gauge::default().take(data.as_bytes());
+        let measured = json::measure(data.as_bytes());
         let unfit = |excess| SseError::Body(io::Error::other(Unfit(excess)).into());
         measured.map(|()| event).map_err(unfit)
     };
@@ -218,9 +212,8 @@ fn events(reply: Streamed) -> BoxedSseResponse {
 fn unfit(error: SseError, id: &RequestId) -> std::result::Result<Sse, SseError> {
     let SseError::Body(cause) = &error else { return Err(error) };
     let inner = cause.downcast_ref().and_then(io::Error::get_ref);
-    let Some(unfit) = inner.filter(|inner| inner.is::<Unfit>()) else { return Err(error) };
-    let said = ErrorData::internal_error(unfit.to_string(), None);
-    let data = serde_json::to_string(&ServerJsonRpcMessage::error(said, Some(id.clone()))).ok();
+    let Some(unfit) = inner.and_then(|it| it.downcast_ref::<Unfit>()) else { return Err(error) };
+    let data = Some(unfit.answer_to(id.clone()));
     Ok(Sse { data, ..Sse::default() })
 }
 

@@ -2,59 +2,56 @@
 //! enough, pass over one that is too deep, and read a long one to its end.
 
 use std::io;
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, ready};
 
-use tokio::io::{AsyncRead, ReadBuf};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, DuplexStream};
 
-use crate::sources::json::Gauge;
+use super::unfit::Unfit;
+use crate::sources::json;
 use crate::worlds::MAX_TOOL_BYTES;
 
+/// A line is read in pieces. One piece is more than the library takes as a message.
+const PIECE: u64 = MAX_TOOL_BYTES as u64 + 1;
 /// A shorter line that is over the limit fails only its own call.
-const MAX_LINE: usize = 4 * MAX_TOOL_BYTES;
+const MAX_PIECES: usize = 4;
 
-/// What a server's message had too much of, once it has been cut off for that.
+/// What a server sent too much of, once it has been cut off for that.
 pub(super) type Excess = Arc<OnceLock<String>>;
 
-pub(super) struct Lines<R> {
-    inner: R,
+/// What a message is about. Reading it takes no memory for the rest.
+#[derive(Deserialize)]
+struct Head {
+    id: rmcp::model::RequestId,
+    method: Option<IgnoredAny>,
+}
+
+/// The server's output, with an error in place of each answer that is too much to parse.
+pub(super) fn screened(
+    server: impl AsyncRead + Send + Unpin + 'static,
     excess: Excess,
-    gauge: Gauge,
-    length: usize,
-}
-
-impl<R> Lines<R> {
-    pub(super) fn new(inner: R, excess: Excess) -> Self {
-        Self { inner, excess, gauge: Gauge::default(), length: 0 }
-    }
-
-    fn measure(&mut self, bytes: &[u8]) -> Result<(), String> {
-        for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
-            self.length += piece.len();
-            if self.length > MAX_LINE {
-                return Err(format!("more than {MAX_TOOL_BYTES} bytes"));
+) -> DuplexStream {
+    let (near, mut far) = tokio::io::duplex(64 << 10);
+    tokio::spawn(async move {
+        let (mut server, mut pieces) = (BufReader::new(server), 0);
+        while pieces < MAX_PIECES {
+            let mut line = Vec::new();
+            if (&mut server).take(PIECE).read_until(b'\n', &mut line).await? == 0 {
+                return Ok(());
             }
-            self.gauge.take(piece)?;
-            if piece.ends_with(b"\n") {
-                (self.gauge, self.length) = Default::default();
-            }
+            let ends = line.ends_with(b"\n") || line.len() <= MAX_TOOL_BYTES;
+            far.write_all(&if ends && pieces == 0 { fit(line) } else { line }).await?;
+            pieces = if ends { 0 } else { pieces + 1 };
         }
-        Ok(())
-    }
+        excess.get_or_init(|| format!("more than {MAX_TOOL_BYTES} bytes"));
+        io::Result::Ok(())
+    });
+    near
 }
 
-impl<R: AsyncRead + Unpin> AsyncRead for Lines<R> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let start = buffer.filled().len();
-        ready!(Pin::new(&mut self.inner).poll_read(context, buffer))?;
-        Poll::Ready(self.measure(&buffer.filled()[start..]).map_err(|excess| {
-            buffer.set_filled(start);
-            io::Error::other(self.excess.get_or_init(|| excess).clone())
-        }))
-    }
+fn fit(line: Vec<u8>) -> Vec<u8> {
+    let Err(excess) = json::measure(&line) else { return line };
+    let answer = serde_json::from_slice(&line).ok().filter(|head: &Head| head.method.is_none());
+    answer.map_or(Vec::new(), |Head { id, .. }| (Unfit(excess).answer_to(id) + "\n").into())
 }

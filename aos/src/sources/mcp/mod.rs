@@ -8,6 +8,7 @@ mod lines;
 mod link;
 mod screen;
 mod server;
+mod unfit;
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::ServerCommand;
 use super::catalog::{Catalog, Section};
 use super::http::Http;
-use super::lines::Lines;
+use super::lines;
 use super::link::{Fault, Greeting, Link};
 use crate::keeper::child::{self, Complaint, Order};
 use crate::sources::Opening;
@@ -199,7 +199,7 @@ impl Server {
         *complaint = Some(server.complaint);
         let (reader, writer) = tokio::io::split(server.pipe);
         Link::open(greeting, move |excess| {
-            AsyncRwTransport::new(Lines::new(reader, excess), writer)
+            AsyncRwTransport::new(lines::screened(reader, excess), writer)
         })
         .await
     }
