@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 ./setup.sh --lint
 tools=$(cd ../../target/tools/interop && pwd)
 
-shellcheck ./*.sh
+shellcheck --external-sources --source-path=../.. ./*.sh
 "$tools/venv/bin/ruff" check --quiet --no-cache .
 "$tools/venv/bin/ruff" format --quiet --no-cache --diff .
 "$tools/venv/bin/mypy" --no-error-summary --cache-dir "$tools/mypy" .
