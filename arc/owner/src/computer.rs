@@ -187,6 +187,13 @@ pub(crate) fn quiesce(store: &Store) -> Result<fs::File> {
     Err(Error::new(ErrorKind::Busy, format!("the keeper of {} does not stop", store.name())))
 }
 
+/// Takes the lock of a folder unless another has it, and holds it while the result is open.
+pub(crate) fn try_lock(folder: &Path) -> std::io::Result<fs::File> {
+    let file = fs::File::open(folder)?;
+    file.try_lock()?;
+    Ok(file)
+}
+
 /// Deletes a folder that an agent may have filled, if it is there.
 pub(crate) fn remove_tree(top: &Path) -> Result<()> {
     arc_exports::remove_tree(top).map_err(crate::faults::of_exports)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Result, ambient, files};
 
-use crate::computer::remove_tree;
+use crate::computer::{remove_tree, try_lock};
 
 const PREFIX: &str = ".removed-";
 
@@ -18,7 +18,8 @@ pub(crate) struct Doomed {
 impl Doomed {
     /// Moves `folder`, if it is there, into `place`.
     pub(crate) fn set_aside(folder: &Path, place: &Path) -> Result<Self> {
-        let (path, lock) = (place.join(format!("{PREFIX}{}", ambient::new_id()?)), claim(folder));
+        let path = place.join(format!("{PREFIX}{}", ambient::new_id()?));
+        let lock = try_lock(folder).ok();
         if folder.exists() {
             files::rename(folder, &path).cannot("remove", folder.display())?;
         }
@@ -30,14 +31,10 @@ impl Doomed {
         let beside = self.path.parent().and_then(|place| place.read_dir().ok());
         for other in beside.into_iter().flatten().flatten() {
             let is_doomed = other.file_name().to_string_lossy().starts_with(PREFIX);
-            if let Some(_lock) = is_doomed.then(|| claim(&other.path())).flatten() {
+            if let Some(Ok(_lock)) = is_doomed.then(|| try_lock(&other.path())) {
                 let _ = remove_tree(&other.path());
             }
         }
         remove_tree(&self.path)
     }
-}
-
-fn claim(folder: &Path) -> Option<File> {
-    File::open(folder).ok().filter(|folder| folder.try_lock().is_ok())
 }

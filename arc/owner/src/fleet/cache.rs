@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Head, layout};
 use crate::Home;
-use crate::computer::remove_tree;
+use crate::computer::{remove_tree, try_lock};
 use crate::faults::Explained;
 
 /// Of how many computers that it does not have a node keeps the files.
@@ -46,7 +46,7 @@ impl Cache {
         if excess > 0 {
             found.sort_by_cached_key(|path| path.metadata().and_then(|it| it.modified()).ok());
         }
-        let free = |path| Some((File::open(&path).ok().filter(|it| it.try_lock().is_ok())?, path));
+        let free = |path: PathBuf| Some((try_lock(&path).ok()?, path));
         found.into_iter().filter_map(free).take(excess).try_for_each(|(_lock, path)| discard(&path))
     }
 

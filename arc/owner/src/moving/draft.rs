@@ -14,7 +14,7 @@ use arc_spec::checkpoint::MAX_CHECKPOINT;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{CHECKPOINT, DISKS, LOG, NOTES, VAULTS};
-use crate::computer::{quiesce, remove_tree};
+use crate::computer::{quiesce, remove_tree, try_lock};
 use crate::faults::of_exports;
 use crate::{Home, words};
 
@@ -190,10 +190,4 @@ fn share(from: &Path, to: &Path) -> io::Result<()> {
 
 fn rename(from: &Path, to: &Path, flags: RenameFlags) -> io::Result<()> {
     Ok(renameat_with(CWD, from, CWD, to, flags)?)
-}
-
-fn try_lock(folder: &Path) -> io::Result<File> {
-    let file = File::open(folder)?;
-    file.try_lock()?;
-    Ok(file)
 }
