@@ -54,5 +54,5 @@ fn a_request_or_a_reply_is_refused_and_the_keeper_lives_on() {
         (&asks, 0, "403"),
         (&connections, 0, "aborted"),
     ];
-    check_inside(&lab, &rows);
+    check_inside(&lab, 120, &rows);
 }

@@ -6,10 +6,10 @@ use crate::lab::Lab;
 #[test]
 fn a_guest_is_refused_and_its_keeper_lives_on() {
     let lab = Lab::in_memory();
-    let before = r"arc create c; touch db; mkdir p; arc mount c /p p --allow write
+    let before = r"ulimit -S -d 524288; arc create c; touch db; mkdir p; arc mount c /p p --allow write
         arc mount c /m memory: --allow write,exec; arc mount c /v vault:v --allow write
         arc mount c /db sqlite:db --allow exec";
-    lab.host(before).ok();
+    capped(&lab, before).ok();
     let rows = [
         (r"touch /world/p/$(text 256)", 1, "File name too long"),
         (r"truncate -s 17T /world/p/f", 1, "File too large"),
@@ -35,7 +35,7 @@ fn a_guest_is_refused_and_its_keeper_lives_on() {
         ),
         (r"arc spawn $(many 33 '--grant /p/%d') -- true", 125, "32 grants"),
     ];
-    check_inside(&lab, &rows);
+    check_inside(&lab, 10, &rows);
 }
 
 #[test]

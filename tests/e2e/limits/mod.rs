@@ -32,11 +32,12 @@ fn capped(lab: &Lab, script: &str) -> Done {
     lab.host(&format!("{CAPPED}{script}"))
 }
 
-/// Starts `c` under the cap, and runs every row in it. Its keeper must live through them all.
+/// Starts `c` under the cap, and runs every row in it. Its keeper must live through them all, on
+/// that many `seconds` of a processor.
 #[track_caller]
-fn check_inside(lab: &Lab, rows: &[Row]) {
+fn check_inside(lab: &Lab, seconds: u32, rows: &[Row]) {
     // The keeper's threads have stacks and buffers that count as data, though they are hardly touched.
-    capped(lab, "ulimit -S -d 524288 -t 120; arc start c").ok();
+    capped(lab, &format!("ulimit -S -d 524288 -t {seconds}; arc start c")).ok();
     let keeper = lab.show()["keeper_pid"].clone();
     check(rows, |script| lab.run("c --timeout 2m", &format!("{CAPPED}{script}")));
     assert!(keeper.is_u64() && lab.show()["keeper_pid"] == keeper);

@@ -44,7 +44,7 @@ fn postgres() {
         ),
         (r"cat /world/db/big/1.json || { cat /world/.self/errors >&2; false; }", 1, "too large"),
     ];
-    check_inside(&shop.lab, &rows);
+    check_inside(&shop.lab, 120, &rows);
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_bucket() {
         ["ls /world/empty", "ls /world/deep", "ls /world/endless", "cat /world/endless/f"].map(why);
     let said = ["does not end", "no listing", "over", "too large"];
     let rows: Vec<_> = scripts.iter().zip(said).map(|(it, said)| (it.as_str(), 1, said)).collect();
-    check_inside(&lab, &rows);
+    check_inside(&lab, 120, &rows);
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn an_mcp_server() {
         (r"/world/s/tools/plain --help | wc -c >&2", 0, "65"),
         (r"/world/s/tools/plain {} >&2", 0, "fine"),
     ];
-    check_inside(&lab, &rows);
+    check_inside(&lab, 120, &rows);
 }
 
 #[test]
@@ -133,5 +133,5 @@ fn an_mcp_server_over_http() {
         (r"/world/events/tools/endless {}", 1, "16777216 bytes"),
         (r"/world/events/tools/crumbs {}", 1, "more than 250000 values"),
     ];
-    check_inside(&lab, &rows);
+    check_inside(&lab, 120, &rows);
 }
