@@ -5,10 +5,7 @@ use std::net::TcpListener;
 
 use crate::lab::{Lab, eventually, noise};
 use crate::providers::{New, Sample};
-use crate::s3::Server;
-
-const CURL: &str = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret \
-    -H x-amz-content-sha256:UNSIGNED-PAYLOAD";
+use crate::s3::{CURL, Server};
 
 #[test]
 fn a_bucket_passes_the_provider_suite_and_its_key_stays_outside() {

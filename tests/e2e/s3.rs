@@ -7,6 +7,9 @@ use std::process::{Child, Stdio};
 use crate::lab::{Done, Lab, eventually};
 use crate::tools::from_conda;
 
+/// Signs its request with the made-up keys.
+pub(crate) const CURL: &str = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret \
+    -H x-amz-content-sha256:UNSIGNED-PAYLOAD";
 const IDENTITIES: &str = r#"{"identities": [{"name": "test", "actions": ["Admin", "Read", "Write", "List"],
     "credentials": [{"accessKey": "made-up", "secretKey": "made-up-secret"}]}]}"#;
 const SERVICES: [&str; 4] = ["s3", "master", "volume", "filer"];
@@ -55,11 +58,11 @@ impl Server {
 
     fn with_bucket(self, lab: &Lab) -> Self {
         let mut server = self;
-        let make = "curl -sf -m 20 --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD -X PUT $AWS_ENDPOINT_URL/shelf";
+        let make = format!("{CURL} -m 20 -X PUT $AWS_ENDPOINT_URL/shelf");
         eventually("the S3 server makes a bucket", || {
             std::thread::sleep(std::time::Duration::from_millis(200));
             assert!(server.child.try_wait().unwrap().is_none(), "{}", lab.read("s3/log"));
-            server.host(lab, make).status == 0
+            server.host(lab, &make).status == 0
         });
         server
     }

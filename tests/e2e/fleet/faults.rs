@@ -11,6 +11,7 @@ use serde_json::json;
 use super::{Fleet, Node};
 use crate::lab::{Done, eventually, signal};
 use crate::network::upstream::{Upstream, drip, reply};
+use crate::s3::CURL;
 
 const SEND: &str = "POST /v1/computers/c/sessions/main/messages";
 
@@ -175,10 +176,11 @@ fn a_huge_body_or_object_is_not_read_into_memory() {
     fleet.on(&first, "arc create c; arc run c -- touch f").ok();
     first.lets_go();
     drop(first);
-    let grow = r#"s3() { curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret \
-            -H x-amz-content-sha256:UNSIGNED-PAYLOAD "$AWS_ENDPOINT_URL/shelf$@"; }
-        truncate -s 300M huge; s3 /$(s3 '?prefix=f%2Fdata' | grep -o 'f/data/[^<]*' | head -1) -T huge"#;
-    fleet.store.host(&fleet.lab, grow).ok();
+    let grow = format!(
+        r#"s3() {{ {CURL} "$AWS_ENDPOINT_URL/shelf$@"; }}
+        truncate -s 300M huge; s3 /$(s3 '?prefix=f%2Fdata' | grep -o 'f/data/[^<]*' | head -1) -T huge"#
+    );
+    fleet.store.host(&fleet.lab, &grow).ok();
 
     let node = fleet.node_within("prlimit --data=268435456", "capped", "");
     let send = r#"curl -sSf -m 60 -H "x-api-key: $ARC_TOKEN" -X POST -T /dev/zero $ARC_HOST/v1/computers/c/orders"#;

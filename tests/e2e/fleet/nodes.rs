@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{Fleet, Node};
 use crate::lab::{Done, eventually, noise};
 use crate::network::upstream::Upstream;
+use crate::s3::CURL;
 
 const BRIEF: &str = "--linger 1s";
 
@@ -41,8 +42,8 @@ fn a_computer_wakes_on_any_node_with_all_that_it_had() {
 
     fleet.on(&two, "arc rm c --yes").ok();
     fleet.on(&one, "arc show c").fails(2, "no computer named c");
-    let list = "curl -sf --aws-sigv4 aws:amz:us-east-1:s3 -u made-up:made-up-secret -H x-amz-content-sha256:UNSIGNED-PAYLOAD \"$AWS_ENDPOINT_URL/shelf?prefix=f%2F\"";
-    let left = fleet.store.host(&fleet.lab, list).ok();
+    let list = format!("{CURL} \"$AWS_ENDPOINT_URL/shelf?prefix=f%2F\"");
+    let left = fleet.store.host(&fleet.lab, &list).ok();
     assert!(left.contains("<Key>f/heads/") && !left.contains("<Key>f/data/"), "{left}");
     fleet.on(&one, "arc create c; arc run c -- test ! -e file").ok();
 }
