@@ -270,10 +270,22 @@ test("a page of another origin cannot drive the API, even with a key", async () 
   assert.deepEqual(await page.evaluate(attempt, given), { started: true, opened: true });
 });
 
-test("unpairing signs the browser out, and the history verifies", async () => {
+test("unpairing signs the browser out, with one reload, and the history verifies", async () => {
+  let loads = 0;
+  page.on("request", (request) => {
+    loads += request.isNavigationRequest();
+  });
+  // The sign-in page is slow to come, so that several of this page's requests are refused meanwhile.
+  const refusals = new Set();
+  page.on("response", (response) => response.status() === 401 && refusals.add(response));
+  await page.route(`${url}/`, async (route) => {
+    await eventually("two requests are refused", () => refusals.size > 1);
+    await route.continue();
+  });
   const { computers, keys } = await json(`unpair ${own.slice(-8)}`);
   assert.deepEqual([computers, keys.length], [["night-shift", "scout"], 1]);
   await see("Sign in to arc");
+  assert.equal(loads, 1);
   assert.deepEqual(await json("pair --list"), []);
   await shell("arc prove scout -o proof && arc verify proof");
 });

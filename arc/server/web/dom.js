@@ -1,5 +1,7 @@
 // Builds elements. A string only ever becomes a text node.
 
+let isReloading = false;
+
 /**
  * An element, as in `h("a.link", { href }, "text")`. An attribute that starts with `on` is a listener.
  * Children may be nested lists, and those that are null, undefined or false are left out.
@@ -38,6 +40,12 @@ export function onChange(draw) {
     if (now !== last) draw(...values);
     last = now;
   };
+}
+
+/** Loads the page anew. A second reload while one is under way can crash Chromium's tab, so none is made. */
+export function reload() {
+  if (!isReloading) location.reload();
+  isReloading = true;
 }
 
 function isGiven(value) {

@@ -1,7 +1,7 @@
 // Signs in, draws what is around every page, and opens the page that the address names.
 
 import { call, rest, storedKey, storeKey } from "./api.js";
-import { fill, h, onChange } from "./dom.js";
+import { fill, h, onChange, reload } from "./dom.js";
 import { icon } from "./icons.js";
 import { browserPage } from "./pages/browser.js";
 import { computerPage } from "./pages/computer.js";
@@ -23,14 +23,14 @@ let leaving = new AbortController();
 
 addEventListener("refused", () => {
   storeKey(null);
-  location.reload();
+  reload();
 });
 await enter();
 
 async function enter() {
   const problem = await join();
   if (!storedKey()) {
-    addEventListener("hashchange", () => location.reload());
+    addEventListener("hashchange", reload);
     return fill(document.body, signInPage(problem), toasts);
   }
   for (;;) {
@@ -56,7 +56,7 @@ function start(key) {
     app.onList();
   });
   const open = () => {
-    if (location.hash.startsWith("#join=")) return location.reload();
+    if (location.hash.startsWith("#join=")) return reload();
     leaving.abort();
     leaving = new AbortController();
     app.onList = () => {};

@@ -1,7 +1,7 @@
 // The ways in: the link that `arc pair` prints, or an API key.
 
 import { call, storeKey } from "../api.js";
-import { fill, h } from "../dom.js";
+import { fill, h, reload } from "../dom.js";
 import { command, failure } from "../parts.js";
 import { identity } from "../signer.js";
 
@@ -35,7 +35,7 @@ export function signInPage(problem) {
       if (!/^\w+$/.test(key)) throw new Error("That is not an API key.");
       await call("GET", "/v1/key", { key });
       storeKey(key);
-      location.reload();
+      reload();
     } catch (error) {
       fill(said, failure(error));
       said.hidden = false;
