@@ -20,6 +20,8 @@ pub struct Gateway {
     /// One permit for each slice of a buffered body.
     pub(crate) memory: Arc<Semaphore>,
     pub(crate) websockets: Semaphore,
+    /// One permit for each slice that a WebSocket has room for.
+    pub(crate) messages: Arc<Semaphore>,
     connections: Semaphore,
     exchanges: Arc<Semaphore>,
     phase: watch::Sender<Phase>,
@@ -38,6 +40,7 @@ impl Gateway {
             pool: Pool::default(),
             memory: Arc::new(Semaphore::new(limits::BUFFERED_TOTAL / limits::SLICE)),
             websockets: Semaphore::new(limits::WEBSOCKETS),
+            messages: Arc::new(Semaphore::new(limits::MESSAGES_TOTAL / limits::SLICE)),
             connections: Semaphore::new(limits::CONNECTIONS),
             exchanges: Arc::new(Semaphore::new(limits::EXCHANGES as usize)),
             phase: watch::Sender::new(Phase::Open),

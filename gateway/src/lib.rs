@@ -26,6 +26,7 @@ mod refusal;
 mod reply;
 mod request;
 mod scrub;
+mod share;
 mod socket;
 #[cfg(test)]
 mod tests;

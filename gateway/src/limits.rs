@@ -1,4 +1,4 @@
-//! Every limit. `docs/gateway.md` repeats them.
+//! Every limit. `docs/limits.md` repeats them.
 
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ pub(crate) const CONNECTIONS: usize = 512;
 pub(crate) const EXCHANGES: u32 = 256;
 pub(crate) const WEBSOCKETS: usize = 32;
 pub(crate) const MESSAGE: usize = 16 * MIB;
+/// The largest message so far from each side of each open WebSocket, added up.
+pub(crate) const MESSAGES_TOTAL: usize = 64 * MIB;
 
 /// A request's target and headers.
 pub(crate) const HEAD: usize = 64 * KIB;

@@ -1,5 +1,7 @@
 //! Relaying a WebSocket, one whole message at a time.
 
+use std::io::ErrorKind;
+
 use bytes::Bytes;
 use futures_util::{SinkExt, Stream, StreamExt};
 use hyper::body::Incoming;
@@ -18,6 +20,7 @@ use crate::gateway::Gateway;
 use crate::progress::Progress;
 use crate::reply::{Ending, Outlet};
 use crate::scrub::Echoes;
+use crate::share::{Charged, Share};
 use crate::{Direction, Pass, Refusal, headers, limits};
 
 /// A WebSocket that the upstream has agreed to.
@@ -35,7 +38,7 @@ pub(crate) struct Relay {
     end: Result<Option<CloseFrame>, Refusal>,
 }
 
-type Socket = WebSocketStream<TokioIo<Upgraded>>;
+type Socket = WebSocketStream<Charged<TokioIo<Upgraded>>>;
 
 impl Upgrade {
     /// `client` is missing if it never asked for a WebSocket.
@@ -65,18 +68,19 @@ impl Relay {
         Upgrade { client: upgraded, upstream, headers, echoes }: Upgrade,
         mut outlet: Outlet,
     ) -> Self {
-        let mut upstream = socket(upstream, Role::Client).await;
+        let mut upstream = socket(gateway, upstream, Role::Client).await;
         let mut client = None;
         let work = async {
             outlet.prepare(StatusCode::SWITCHING_PROTOCOLS, headers);
             outlet.finish(Ending::default()).await;
             let upgraded = upgraded.await.map_err(|_| Refusal::client_left())?;
-            let (mut to_client, mut from_client) =
-                client.insert(socket(upgraded, Role::Server).await).split();
+            let client = client.insert(socket(gateway, upgraded, Role::Server).await);
+            let [sent, received] = [&*client, &upstream].map(|side| side.get_ref().share.clone());
+            let (mut to_client, mut from_client) = client.split();
             let (mut to_upstream, mut from_upstream) = (&mut upstream).split();
             let sending = async {
                 loop {
-                    let message = next(&mut from_client, Direction::Sent).await?;
+                    let message = next(&mut from_client, &sent, Direction::Sent).await?;
                     progress.carry(Direction::Sent, payload(&message))?;
                     match &message {
                         Message::Close(frame) => return Ok(frame.clone()),
@@ -88,8 +92,8 @@ impl Relay {
             };
             let receiving = async {
                 loop {
-                    let message =
-                        scrub(next(&mut from_upstream, Direction::Received).await?, &echoes);
+                    let message = next(&mut from_upstream, &received, Direction::Received).await?;
+                    let message = scrub(message, &echoes);
                     if message.is_text() {
                         progress.meter(|meter| meter.message(payload(&message)));
                     }
@@ -137,7 +141,7 @@ impl Relay {
     }
 }
 
-async fn socket(upgraded: Upgraded, role: Role) -> Socket {
+async fn socket(gateway: &Gateway, upgraded: Upgraded, role: Role) -> Socket {
     let config = WebSocketConfig::default()
         .read_buffer_size(limits::SLICE / 4)
         .write_buffer_size(0)
@@ -145,20 +149,25 @@ async fn socket(upgraded: Upgraded, role: Role) -> Socket {
         .max_write_buffer_size(limits::MESSAGE + limits::SLICE)
         .max_message_size(Some(limits::MESSAGE))
         .max_frame_size(Some(limits::MESSAGE));
-    WebSocketStream::from_raw_socket(TokioIo::new(upgraded), role, Some(config)).await
+    let stream = Charged::new(TokioIo::new(upgraded), role, gateway.messages.clone());
+    WebSocketStream::from_raw_socket(stream, role, Some(config)).await
 }
 
 /// The next message to pass on. Each side's pings are answered here, so pongs end here too.
 async fn next(
     from: &mut (impl Stream<Item = Result<Message, Error>> + Unpin),
+    share: &Share,
     direction: Direction,
 ) -> Result<Message, Refusal> {
     loop {
         // One read can hold thousands of small messages.
         yield_now().await;
-        match from.next().await {
+        match from.next().await.map(|next| next.inspect(|message| share.took(message))) {
             Some(Ok(Message::Pong(_) | Message::Frame(_))) => {}
             Some(Ok(message)) => return Ok(message),
+            Some(Err(Error::Io(error))) if error.kind() == ErrorKind::OutOfMemory => {
+                return Err(Refusal::busy("WebSockets with large messages are open"));
+            }
             Some(Err(Error::Capacity(_))) => {
                 let message = format!("A message may have {} MiB.", limits::MESSAGE >> 20);
                 return Err(Refusal::own(413, "message_too_large", message));

@@ -2,7 +2,7 @@
 
 use futures_util::{SinkExt, StreamExt};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::net::TcpStream;
+use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::{Error, Message};
@@ -12,17 +12,25 @@ use super::scene::*;
 use super::upstream::*;
 use crate::*;
 
-async fn sockets() -> (Scene, WebSocketStream<DuplexStream>, WebSocketStream<TcpStream>) {
+type Client = WebSocketStream<DuplexStream>;
+type Server = WebSocketStream<TcpStream>;
+
+async fn sockets() -> (Scene, Client, Server) {
     let (listener, port) = listen().await;
     let scene = Scene::new(Service::Http, route_to(port), Egress::default());
     scene.give_secret();
+    let (client, server) = open(&scene, &listener).await;
+    (scene, client, server)
+}
+
+async fn open(scene: &Scene, listener: &TcpListener) -> (Client, Server) {
     let server = async { accept_async(listener.accept().await.unwrap().0).await.unwrap() };
     let (client, server) =
         tokio::join!(client_async("ws://x/v1/responses", scene.connect()), server);
-    (scene, client.unwrap().0, server)
+    (client.unwrap().0, server)
 }
 
-async fn close_code(client: &mut WebSocketStream<DuplexStream>) -> CloseCode {
+async fn close_code(client: &mut Client) -> CloseCode {
     let Message::Close(Some(frame)) = client.next().await.unwrap().unwrap() else { panic!() };
     frame.code
 }
@@ -83,6 +91,55 @@ async fn an_oversized_message_ends_its_websocket() {
     let header = [&[0x82, 0xff][..], &(17_u64 << 20).to_be_bytes(), &[0; 4]].concat();
     client.get_mut().write_all(&header).await.unwrap();
     assert_eq!(close_code(&mut client).await, CloseCode::Size);
+}
+
+/// A gateway whose WebSockets have room for two slices in all.
+async fn cramped() -> (Scene, TcpListener) {
+    let (listener, port) = listen().await;
+    let scene = Scene::new(Service::Http, route_to(port), Egress::default());
+    scene.gateway.messages.forget_permits(limits::MESSAGES_TOTAL / limits::SLICE - 2);
+    (scene, listener)
+}
+
+async fn passes(client: &mut Client, server: &mut Server, bytes: usize) -> bool {
+    let (_, heard) = tokio::join!(client.send(vec![0; bytes].into()), server.next());
+    heard.unwrap().unwrap().len() == bytes
+}
+
+#[tokio::test]
+async fn websockets_share_room_for_their_largest_messages_until_they_close() {
+    let (scene, listener) = cramped().await;
+    let (mut first, mut its_server) = open(&scene, &listener).await;
+    for _ in 0..3 {
+        assert!(passes(&mut first, &mut its_server, 2 * limits::SLICE).await);
+    }
+
+    let (mut second, mut server) = open(&scene, &listener).await;
+    for _ in 0..3 {
+        assert!(passes(&mut second, &mut server, limits::SLICE / 2).await);
+    }
+    server.send(vec![0; limits::SLICE].into()).await.unwrap();
+    assert_eq!(close_code(&mut second).await, CloseCode::Error);
+    assert!(scene.report(0).await.failure.unwrap().contains("large messages"));
+
+    drop(first);
+    while let Some(Ok(_)) = its_server.next().await {}
+    let (mut third, mut server) = open(&scene, &listener).await;
+    assert!(passes(&mut third, &mut server, 2 * limits::SLICE).await);
+}
+
+#[tokio::test]
+async fn pongs_take_room_only_while_they_are_not_read() {
+    let (scene, listener) = cramped().await;
+    let (mut client, mut server) = open(&scene, &listener).await;
+    tokio::spawn(async move { while let Some(Ok(_)) = server.next().await {} });
+    let ping = [&[0x89, 0x80 | 125][..], &[0; 4 + 125]].concat();
+    for _ in 0..2_000 {
+        client.get_mut().write_all(&ping).await.unwrap();
+        assert!(client.next().await.unwrap().unwrap().is_pong());
+    }
+    let _ = client.get_mut().write_all(&ping.repeat(20_000)).await;
+    assert!(scene.desk().reports[0].failure.as_ref().unwrap().contains("large messages"));
 }
 
 #[tokio::test]
