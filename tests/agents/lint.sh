@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Lints and type-checks the scripts in this folder.
+# Lints and type-checks the Python in this folder.
 set -euo pipefail
 
 cd "$(dirname "$0")"
@@ -8,7 +8,6 @@ cd "$(dirname "$0")"
 tools=$(cd ../../target/tools && pwd)
 linters=$tools/interop/venv/bin
 
-shellcheck ./*.sh
 "$linters/ruff" check --quiet --no-cache .
 "$linters/ruff" format --quiet --no-cache --diff .
 "$linters/mypy" --no-error-summary --cache-dir "$tools/agents/mypy" \

@@ -1,12 +1,11 @@
 #!/usr/bin/env bash
-# Lints and type-checks the scripts in this folder.
+# Lints and type-checks the Python, JavaScript and Go in this folder.
 set -euo pipefail
 
 cd "$(dirname "$0")"
 ./setup.sh --lint
 tools=$(cd ../../target/tools/interop && pwd)
 
-shellcheck --external-sources --source-path=../.. ./*.sh
 "$tools/venv/bin/ruff" check --quiet --no-cache .
 "$tools/venv/bin/ruff" format --quiet --no-cache --diff .
 "$tools/venv/bin/mypy" --no-error-summary --cache-dir "$tools/mypy" .

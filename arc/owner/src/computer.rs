@@ -194,6 +194,14 @@ pub(crate) fn try_lock(folder: &Path) -> std::io::Result<fs::File> {
     Ok(file)
 }
 
+/// The name and the lock of each folder in `place` that starts with `prefix` and that nobody holds.
+pub(crate) fn abandoned(place: &Path, prefix: &str) -> impl Iterator<Item = (String, fs::File)> {
+    place.read_dir().into_iter().flatten().flatten().filter_map(move |entry| {
+        let name = entry.file_name().into_string().ok().filter(|name| name.starts_with(prefix))?;
+        Some((name, try_lock(&entry.path()).ok()?))
+    })
+}
+
 /// Deletes a folder that an agent may have filled, if it is there.
 pub(crate) fn remove_tree(top: &Path) -> Result<()> {
     arc_exports::remove_tree(top).map_err(crate::faults::of_exports)

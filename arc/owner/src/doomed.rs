@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use arc_aos::{Context, Result, ambient, files};
 
-use crate::computer::{remove_tree, try_lock};
+use crate::computer::{abandoned, remove_tree, try_lock};
 
 const PREFIX: &str = ".removed-";
 
@@ -28,11 +28,9 @@ impl Doomed {
 
     /// Deletes it, and any beside it whose removal was cut off.
     pub(crate) fn remove(self) -> Result<()> {
-        let beside = self.path.parent().and_then(|place| place.read_dir().ok());
-        for other in beside.into_iter().flatten().flatten() {
-            let is_doomed = other.file_name().to_string_lossy().starts_with(PREFIX);
-            if let Some(Ok(_lock)) = is_doomed.then(|| try_lock(&other.path())) {
-                let _ = remove_tree(&other.path());
+        if let Some(place) = self.path.parent() {
+            for (name, _lock) in abandoned(place, PREFIX) {
+                let _ = remove_tree(&place.join(name));
             }
         }
         remove_tree(&self.path)

@@ -14,7 +14,7 @@ use arc_spec::checkpoint::MAX_CHECKPOINT;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{CHECKPOINT, DISKS, LOG, NOTES, VAULTS};
-use crate::computer::{quiesce, remove_tree, try_lock};
+use crate::computer::{abandoned, quiesce, remove_tree, try_lock};
 use crate::faults::of_exports;
 use crate::{Home, words};
 
@@ -42,12 +42,8 @@ impl Draft {
     /// Makes and locks one, and deletes what killed imports left decrypted.
     pub(super) fn begin(home: &Home) -> Result<Self> {
         let _alone = home.lock()?;
-        let all = fs::read_dir(Store::all(home.path())).into_iter().flatten().flatten();
-        for name in all.filter_map(|entry| entry.file_name().into_string().ok()) {
-            let store = Store::new(home.path(), &name);
-            if let Some(Ok(_in_use)) = name.starts_with(PREFIX).then(|| try_lock(&store.folder())) {
-                Self { store, _in_use }.discard()?;
-            }
+        for (name, _in_use) in abandoned(&Store::all(home.path()), PREFIX) {
+            Self { store: Store::new(home.path(), &name), _in_use }.discard()?;
         }
         let store = Store::new(home.path(), &format!("{PREFIX}{}", ambient::new_id()?));
         files::make_folder(&store.folder())?;
