@@ -26,7 +26,8 @@ pub struct Grant(Arc<Parsed>);
 #[derive(Debug, PartialEq)]
 struct Parsed {
     id: GrantId,
-    token: Token,
+    /// The token as it travels. Decoded, it would be held twice, and freeing that is slow.
+    bytes: Vec<u8>,
     delegation: Delegation,
     terms: Terms,
     /// Statements after the terms, with which another UCAN tool may narrow a grant further.
@@ -79,7 +80,7 @@ impl Grant {
         owner: &Did,
         parent: Option<&Self>,
     ) -> Result<(), Invalid> {
-        self.0.token.verify(key)?;
+        Token::decode(&self.0.bytes)?.verify(key)?;
         self.delegation().follows(parent.map(Self::delegation), owner)?;
         self.terms().hide.check()?;
         parent.map_or(Ok(()), |parent| self.terms().narrows(parent.terms()))
@@ -130,13 +131,14 @@ impl TryFrom<Token> for Grant {
         ensure!(delegation.cmd == COMMAND, "a grant's command must be {COMMAND}");
         let (terms, rest) = Terms::read(&delegation)?;
         let conditions = Policy::parse(rest)?;
-        Ok(Self(Arc::new(Parsed { id: token.id(), token, delegation, terms, conditions })))
+        let (id, bytes) = (token.id(), token.as_bytes().into());
+        Ok(Self(Arc::new(Parsed { id, bytes, delegation, terms, conditions })))
     }
 }
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&BASE64_STANDARD.encode(self.0.token.as_bytes()))
+        f.write_str(&BASE64_STANDARD.encode(&self.0.bytes))
     }
 }
 

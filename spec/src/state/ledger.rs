@@ -122,7 +122,9 @@ impl State {
 
     /// Whether `held` can be used at `time`.
     pub fn standing(&self, held: &Held, time: Time) -> Standing {
-        if self.held(held.id()).is_none() {
+        // This is asked of each grant in turn, so it must not go through them all.
+        let place = self.grants.binary_search_by_key(&held.seq, |live| live.seq);
+        if !place.is_ok_and(|place| self.grants[place].id() == held.id()) {
             Standing::Revoked
         } else if !self.chain(held).all(|link| link.grant.delegation().is_active(time)) {
             Standing::Expired

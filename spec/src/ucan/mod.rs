@@ -30,8 +30,7 @@ const SHA2_256: u64 = 0x12;
 #[derive(Debug, Clone, PartialEq)]
 pub struct Token {
     bytes: Vec<u8>,
-    signature: Vec<u8>,
-    signed: Vec<u8>,
+    signature: ByteBuf,
     tag: String,
     payload: Ipld,
 }
@@ -74,7 +73,6 @@ impl Token {
             .map_err(|error| Invalid::new(format!("a UCAN is malformed: {error}")))?;
         ensure!(encode(&envelope)? == bytes, "a UCAN is not in canonical DAG-CBOR");
         let (signature, mut fields) = envelope;
-        let signed = encode(&fields)?;
         ensure!(
             fields.remove("h") == Some(Ipld::Bytes(HEADER.into())),
             "a UCAN is not signed with Ed25519"
@@ -82,15 +80,14 @@ impl Token {
         let (Some((tag, payload)), true) = (fields.pop_first(), fields.is_empty()) else {
             return Err(Invalid::new("a UCAN must hold exactly one payload"));
         };
-        Ok(Self { bytes: bytes.into(), signature: signature.into_vec(), signed, tag, payload })
+        Ok(Self { bytes: bytes.into(), signature, tag, payload })
     }
 
     /// Checks the signature.
     pub fn verify(&self, key: &PublicKey) -> Result<(), Invalid> {
-        ensure!(
-            key.signed(&self.signed, &self.signature),
-            "a UCAN's signature is not its issuer's"
-        );
+        // What is signed follows the byte that opens the envelope, and the signature.
+        let signed = &self.bytes[1 + encode(&self.signature)?.len()..];
+        ensure!(key.signed(signed, &self.signature), "a UCAN's signature is not its issuer's");
         Ok(())
     }
 
