@@ -9,6 +9,9 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// How much is read at a time, which is far more than a record. A journal can be of any length.
+const BATCH: u64 = 1 << 20;
+
 pub(super) struct Journal<L> {
     file: File,
     heading: &'static str,
@@ -27,10 +30,10 @@ impl<L: Serialize + DeserializeOwned> Journal<L> {
         Ok(Self { file, heading, end: 0, is_torn: false, lines: PhantomData })
     }
 
-    /// What others have added since the last call.
-    pub(super) fn news(&mut self) -> io::Result<Vec<L>> {
-        let length = self.file.metadata()?.len();
-        let mut bytes = vec![0; length.saturating_sub(self.end).try_into().map_err(damaged)?];
+    /// The next of the records that others have added, unless all have been read.
+    pub(super) fn news(&mut self) -> io::Result<Option<Vec<L>>> {
+        let unread = self.file.metadata()?.len().saturating_sub(self.end);
+        let mut bytes = vec![0; unread.min(BATCH).try_into().map_err(damaged)?];
         self.file.read_exact_at(&mut bytes, self.end)?;
         let (mut rest, mut lines) = (bytes.as_slice(), Vec::new());
         if self.end == 0 && rest.len() >= self.heading.len() {
@@ -44,9 +47,15 @@ impl<L: Serialize + DeserializeOwned> Journal<L> {
             lines.push(postcard::from_bytes(record).map_err(damaged)?);
             rest = after;
         }
-        self.end += (bytes.len() - rest.len()) as u64;
+        let taken = (bytes.len() - rest.len()) as u64;
+        // A record that is all there and fits no batch was not cut short, and must not be cut off.
+        let size = rest.first_chunk().map_or(0, |size| u64::from(u32::from_le_bytes(*size)));
+        if lines.is_empty() && size > 0 && taken + 4 + size <= unread {
+            return Err(damaged(()));
+        }
+        self.end += taken;
         self.is_torn = !rest.is_empty();
-        Ok(lines)
+        Ok((!lines.is_empty()).then_some(lines))
     }
 
     /// The caller has read all the news, and keeps other writers out.

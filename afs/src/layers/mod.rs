@@ -21,6 +21,7 @@ pub use self::apply::{Fate, Outcome, repository};
 pub use self::review::{Difference, Review, Side, Stage};
 pub use self::scratch::Scratch;
 pub use self::state::{Effect, State};
+pub use self::trees::MAX_PATHS;
 pub use self::undo::{Archive, Record, SPACE, Undoable};
 use crate::Path;
 

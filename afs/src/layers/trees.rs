@@ -1,5 +1,6 @@
 //! Finding, walking, copying and removing, in any provider.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
 
@@ -12,8 +13,13 @@ use crate::{Path, Provider};
 /// How many bytes are read at a time.
 pub(super) const STEP: usize = 128 << 10;
 
-/// The most names that one rename may carry, or that one run may change.
-pub(super) const MAX_PATHS: usize = 500_000;
+/// The most paths, by [`weight`], that one rename may carry, or that one run may change.
+pub const MAX_PATHS: usize = if cfg!(test) { 1_000 } else { 500_000 };
+
+/// How many paths this one counts as, since each is held in memory whole.
+pub(super) fn weight(path: &Path) -> usize {
+    1 + path.as_bytes().len() / 256
+}
 
 /// What is at `path`, if anything is.
 pub(super) fn look(provider: &dyn Provider, path: &Path) -> io::Result<Option<Found>> {
@@ -41,6 +47,15 @@ pub(super) fn above(path: &Path) -> impl Iterator<Item = Path> + use<> {
     std::iter::successors(parent(path), parent)
 }
 
+/// The folders above any of `paths`. None is made twice, however deep they are.
+pub(super) fn all_above<'a>(paths: impl IntoIterator<Item = &'a Path>) -> BTreeSet<Path> {
+    let mut all = BTreeSet::new();
+    for path in paths {
+        above(path).all(|folder| all.insert(folder));
+    }
+    all
+}
+
 pub(super) fn children(folder: &dyn Object, path: &Path) -> io::Result<Vec<(Path, Stat)>> {
     let mut names = Vec::new();
     folder.list(0, &mut |entry| {
@@ -53,13 +68,19 @@ pub(super) fn children(folder: &dyn Object, path: &Path) -> io::Result<Vec<(Path
 /// `top` and all beneath it, each folder before what it holds.
 pub(super) fn walk(provider: &dyn Provider, top: &Path) -> io::Result<Vec<(Path, Stat)>> {
     let mut all = Vec::from_iter(look(provider, top)?.map(|found| (top.clone(), found.stat)));
-    let mut next = 0;
+    let (mut next, mut total) = (0, weight(top));
     while let Some((path, stat)) = all.get(next).cloned() {
         if stat.form == Form::Folder {
-            all.extend(children(&*provider.find(&path)?.object, &path)?);
-        }
-        if all.len() > MAX_PATHS {
-            return Err(Errno::XDEV.into());
+            let mut outcome = Ok(());
+            provider.find(&path)?.object.list(0, &mut |entry| {
+                outcome = join(&path, entry.name).and_then(|path| {
+                    total += weight(&path);
+                    all.push((path, entry.stat));
+                    if total > MAX_PATHS { Err(Errno::XDEV.into()) } else { Ok(()) }
+                });
+                if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            })?;
+            outcome?;
         }
         next += 1;
     }

@@ -1,6 +1,6 @@
 //! Random operations on each layer and on a plain folder, compared after each.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,7 +12,9 @@ use proptest::test_runner::{Config, RngSeed};
 use tempfile::TempDir;
 
 use super::scene::path;
-use crate::layers::{Archive, Fate, Outcome, Place, Record, Review, Scratch, Stage, Undoable};
+use crate::layers::{
+    Archive, Fate, MAX_PATHS, Outcome, Place, Record, Review, Scratch, Stage, Undoable,
+};
 use crate::provider::{Edit, Entry, Form, Identity, New, Object, Rename};
 use crate::{Folder, Path, Provider};
 
@@ -165,6 +167,68 @@ fn what_a_crash_left_is_taken_up_again() {
     assert_eq!(fs::read(pair.0.join("host/b/a")).unwrap(), b"b/a!");
 }
 
+#[test]
+fn a_long_path_takes_the_room_of_several() {
+    // Each counts twice.
+    let long = |number: usize| path(&format!("/a/{number:0>255}"));
+    let fill = |provider: &dyn Provider, most: usize| {
+        (0..most).take_while(|n| provider.make(&long(*n), New::File(0o644)).is_ok()).count()
+    };
+    let pair = Pair::new();
+    let review = pair.review();
+    assert_eq!(fill(&*review, 2 * MAX_PATHS), MAX_PATHS - 1);
+    review.remove(&long(0), false).unwrap();
+    assert_eq!(fill(&*review, 1), 1);
+
+    let (undoable, archive) = pair.undoable();
+    assert_eq!(fill(&undoable, MAX_PATHS / 2), MAX_PATHS / 2);
+    undoable.remove(&long(0), false).unwrap();
+    assert!(fill(&undoable, 1) == 1 && !archive.is_incomplete("run"));
+    undoable.make(&long(MAX_PATHS), New::File(0o644)).unwrap();
+    assert!(archive.is_incomplete("run"));
+
+    let is_aside = Arc::new(|path: &Path, _| path.as_bytes().starts_with(b"/c"));
+    let (host, aside) = (Arc::new(pair.folder("host")), pair.folder("aside"));
+    let scratch = Scratch::new(host, aside, is_aside, Arc::new(|_, _| true));
+    let moved = scratch.rename(&path("/a"), &path("/c"), Rename::Keep);
+    assert_eq!(moved.unwrap_err().kind(), io::ErrorKind::CrossesDevices);
+}
+
+#[test]
+fn a_run_that_replaces_one_file_for_ever_is_not_remembered_for_ever() {
+    let (pair, file) = (Pair::new(), path("/b/a"));
+    let (undoable, archive) = pair.undoable();
+    let mut made = HashSet::new();
+    while !archive.is_incomplete("run") {
+        assert!(made.len() <= 2 * MAX_PATHS);
+        undoable.remove(&file, false).unwrap();
+        made.insert(undoable.make(&file, New::File(0o644)).unwrap().stat.identity);
+    }
+    assert_eq!(made.len(), 2 * MAX_PATHS);
+    let mut record = Record::open(&archive.records("run")[0]).unwrap();
+    assert_eq!(record.undo(&pair.folder("host")).unwrap()[0].fate, Fate::Conflict);
+}
+
+#[test]
+fn a_long_journal_is_read_to_its_end_and_a_damaged_one_is_not_cut() {
+    let pair = Pair::new();
+    let (review, journal) = (pair.review(), pair.0.join("stage/journal"));
+    let passing = path(&format!("/{}", "x".repeat(255)));
+    while journal.metadata().unwrap().len() < 3 << 19 {
+        review.make(&passing, New::File(0o644)).unwrap();
+        review.remove(&passing, false).unwrap();
+    }
+    review.remove(&path("/b/a"), false).unwrap();
+    let changes = pair.stage().differences(&[Path::root()]).unwrap();
+    assert_eq!(Vec::from_iter(changes.into_iter().map(|one| one.path)), [path("/b/a")]);
+
+    let mut bytes = fs::read(&journal).unwrap();
+    bytes["arc stage 1\n".len()..][..4].copy_from_slice(&(5_u32 << 18).to_le_bytes());
+    fs::write(&journal, &bytes).unwrap();
+    assert!(Stage::open(&pair.0.join("stage"), pair.folder("host"), &place()).is_err());
+    assert!(fs::read(&journal).unwrap() == bytes);
+}
+
 impl Pair {
     fn new() -> Self {
         let temporary = tempfile::tempdir_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
@@ -193,6 +257,11 @@ impl Pair {
 
     fn review(&self) -> Arc<dyn Provider> {
         Arc::new(Review::new(self.stage(), Arc::new(|_, _| true)))
+    }
+
+    fn undoable(&self) -> (Undoable, Arc<Archive>) {
+        let archive = Arc::new(Archive::new(self.0.join("undo")));
+        (Undoable::new(self.folder("host"), archive.clone(), place(), || "run".into()), archive)
     }
 
     /// A layer that `copies` files to move them gives them new identities.

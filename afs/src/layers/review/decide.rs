@@ -6,7 +6,7 @@ use std::io;
 use super::stage::{Line, Mark, Stage, Turn};
 use crate::layers::apply::{Plan, Step};
 use crate::layers::state::holds;
-use crate::layers::trees::{above, blank, clear, insist, is_folder, look};
+use crate::layers::trees::{all_above, blank, clear, insist, is_folder, look};
 use crate::layers::{Effect, Fate, Outcome, State, repository};
 use crate::provider::{Form, Found};
 use crate::{Path, Provider};
@@ -70,7 +70,7 @@ impl Stage {
         let mut steps = turn.steps(&chosen)?;
         // What arrives needs the new folders above it.
         let arriving = steps.iter().filter(|(_, step)| step.wanted.is_some());
-        let folders: BTreeSet<Path> = arriving.flat_map(|(path, _)| above(path)).collect();
+        let folders = all_above(arriving.map(|(path, _)| path));
         let mut needed = turn.steps(&folders)?;
         needed.retain(|_, step| !step.expected.is_some_and(|base| base.is_folder()));
         chosen.extend(needed.keys().cloned());
@@ -103,7 +103,7 @@ impl Stage {
         let mut steps = turn.steps(&chosen)?;
         // The host's file shows only if the folders above it do.
         let returning = steps.iter().filter(|(_, step)| step.expected.is_some());
-        let folders: BTreeSet<Path> = returning.flat_map(|(path, _)| above(path)).collect();
+        let folders = all_above(returning.map(|(path, _)| path));
         for (path, step) in turn.steps(&(&folders - &chosen))? {
             let is_gone = !step.wanted.is_some_and(|staged| staged.is_folder());
             if let Some(base) = step.expected.filter(|base| base.is_folder() && is_gone) {
@@ -196,7 +196,7 @@ impl Turn<'_> {
 
     /// Ends a decision on `chosen`.
     fn finish(&mut self, chosen: &BTreeSet<Path>) -> io::Result<()> {
-        let folders = chosen.iter().flat_map(above).collect();
+        let folders = all_above(chosen);
         self.release_idle(&folders)?;
         self.sweep(&(chosen | &folders))
     }

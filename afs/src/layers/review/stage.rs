@@ -20,7 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use super::node::Node;
 use crate::layers::journal::{Journal, own_folder};
-use crate::layers::trees::{MAX_PATHS, above, children, clear, copy, insist, is_folder, look};
+use crate::layers::trees::{
+    MAX_PATHS, above, children, clear, copy, insist, is_folder, look, weight,
+};
 use crate::layers::{Place, State};
 use crate::provider::{Form, Found, Identity, Moment, Object, Stat};
 use crate::{Folder, Path};
@@ -47,6 +49,8 @@ pub struct Stage {
 pub(super) struct Books {
     pub(super) journal: Journal<Line>,
     pub(super) marks: BTreeMap<Path, Mark>,
+    /// That of the marked paths.
+    weight: usize,
     /// The identities that copies have taken over from the host's files.
     aliases: HashMap<Identity, Identity>,
 }
@@ -92,7 +96,12 @@ impl Stage {
             upper,
             own: own_folder(folder)?,
             nodes: Mutex::default(),
-            books: Mutex::new(Books { journal, marks: BTreeMap::new(), aliases: HashMap::new() }),
+            books: Mutex::new(Books {
+                journal,
+                marks: BTreeMap::new(),
+                weight: 0,
+                aliases: HashMap::new(),
+            }),
             turns: File::open(folder)?,
             presence: File::open(folder.join("journal"))?,
         };
@@ -109,9 +118,12 @@ impl Stage {
 
     /// Which folder the stage in `folder` is for, unless it has never held anything.
     pub fn place(folder: &std::path::Path) -> io::Result<Option<Place>> {
-        let lines = Journal::open(folder, HEADING)?.news()?.into_iter();
+        let (mut journal, mut latest) = (Journal::open(folder, HEADING)?, None);
         let place = |line| if let Line::Place(place) = line { Some(place) } else { None };
-        Ok(lines.rev().find_map(place))
+        while let Some(lines) = journal.news()? {
+            latest = lines.into_iter().rev().find_map(place).or(latest);
+        }
+        Ok(latest)
     }
 
     pub(super) fn turn(&self) -> io::Result<Turn<'_>> {
@@ -125,7 +137,9 @@ impl Stage {
             }
         }
         let mut turn = Turn { stage: self, books };
-        turn.books.journal.news()?.into_iter().for_each(|line| turn.books.follow(line));
+        while let Some(lines) = turn.books.journal.news()? {
+            lines.into_iter().for_each(|line| turn.books.follow(line));
+        }
         Ok(turn)
     }
 }
@@ -137,10 +151,13 @@ impl Books {
             Line::Mark(path, mark) => {
                 let alias = mark.base.map(|base| veil(base.identity, &path));
                 self.aliases.extend(mark.copy.zip(alias));
-                self.marks.insert(path, mark);
+                let added = weight(&path);
+                self.weight += self.marks.insert(path, mark).map_or(added, |_| 0);
             }
             Line::Unmark(path) => {
-                if let Some(Mark { base: Some(base), copy: Some(copy) }) = self.marks.remove(&path)
+                let Some(mark) = self.marks.remove(&path) else { return };
+                self.weight -= weight(&path);
+                if let Mark { base: Some(base), copy: Some(copy) } = mark
                     && self.aliases.get(&copy) == Some(&veil(base.identity, &path))
                 {
                     self.aliases.remove(&copy);
@@ -285,7 +302,7 @@ impl Turn<'_> {
 
     /// Stages the folders above a path that is about to be marked, and clears what a crash left.
     fn prepare(&mut self, path: &Path) -> io::Result<()> {
-        if self.books.marks.len() >= 2 * MAX_PATHS {
+        if self.books.weight >= 2 * MAX_PATHS {
             return Err(Errno::NOSPC.into());
         }
         let folders: Vec<Path> = above(path).take_while(|up| !self.is_marked(up)).collect();

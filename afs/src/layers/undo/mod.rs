@@ -115,7 +115,7 @@ impl Provider for Undoable {
         };
         let is_listed =
             carry(from, to).is_ok() && (how != Rename::Exchange || carry(to, from).is_ok());
-        if !is_listed || !record.has_room_for(paths.len()) {
+        if !is_listed || !record.has_room_for(paths.keys()) {
             host.rename(from, to, how)?;
             return record.note_gap();
         }

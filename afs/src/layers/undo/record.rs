@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::layers::journal::{Journal, own_folder};
-use crate::layers::trees::{MAX_PATHS, children, clear, copy, join};
+use crate::layers::trees::{MAX_PATHS, children, clear, copy, join, weight};
 use crate::layers::{Place, State, index};
 use crate::provider::{Found, Identity, Rename, Stat};
 use crate::{Folder, Path, Provider};
@@ -21,6 +21,9 @@ pub const SPACE: u64 = 1 << 30;
 /// The last quarter of that is for files up to this size, so that build output leaves room for
 /// sources. They are also the files that are hashed as they were left.
 const SMALL: u64 = 1 << 20;
+
+/// The most files that are known, with those that the run has made and removed again.
+const MAX_FILES: usize = 2 * MAX_PATHS;
 
 const HEADING: &str = "arc undo 1\n";
 /// A file beside the journal, so that a run's end need not read that.
@@ -33,6 +36,8 @@ pub struct Record {
     pub(super) kept: Folder,
     pub(super) place: Option<Place>,
     pub(super) paths: BTreeMap<Path, Trace>,
+    /// That of those paths.
+    weight: usize,
     /// How the run found each object that it did not make.
     found: HashMap<Identity, State>,
     /// How it last left each object.
@@ -76,8 +81,7 @@ impl Record {
     /// Opens or makes the record in `folder`.
     pub fn open(folder: &std::path::Path) -> io::Result<Self> {
         let kept = own_folder(&folder.join("kept"))?;
-        let mut journal = Journal::open(folder, HEADING)?;
-        let (lines, top) = (journal.news()?, Path::root());
+        let (journal, top) = (Journal::open(folder, HEADING)?, Path::root());
         let blobs: HashMap<Path, Stat> =
             children(&*kept.find(&top)?.object, &top)?.into_iter().collect();
         let mut record = Self {
@@ -86,6 +90,7 @@ impl Record {
             kept,
             place: None,
             paths: BTreeMap::new(),
+            weight: 0,
             found: HashMap::new(),
             left: HashMap::new(),
             shared: HashSet::new(),
@@ -95,7 +100,9 @@ impl Record {
             has_gap: false,
             was_undone: false,
         };
-        lines.into_iter().for_each(|line| record.follow(line));
+        while let Some(lines) = record.journal.news()? {
+            lines.into_iter().for_each(|line| record.follow(line));
+        }
         for file in record.found.keys() {
             let blob = blobs.get(&blob(*file)?);
             record.saved.extend(blob.map(|stat| (*file, stat.identity == *file)));
@@ -134,8 +141,9 @@ impl Record {
         self.saved.get(&file) == Some(&true)
     }
 
-    pub(super) fn has_room_for(&self, paths: usize) -> bool {
-        self.paths.len() + paths <= MAX_PATHS
+    pub(super) fn has_room_for<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> bool {
+        self.weight + paths.into_iter().map(weight).sum::<usize>() <= MAX_PATHS
+            && self.left.len() < MAX_FILES
     }
 
     pub(super) fn note_gap(&mut self) -> io::Result<()> {
@@ -150,7 +158,7 @@ impl Record {
                 self.add(Line::SharedPath(path.clone()))
             }
             Some(_) => Ok(()),
-            None if self.has_room_for(1) => self.add(Line::Was(path.clone(), State::of(stat))),
+            None if self.has_room_for([path]) => self.add(Line::Was(path.clone(), State::of(stat))),
             None => self.note_gap(),
         }
     }
@@ -170,7 +178,10 @@ impl Record {
     /// Notes what it has afterwards. If nothing was noted before, the name was free.
     pub(super) fn note_after(&mut self, path: &Path, stat: Option<&Stat>) -> io::Result<()> {
         match self.paths.get(path) {
-            None if !self.has_room_for(1) => return self.note_gap(),
+            None if !self.has_room_for([path]) => return self.note_gap(),
+            _ if self.left.len() >= MAX_FILES && stat.is_some_and(|stat| !self.knows(stat)) => {
+                return self.note_gap();
+            }
             // What somebody else wrote is not to be replaced, whatever file has taken its place.
             Some(Trace { is: Some(old), is_shared: false, .. }) if self.shared.contains(old) => {
                 self.add(Line::SharedPath(path.clone()))?;
@@ -284,26 +295,38 @@ impl Record {
                 // It may have been changed already, by another of its names.
                 let was = Some(*self.found.entry(state.identity).or_insert(state));
                 self.left.entry(state.identity).or_insert(state);
-                self.paths.insert(path, Trace { was, is: Some(state.identity), is_shared: false });
+                *self.trace(path) = Trace { was, is: Some(state.identity), is_shared: false };
             }
             Line::Is(path, state) => {
                 if let Some(state) = state {
                     let known = self.left.entry(state.identity).or_insert(state);
                     *known = state.with_hashes(known, known.is_version(&state));
                 }
-                let trace = self.paths.entry(path.clone()).or_default();
+                let trace = self.trace(path.clone());
                 trace.is = state.map(|state| state.identity);
                 if trace.was.is_none() && trace.is.is_none() {
-                    self.paths.remove(&path);
+                    self.drop_trace(&path);
                 }
             }
             Line::Left(state) => _ = self.left.insert(state.identity, state),
-            Line::SharedPath(path) => self.paths.entry(path).or_default().is_shared = true,
+            Line::SharedPath(path) => self.trace(path).is_shared = true,
             Line::SharedFile(file) => _ = self.shared.insert(file),
             Line::Lost(file) => _ = self.lost.insert(file),
             Line::Gap => self.has_gap = true,
-            Line::Undone(path) => self.was_undone |= self.paths.remove(&path).is_some(),
+            Line::Undone(path) => self.was_undone |= self.drop_trace(&path),
         }
+    }
+
+    fn trace(&mut self, path: Path) -> &mut Trace {
+        self.paths.entry(path).or_insert_with_key(|path| {
+            self.weight += weight(path);
+            Trace::default()
+        })
+    }
+
+    /// Returns whether there was one.
+    fn drop_trace(&mut self, path: &Path) -> bool {
+        self.paths.remove(path).inspect(|_| self.weight -= weight(path)).is_some()
     }
 }
 

@@ -5,7 +5,7 @@ use std::io;
 
 use super::record::{Line, Record, Trace, blob};
 use crate::layers::apply::{Plan, Step};
-use crate::layers::trees::{above, clear, join, look, walk};
+use crate::layers::trees::{all_above, clear, join, look, walk};
 use crate::layers::{Fate, Outcome, State, repository};
 use crate::provider::{Form, Identity};
 use crate::{Folder, Path};
@@ -25,7 +25,7 @@ impl Record {
         let open = outcomes.iter().filter(|outcome| outcome.fate != Fate::Done);
         let open: HashSet<&Path> = open.map(|outcome| &outcome.path).collect();
         // A folder that stays for what is still in it goes once that has.
-        let holding: HashSet<Path> = open.iter().flat_map(|path| above(path)).collect();
+        let holding = all_above(open.iter().copied());
         let is_over = |(path, trace): &(&Path, &Trace)| {
             !open.contains(path) && (trace.was.is_some() || !holding.contains(*path))
         };

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use anstyle::{AnsiColor, Style};
 use arc_afs::Path;
-use arc_afs::layers::{Effect, Fate, Place, SPACE};
+use arc_afs::layers::{Effect, Fate, MAX_PATHS, Place, SPACE};
 use arc_aos::{Error, Result, Staged, Store};
 use arc_owner::reports::diff::{self, Chosen, Part, spell};
 use arc_owner::review::{self, Outcomes, Tally};
@@ -59,7 +59,7 @@ pub(crate) fn remind(store: &Store) {
 pub(crate) fn warn_if_incomplete(store: &Store, run: &str) {
     if store.archive().is_incomplete(run) {
         let cause = format!(
-            "run {run} cannot be undone in full: it changed more than was kept, which is at most {} of each folder",
+            "run {run} cannot be undone in full: it changed more than was kept, which is at most {} and {MAX_PATHS} paths of each folder",
             words::show_size(SPACE)
         );
         output::warn(
