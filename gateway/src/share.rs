@@ -15,6 +15,9 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 
 use crate::limits;
 
+/// Not charged. It covers the heads of frames, and what is read ahead of the next message.
+const SLACK: usize = limits::SLICE / 2;
+
 /// A stream whose reads fail with `OutOfMemory` once its share cannot grow to hold them.
 pub(crate) struct Charged<S> {
     stream: S,
@@ -61,7 +64,7 @@ impl Share {
     fn charge(&self, bytes: usize) -> io::Result<()> {
         let mut account = self.0.lock();
         account.unfinished = (account.unfinished + bytes).min(limits::MESSAGE);
-        let needed = (account.unfinished + account.pongs) / limits::SLICE;
+        let needed = (account.unfinished + account.pongs).saturating_sub(SLACK) / limits::SLICE;
         while account.permits.len() < needed {
             let permit = account.pool.clone().try_acquire_owned();
             account.permits.push(permit.map_err(|_| io::ErrorKind::OutOfMemory)?);

@@ -166,7 +166,11 @@ async fn next(
             Some(Ok(Message::Pong(_) | Message::Frame(_))) => {}
             Some(Ok(message)) => return Ok(message),
             Some(Err(Error::Io(error))) if error.kind() == ErrorKind::OutOfMemory => {
-                return Err(Refusal::busy("WebSockets with large messages are open"));
+                let message = format!(
+                    "Open WebSockets have {} MiB together for large messages. Close some first.",
+                    limits::MESSAGES_TOTAL >> 20
+                );
+                return Err(Refusal::own(503, "gateway_busy", message));
             }
             Some(Err(Error::Capacity(_))) => {
                 let message = format!("A message may have {} MiB.", limits::MESSAGE >> 20);

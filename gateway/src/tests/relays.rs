@@ -93,7 +93,9 @@ async fn an_oversized_message_ends_its_websocket() {
     assert_eq!(close_code(&mut client).await, CloseCode::Size);
 }
 
-/// A gateway whose WebSockets have room for two slices in all.
+const LARGE: usize = limits::SLICE * 5 / 2;
+
+/// A gateway whose WebSockets have room for one `LARGE` message in all.
 async fn cramped() -> (Scene, TcpListener) {
     let (listener, port) = listen().await;
     let scene = Scene::new(Service::Http, route_to(port), Egress::default());
@@ -111,21 +113,22 @@ async fn websockets_share_room_for_their_largest_messages_until_they_close() {
     let (scene, listener) = cramped().await;
     let (mut first, mut its_server) = open(&scene, &listener).await;
     for _ in 0..3 {
-        assert!(passes(&mut first, &mut its_server, 2 * limits::SLICE).await);
+        assert!(passes(&mut first, &mut its_server, LARGE).await);
     }
 
     let (mut second, mut server) = open(&scene, &listener).await;
-    for _ in 0..3 {
-        assert!(passes(&mut second, &mut server, limits::SLICE / 2).await);
-    }
-    server.send(vec![0; limits::SLICE].into()).await.unwrap();
+    let small = || futures_util::stream::repeat(Message::from(vec![0; limits::SLICE - 1])).take(9);
+    let (mut sent, heard) = (small().map(Ok), second.by_ref().take(9).map(Result::unwrap));
+    let (_, heard) = tokio::join!(server.send_all(&mut sent), heard.collect::<Vec<_>>());
+    assert!(heard == small().collect::<Vec<_>>().await);
+    server.send(vec![0; LARGE].into()).await.unwrap();
     assert_eq!(close_code(&mut second).await, CloseCode::Error);
     assert!(scene.report(0).await.failure.unwrap().contains("large messages"));
 
     drop(first);
     while let Some(Ok(_)) = its_server.next().await {}
     let (mut third, mut server) = open(&scene, &listener).await;
-    assert!(passes(&mut third, &mut server, 2 * limits::SLICE).await);
+    assert!(passes(&mut third, &mut server, LARGE).await);
 }
 
 #[tokio::test]
