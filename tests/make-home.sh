@@ -13,7 +13,7 @@ mkdir project draft
 env -i PATH=/srv/bin:/usr/bin:/bin HOME=/srv ARC_HOME=/srv/arc bash -eu >&2 <<'END'
 cd project
 echo old | tee plan ../draft/plan
-arc run --write . -- sh -c 'echo new >plan' </dev/null
+arc run --write . -- sh -c 'echo new >plan; touch passing; rm passing' </dev/null
 
 arc create c --env MOOD=calm --on-message 'tr a-z A-Z'
 arc mount c /p . --allow write --hide .env --budget write=1MB --purpose 'keep the plan'

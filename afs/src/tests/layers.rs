@@ -195,18 +195,43 @@ fn a_long_path_takes_the_room_of_several() {
 }
 
 #[test]
-fn a_run_that_replaces_one_file_for_ever_is_not_remembered_for_ever() {
-    let (pair, file) = (Pair::new(), path("/b/a"));
+fn a_rename_that_has_no_room_takes_none() {
+    let pair = Pair::new();
+    let (many, long) = (path("/b"), path(&format!("/{}", "x".repeat(255))));
+    for number in 0..MAX_PATHS * 3 / 4 {
+        fs::write(pair.0.join(format!("host/b/{number}")), "").unwrap();
+    }
+    let review = pair.review();
+    let refused = review.rename(&many, &long, Rename::Keep).unwrap_err();
+    assert_eq!(refused.kind(), io::ErrorKind::StorageFull);
+    review.rename(&many, &path("/c"), Rename::Keep).unwrap();
+
     let (undoable, archive) = pair.undoable();
+    undoable.rename(&many, &long, Rename::Keep).unwrap();
+    assert!(archive.is_incomplete("run") && undoable.find(&long).is_ok());
+}
+
+#[test]
+fn a_run_s_temporary_files_take_no_room_unless_somebody_else_removes_them() {
+    let (pair, draft) = (Pair::new(), path("/draft"));
+    let (before, (undoable, archive)) = (pair.tree("host"), pair.undoable());
+    let make = || undoable.make(&draft, New::File(0o644)).unwrap().stat.identity;
+    for _ in 0..2 * MAX_PATHS {
+        make();
+        undoable.remove(&draft, false).unwrap();
+        make();
+        undoable.rename(&draft, &path("/b/a"), Rename::Replace).unwrap();
+    }
+    assert!(!archive.is_incomplete("run"));
+    all_done(Record::open(&archive.records("run")[0]).unwrap().undo(&pair.folder("host")));
+    assert_eq!(pair.tree("host"), before);
+
     let mut made = HashSet::new();
     while !archive.is_incomplete("run") {
         assert!(made.len() <= 2 * MAX_PATHS);
-        undoable.remove(&file, false).unwrap();
-        made.insert(undoable.make(&file, New::File(0o644)).unwrap().stat.identity);
+        made.insert(make());
+        fs::remove_file(pair.0.join("host/draft")).unwrap();
     }
-    assert_eq!(made.len(), 2 * MAX_PATHS);
-    let mut record = Record::open(&archive.records("run")[0]).unwrap();
-    assert_eq!(record.undo(&pair.folder("host")).unwrap()[0].fate, Fate::Conflict);
 }
 
 #[test]

@@ -95,9 +95,9 @@ impl Provider for Review {
         let replaced = turn.look(to)?.filter(|_| how == Rename::Replace);
         let there = going.iter().map(|path| rebase(path, from, to));
         let back = coming.iter().map(|path| rebase(path, to, from));
-        let arriving = there.chain(back).collect::<io::Result<Vec<Path>>>()?;
-        arriving.iter().try_for_each(|path| turn.mark_new(path))?;
-        let outcome = self.stage.upper.rename(from, to, how);
+        let arriving = turn.fit(there.chain(back))?;
+        let marked = arriving.iter().try_for_each(|path| turn.mark_new(path));
+        let outcome = marked.and_then(|()| self.stage.upper.rename(from, to, how));
         if let Some(replaced) = replaced.filter(|_| outcome.is_ok()) {
             turn.note_removal(&replaced)?;
         }

@@ -30,6 +30,8 @@ use crate::{Folder, Path};
 const HEADING: &str = "arc stage 1\n";
 /// How long a turn is waited for. A command that was suspended must not hold up a revocation.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// The most paths that are marked, by weight.
+const MAX_MARKS: usize = 2 * MAX_PATHS;
 /// The largest file that is hashed only to be removed.
 const MAX_HASHED: u64 = 16 << 20;
 
@@ -263,6 +265,19 @@ impl Turn<'_> {
         super::node::redirect(self.stage, seen.identity, &made).map(|()| made)
     }
 
+    /// Collects `paths`, unless there is no room to mark them all.
+    pub(super) fn fit(
+        &self,
+        paths: impl Iterator<Item = io::Result<Path>>,
+    ) -> io::Result<Vec<Path>> {
+        let mut total = self.books.weight;
+        let mut admit = |path: Path| {
+            total += if self.is_marked(&path) { 0 } else { weight(&path) };
+            if total > MAX_MARKS { Err(Errno::NOSPC.into()) } else { Ok(path) }
+        };
+        paths.map(|path| path.and_then(&mut admit)).collect()
+    }
+
     /// Marks a path at which nothing shows.
     pub(super) fn mark_new(&mut self, path: &Path) -> io::Result<()> {
         if self.is_marked(path) {
@@ -302,7 +317,7 @@ impl Turn<'_> {
 
     /// Stages the folders above a path that is about to be marked, and clears what a crash left.
     fn prepare(&mut self, path: &Path) -> io::Result<()> {
-        if self.books.weight >= 2 * MAX_PATHS {
+        if self.books.weight >= MAX_MARKS {
             return Err(Errno::NOSPC.into());
         }
         let folders: Vec<Path> = above(path).take_while(|up| !self.is_marked(up)).collect();

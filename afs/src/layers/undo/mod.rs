@@ -11,10 +11,11 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustix::fs::inotify::WatchFlags;
+use rustix::io::Errno;
 
 pub use self::archive::Archive;
 pub use self::record::{Record, SPACE};
-use super::trees::{look, rebase, walk};
+use super::trees::{MAX_PATHS, look, rebase, walk, weight};
 use super::{Place, State};
 use crate::provider::{
     Access, Edit, Form, Found, Identity, Moment, New, Object, Rename, Space, Stat, Visitor,
@@ -97,18 +98,24 @@ impl Provider for Undoable {
 
     fn rename(&self, from: &Path, to: &Path, how: Rename) -> io::Result<()> {
         let (host, record) = (&self.0.host, self.0.record()?);
+        let mut record = record.lock();
         let (moved, other) = (host.find(from)?, look(host, to)?);
         let is_vain =
             |other: &Found| how == Rename::Keep || other.stat.identity == moved.stat.identity;
         if to.is_within(from) || from.is_within(to) || other.as_ref().is_some_and(is_vain) {
             return host.rename(from, to, how);
         }
-        let mut record = record.lock();
         // Each path that changes: what it has now, and what it will have.
         let mut paths = BTreeMap::<Path, [Option<Stat>; 2]>::new();
+        let mut arriving = 0;
         let mut carry = |from: &Path, to: &Path| {
             walk(host, from)?.into_iter().try_for_each(|(path, stat)| {
-                paths.entry(rebase(&path, from, to)?).or_default()[1] = Some(stat);
+                let there = rebase(&path, from, to)?;
+                arriving += weight(&there);
+                if arriving > MAX_PATHS {
+                    return Err(Errno::NOSPC.into());
+                }
+                paths.entry(there).or_default()[1] = Some(stat);
                 paths.entry(path).or_default()[0] = Some(stat);
                 io::Result::Ok(())
             })
@@ -128,16 +135,18 @@ impl Provider for Undoable {
             old.iter().try_for_each(|old| record.note_before(path, old))?;
         }
         record.losing(host, to, replaced.as_ref(), || host.rename(from, to, how))?;
-        paths.iter().try_for_each(|(path, [_, new])| record.note_after(path, new.as_ref()))
+        paths.iter().try_for_each(|(path, [_, new])| record.note_after(path, new.as_ref()))?;
+        replaced.map_or(Ok(()), |replaced| record.note_removal(&replaced.stat))
     }
 
     fn remove(&self, path: &Path, is_folder: bool) -> io::Result<()> {
         let (host, record) = (&self.0.host, self.0.record()?);
-        let (found, mut record) = (host.find(path)?, record.lock());
+        let (mut record, found) = (record.lock(), host.find(path)?);
         record.excuse_refresh(path, &found)?;
         record.note_before(path, &found.stat)?;
         record.losing(host, path, Some(&found), || host.remove(path, is_folder))?;
-        record.note_after(path, None)
+        record.note_after(path, None)?;
+        record.note_removal(&found.stat)
     }
 
     fn space(&self) -> io::Result<Space> {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::layers::journal::{Journal, own_folder};
 use crate::layers::trees::{MAX_PATHS, children, clear, copy, join, weight};
 use crate::layers::{Place, State, index};
-use crate::provider::{Found, Identity, Rename, Stat};
+use crate::provider::{Form, Found, Identity, Rename, Stat};
 use crate::{Folder, Path, Provider};
 
 /// The most bytes that are kept of one folder for one run.
@@ -22,7 +22,7 @@ pub const SPACE: u64 = 1 << 30;
 /// sources. They are also the files that are hashed as they were left.
 const SMALL: u64 = 1 << 20;
 
-/// The most files that are known, with those that the run has made and removed again.
+/// The most files that are known, with those that the run made and somebody else removed.
 const MAX_FILES: usize = 2 * MAX_PATHS;
 
 const HEADING: &str = "arc undo 1\n";
@@ -75,6 +75,8 @@ pub(super) enum Line {
     /// Something changed that is not on record.
     Gap,
     Undone(Path),
+    /// An object that the run made has lost its last name.
+    Gone(Identity),
 }
 
 impl Record {
@@ -189,6 +191,15 @@ impl Record {
             _ => {}
         }
         self.add(Line::Is(path.clone(), stat.map(State::of)))
+    }
+
+    /// Forgets an object that has lost a name, if that was its last and the run had made it.
+    pub(super) fn note_removal(&mut self, before: &Stat) -> io::Result<()> {
+        let was_last = before.links == 1 || before.form == Form::Folder;
+        if was_last && self.knows(before) && !self.found.contains_key(&before.identity) {
+            self.add(Line::Gone(before.identity))?;
+        }
+        Ok(())
     }
 
     pub(super) fn check_untouched(&mut self, stat: &Stat) -> io::Result<()> {
@@ -312,6 +323,7 @@ impl Record {
             Line::SharedPath(path) => self.trace(path).is_shared = true,
             Line::SharedFile(file) => _ = self.shared.insert(file),
             Line::Lost(file) => _ = self.lost.insert(file),
+            Line::Gone(file) => _ = self.left.remove(&file),
             Line::Gap => self.has_gap = true,
             Line::Undone(path) => self.was_undone |= self.drop_trace(&path),
         }
