@@ -57,12 +57,26 @@ pub(super) fn all_above<'a>(paths: impl IntoIterator<Item = &'a Path>) -> BTreeS
 }
 
 pub(super) fn children(folder: &dyn Object, path: &Path) -> io::Result<Vec<(Path, Stat)>> {
-    let mut names = Vec::new();
-    folder.list(0, &mut |entry| {
-        names.push(join(path, entry.name).map(|path| (path, entry.stat)));
-        ControlFlow::Continue(())
+    let mut all = Vec::new();
+    each_child(folder, path, |path, stat| {
+        all.push((path, stat));
+        Ok(())
     })?;
-    names.into_iter().collect()
+    Ok(all)
+}
+
+/// Lists the `folder` at `path`, until `visit` fails.
+fn each_child(
+    folder: &dyn Object,
+    path: &Path,
+    mut visit: impl FnMut(Path, Stat) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut outcome = Ok(());
+    folder.list(0, &mut |entry| {
+        outcome = join(path, entry.name).and_then(|path| visit(path, entry.stat));
+        if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    outcome
 }
 
 /// `top` and all beneath it, each folder before what it holds.
@@ -71,16 +85,11 @@ pub(super) fn walk(provider: &dyn Provider, top: &Path) -> io::Result<Vec<(Path,
     let (mut next, mut total) = (0, weight(top));
     while let Some((path, stat)) = all.get(next).cloned() {
         if stat.form == Form::Folder {
-            let mut outcome = Ok(());
-            provider.find(&path)?.object.list(0, &mut |entry| {
-                outcome = join(&path, entry.name).and_then(|path| {
-                    total += weight(&path);
-                    all.push((path, entry.stat));
-                    if total > MAX_PATHS { Err(Errno::XDEV.into()) } else { Ok(()) }
-                });
-                if outcome.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            each_child(&*provider.find(&path)?.object, &path, |path, stat| {
+                total += weight(&path);
+                all.push((path, stat));
+                if total > MAX_PATHS { Err(Errno::XDEV.into()) } else { Ok(()) }
             })?;
-            outcome?;
         }
         next += 1;
     }

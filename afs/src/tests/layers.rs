@@ -99,11 +99,8 @@ proptest! {
     #[test]
     fn any_run_can_be_undone(steps in steps()) {
         let pair = Pair::new();
-        let (before, archive) = (pair.tree("host"), Arc::new(Archive::new(pair.0.join("undo"))));
-        let run = || "run".to_owned();
-        pair.compare(&steps, false, || {
-            Arc::new(Undoable::new(pair.folder("host"), archive.clone(), place(), run))
-        });
+        let (before, (_, archive)) = (pair.tree("host"), pair.undoable());
+        pair.compare(&steps, false, || Arc::new(pair.undoable().0));
         for record in archive.records("run") {
             all_done(Record::open(&record).unwrap().undo(&pair.folder("host")));
         }
